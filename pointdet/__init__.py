@@ -1,0 +1,21 @@
+"""3D object detection on lidar. Start with `Detector`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pointdet.boxes import Boxes
+    from pointdet.detector import Detector
+    from pointdet.errors import PointdetError
+
+__all__ = ["Boxes", "Detector", "PointdetError"]
+__version__ = "0.1.0"
+
+_MODULES = {"Boxes": "boxes", "Detector": "detector", "PointdetError": "errors"}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `pointdet --help` does not wait for NumPy.
+    if name not in _MODULES:
+        raise AttributeError(f"module 'pointdet' has no attribute {name!r}")
+    return getattr(import_module(f"pointdet.{_MODULES[name]}"), name)

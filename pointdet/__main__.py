@@ -1,0 +1,3 @@
+from pointdet.cli import main
+
+main()

@@ -1,0 +1,29 @@
+"""Options that several verbs share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+Model = Annotated[
+    str | None,
+    Option(metavar="NAME|YAML", help="A shipped model or a YAML file. [default: second_kitti]"),
+]
+Weights = Annotated[
+    Path | None, Option(metavar="FILE", help="A .wts, PyTorch checkpoint or safetensors file.")
+]
+Engine = Annotated[Path | None, Option(metavar="FILE", help="An engine from `pointdet build`.")]
+Backend = Annotated[
+    Literal["auto", "cuda", "tensorrt", "cpu"],
+    Option(help="auto is cuda where there is a GPU, else cpu."),
+]
+Precision = Annotated[
+    Literal["fp16", "fp32"] | None, Option(help="[default: fp16 on a GPU, fp32 on the CPU]")
+]
+ScoreThreshold = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[CLASS=]SCORE",
+        help="Lowest score kept, for all classes or one. Repeatable. [default: the model's]",
+    ),
+]
