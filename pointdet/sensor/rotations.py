@@ -1,0 +1,20 @@
+"""Rotation matrices."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def rotation_from_angles(roll: float, pitch: float, yaw: float) -> NDArray[np.float64]:
+    """Radians about the fixed x, then y, then z axis, as in ROS."""
+    (cr, cp, cy), (sr, sp, sy) = np.cos([roll, pitch, yaw]), np.sin([roll, pitch, yaw])
+    about_x = np.array([[1, 0, 0], [0, cr, -sr], [0, sr, cr]])
+    about_y = np.array([[cp, 0, sp], [0, 1, 0], [-sp, 0, cp]])
+    about_z = np.array([[cy, -sy, 0], [sy, cy, 0], [0, 0, 1]])
+    return about_z @ about_y @ about_x
+
+
+def is_rotation(matrices: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Whether each of (..., 3, 3) is a rotation, allowing for values typed to three decimals."""
+    with np.errstate(all="ignore"):
+        error = np.abs(matrices @ matrices.swapaxes(-1, -2) - np.eye(3)).max(axis=(-1, -2))
+        return (error < 5e-3) & (np.linalg.det(matrices) > 0)

@@ -1,0 +1,109 @@
+"""The `sensor` section of a YAML file."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, PositiveFloat, model_validator
+
+from pointdet.errors import ConfigError
+from pointdet.sensor.rotations import is_rotation, rotation_from_angles
+from pointdet.settings import Settings, read_yaml
+
+Units = Literal["m", "cm", "mm"]
+METRES: dict[Units, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001}
+
+_Triple = tuple[float, float, float]
+_Row = tuple[float, float, float, float]
+_Box = tuple[float, float, float, float, float, float]
+
+
+class Mount(Settings):
+    """Takes a point from the sensor's frame to the model's: rotate, then translate."""
+
+    translation: _Triple = (0.0, 0.0, 0.0)  # metres
+    rotation_deg: _Triple = (0.0, 0.0, 0.0)  # roll, pitch, yaw about the fixed x, y, z axes
+    matrix: Annotated[tuple[_Row, ...], Field(min_length=3, max_length=4)] | None = None
+
+    @model_validator(mode="after")
+    def _check_matrix(self) -> Self:
+        if self.matrix is None:
+            return self
+        if any(self.translation + self.rotation_deg):
+            raise ValueError("give matrix, or translation and rotation_deg, not both")
+        if self.matrix[3:] not in ((), ((0, 0, 0, 1),)):
+            raise ValueError("the matrix's last row must be 0, 0, 0, 1. Is it transposed?")
+        if not is_rotation(np.array(self.matrix)[:3, :3]):
+            raise ValueError("the matrix scales, shears or mirrors; it may only rotate and move")
+        return self
+
+    def transform(self) -> NDArray[np.float64]:
+        """(4, 4)"""
+        transform = np.eye(4)
+        if self.matrix is None:
+            transform[:3, :3] = rotation_from_angles(*np.radians(self.rotation_deg))
+            transform[:3, 3] = self.translation
+        else:
+            transform[:3] = self.matrix[:3]
+        return transform
+
+
+class Intensity(Settings):
+    field: str | None = None
+    full_scale: PositiveFloat | None = None  # the value of a full return; higher ones are clipped
+    constant: Annotated[float, Field(ge=0, le=1)] | None = None  # as a share of a full return
+
+    @model_validator(mode="after")
+    def _check_choice(self) -> Self:
+        if self.constant is not None and (self.field or self.full_scale):
+            raise ValueError("give constant, or field and full_scale, not both")
+        return self
+
+
+class Crop(Settings):
+    """Which points the model sees. Metres, in the sensor's frame."""
+
+    min_range: PositiveFloat | None = None
+    max_range: PositiveFloat | None = None
+    box: _Box | None = None  # min x, y, z, max x, y, z
+    camera_view: Path | None = None  # a KITTI calibration file, or a folder with one for each frame
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if (self.min_range or 0) >= (self.max_range or np.inf):
+            raise ValueError("min_range must be less than max_range")
+        if self.box and not np.less(self.box[:3], self.box[3:]).all():
+            raise ValueError("box is min x, y, z, then max x, y, z, each min less than its max")
+        return self
+
+
+class Sensor(Settings):
+    """What is left out is settled from the recording's first frames."""
+
+    topic: str | None = None
+    layout: str | None = None
+    units: Units | None = None
+    mount: Mount | None = None
+    intensity: Intensity | None = None
+    crop: Crop | None = None
+
+    def updated(self, **values: object) -> "Sensor":
+        """A copy with those of `values` that are not None."""
+        return self.model_copy(update={k: v for k, v in values.items() if v is not None})
+
+
+def read_sensor(path: Path) -> Sensor:
+    """The file's `sensor` section. A calibration path in it is relative to the file."""
+    data = read_yaml(path)
+    if not isinstance(data, dict) or "sensor" not in data:
+        raise ConfigError(
+            f"{path} has no `sensor:` section. `pointdet inspect RECORDING --out FILE` writes one."
+        )
+    if stray := [key for key in data if key in Sensor.model_fields]:
+        raise ConfigError(f"{path}: indent `{stray[0]}` so that it is part of `sensor:`.")
+    sensor = Sensor.checked(data["sensor"] or {}, f"{path}: sensor")
+    if sensor.crop and sensor.crop.camera_view:
+        calibration = path.parent / sensor.crop.camera_view.expanduser()
+        sensor = sensor.updated(crop=sensor.crop.model_copy(update={"camera_view": calibration}))
+    return sensor
