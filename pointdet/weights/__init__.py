@@ -1,0 +1,18 @@
+"""Weights files: .wts, PyTorch checkpoints and safetensors, as float32 arrays by name."""
+
+from pointdet.weights.conversion import convert
+from pointdet.weights.layout import LAYOUT_KEY, SparseLayout, detect_layout, to_taps
+from pointdet.weights.reader import read_weights
+from pointdet.weights.tensors import Tensors
+from pointdet.weights.wts import write_wts
+
+__all__ = [
+    "LAYOUT_KEY",
+    "SparseLayout",
+    "Tensors",
+    "convert",
+    "detect_layout",
+    "read_weights",
+    "to_taps",
+    "write_wts",
+]

@@ -1,0 +1,39 @@
+"""Any weights file to .wts."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from pointdet.errors import ConfigError
+from pointdet.weights.layout import LAYOUT_CODES, LAYOUT_KEY, SparseLayout, detect_layout
+from pointdet.weights.reader import read_weights
+from pointdet.weights.wts import write_wts
+
+
+@dataclass(frozen=True)
+class Conversion:
+    tensors: int
+    values: int
+    layout: SparseLayout | None
+
+    def __str__(self) -> str:
+        layout = f", sparse layout {self.layout}" if self.layout else ""
+        return f"{self.tensors:,} tensors, {self.values:,} values{layout}"
+
+
+def convert(source: str | PathLike[str], out: str | PathLike[str]) -> Conversion:
+    """Write `source` as .wts, with a record of the sparse layout that its shapes show."""
+    out = Path(out)
+    if not out.name.lower().endswith((".wts", ".wts.gz")):
+        # Above all, so that swapped arguments cannot overwrite a checkpoint.
+        raise ConfigError(f"Cannot write {out}: the output's name must end in .wts or .wts.gz.")
+    tensors = read_weights(source)
+    if out.exists() and out.samefile(source):
+        raise ConfigError(f"{out} is the file being converted. Choose another output.")
+    layout = detect_layout(tensors)
+    tensors.pop(LAYOUT_KEY, None)
+    record = {LAYOUT_KEY: np.float32(LAYOUT_CODES[layout])} if layout else {}
+    write_wts(out, {**tensors, **record})
+    return Conversion(len(tensors), sum(tensor.size for tensor in tensors.values()), layout)

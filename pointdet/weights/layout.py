@@ -1,0 +1,115 @@
+"""The orders in which spconv's versions store a sparse convolution's kernel."""
+
+import re
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Literal
+
+import numpy as np
+
+from pointdet.errors import WeightsError
+from pointdet.weights.tensors import Tensor
+
+# spconv1: [kz, ky, kx, in, out]. spconv2: [out, kz, ky, kx, in].
+# spconv2.1-native: [kz, ky, kx, out, in].
+SparseLayout = Literal["spconv1", "spconv2", "spconv2.1-native"]
+
+# A .wts file has no shapes, so `convert` records the layout as a tensor of one value.
+LAYOUT_KEY = "pointdet.sparse_layout"
+LAYOUT_CODES: dict[SparseLayout, float] = {"spconv1": 1, "spconv2": 2, "spconv2.1-native": 3}
+
+_WIDEST_KERNEL = 7
+
+
+def detect_layout(tensors: Mapping[str, Tensor]) -> SparseLayout | None:
+    """The layout that the file records or its 5-D shapes show; None if it has neither."""
+    if LAYOUT_KEY in tensors:
+        return _recorded(tensors[LAYOUT_KEY].ravel().tolist())
+    kernels = {name: t.shape for name, t in tensors.items() if t.ndim == 5 and _is_sparse(t.shape)}
+    if not kernels:
+        return None
+    layouts = [
+        layout
+        for layout in LAYOUT_CODES
+        if all(_fits(layout, shape, _width(name, tensors)) for name, shape in kernels.items())
+    ]
+    if len(layouts) > 1:  # No bias or batch norm settles it, but backbones only widen.
+        layouts = [
+            layout
+            for layout in layouts
+            if all(c_in <= c_out for _, c_in, c_out in (_axes(layout, s) for s in kernels.values()))
+        ]
+    if len(layouts) != 1:
+        raise WeightsError(
+            f"The sparse kernels' shapes {sorted(set(kernels.values()))[:8]} do not point to one "
+            f"layout. Add a tensor named {LAYOUT_KEY} whose one value gives it: {LAYOUT_CODES}."
+        )
+    return layouts[0]
+
+
+def to_taps(
+    array: Tensor,
+    layout: SparseLayout,
+    kernel: Sequence[int],
+    c_in: int,
+    c_out: int,
+    *,
+    strided: bool = False,
+) -> Tensor:
+    """A flat or shaped kernel as [taps, c_in, c_out], with taps in (z, y, x) order, x fastest.
+
+    `strided` matters only to one-tap kernels. At stride 1 spconv multiplies by their memory as
+    [c_in, c_out], whatever shape it declares.
+    """
+    taps = prod(kernel)
+    as_stored = layout == "spconv1" or (taps == 1 and not strided)
+    if array.size != taps * c_in * c_out or (
+        array.ndim == len(kernel) + 2
+        and taps > 1
+        and _axes(layout, array.shape) != (tuple(kernel), c_in, c_out)
+    ):
+        raise WeightsError(
+            f"A tensor of shape {array.shape} is not a {tuple(kernel)} kernel from {c_in} to "
+            f"{c_out} channels in the {layout} layout. Check that the weights are this model's."
+        )
+    if as_stored:
+        return array.reshape(taps, c_in, c_out)
+    if layout == "spconv2":
+        return np.ascontiguousarray(array.reshape(c_out, taps, c_in).transpose(1, 2, 0))
+    return np.ascontiguousarray(array.reshape(taps, c_out, c_in).transpose(0, 2, 1))
+
+
+def _recorded(values: list[float]) -> SparseLayout:
+    for layout, code in LAYOUT_CODES.items():
+        if values == [code]:
+            return layout
+    raise WeightsError(
+        f"{LAYOUT_KEY} is {values[:4]}; expected one of {LAYOUT_CODES}. Run convert again."
+    )
+
+
+def _axes(layout: SparseLayout, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int, int]:
+    """The kernel size, input channels and output channels that `shape` means in this layout."""
+    if layout == "spconv2":
+        return shape[1:-1], shape[-1], shape[0]
+    c_in, c_out = shape[-2:] if layout == "spconv1" else shape[:-3:-1]
+    return shape[:-2], c_in, c_out
+
+
+def _fits(layout: SparseLayout, shape: tuple[int, ...], width: int | None = None) -> bool:
+    kernel, _, c_out = _axes(layout, shape)
+    return max(kernel) <= _WIDEST_KERNEL and width in (None, c_out)
+
+
+def _is_sparse(shape: tuple[int, ...]) -> bool:
+    """False for dense 3D kernels, and for one-tap kernels, whose shapes mislead."""
+    kernels = [_axes(layout, shape)[0] for layout in LAYOUT_CODES if _fits(layout, shape)]
+    return bool(kernels) and (1, 1, 1) not in kernels
+
+
+def _width(name: str, tensors: Mapping[str, Tensor]) -> int | None:
+    """The layer's output channels, by its bias or by the batch norm next in its sequence."""
+    names = [name.removesuffix("weight") + "bias"]
+    if numbered := re.fullmatch(r"(.*\.|)(\d{1,4})\.weight", name):
+        names.append(f"{numbered[1]}{int(numbered[2]) + 1}.running_mean")
+    return next((tensors[other].size for other in names if other in tensors), None)

@@ -1,0 +1,110 @@
+"""Tells a weights file's format by its contents, and gives its tensors their plain names."""
+
+import bz2
+import lzma
+import re
+import zlib
+from collections.abc import Callable
+from io import BufferedReader
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile, ZipFile
+
+from isal import igzip, isal_zlib
+
+from pointdet.errors import LimitError, WeightsError
+from pointdet.weights.checkpoint import LEGACY_MAGIC, read_legacy_checkpoint, read_zip_checkpoint
+from pointdet.weights.safetensors_file import read_safetensors
+from pointdet.weights.tensors import MAX_BYTES, Tensors, check_limit
+from pointdet.weights.wts import read_wts
+
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": igzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_WTS_START = re.compile(rb"(\xef\xbb\xbf)?\s*\d+\s")
+_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")  # from DataParallel and torch.compile
+_COUNTERS = ("global_step", "num_batches_tracked")
+# What the parsers and decompressors raise on damaged input.
+_DAMAGE = (
+    *(ValueError, TypeError, LookupError, OverflowError, RuntimeError, EOFError, OSError),
+    *(BadZipFile, zlib.error, isal_zlib.error, lzma.LZMAError),
+)
+
+
+def read_weights(path: str | PathLike[str]) -> Tensors:
+    """Float32 tensors by name: flat from a .wts file, shaped from the other formats.
+
+    Training counters are left out. Non-finite values are kept. Nothing in the file is run.
+    """
+    path = Path(path)
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise WeightsError(f"Cannot read the weights {path}: {error.strerror}.") from None
+    try:
+        with file:
+            check_limit(path.stat().st_size, MAX_BYTES, "bytes")
+            return _plain_names(_read(file))
+    except (WeightsError, LimitError) as error:
+        raise type(error)(f"{path}: {error}") from None
+    except _DAMAGE as error:
+        raise WeightsError(
+            f"{path} is cut short or damaged: {error}. Copy or export it again."
+        ) from error
+
+
+def _read(file: BufferedReader) -> Tensors:
+    head = file.peek()
+    if head.startswith(b"PK\x03\x04"):
+        with ZipFile(file) as archive:
+            return _read_zip(archive)
+    if head.startswith(b"\x80") and LEGACY_MAGIC in head[:32]:
+        return read_legacy_checkpoint(file.read(MAX_BYTES))
+    if head[4:9] == b"\0\0\0\0{":
+        return read_safetensors(file.read(MAX_BYTES))
+    for magic, decompress in _DECOMPRESSORS.items():
+        if head.startswith(magic):
+            with decompress(file) as unpacked:
+                return _read_text(unpacked)
+    return _read_text(file)
+
+
+def _read_zip(archive: ZipFile) -> Tensors:
+    names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+    match [name for name in names if name.endswith(("/data.pkl", ".wts"))]:
+        case [name] if name.endswith(".wts"):
+            with archive.open(name) as unpacked:
+                return _read_text(unpacked)
+        case [name]:
+            return read_zip_checkpoint(archive, name.removesuffix("data.pkl"))
+    raise WeightsError(
+        f"it is a zip of {names[:5]!r:.300}, not one checkpoint or .wts file. Unpack it first."
+    )
+
+
+def _read_text(file: Any) -> Tensors:
+    head = file.peek(512)
+    if not _WTS_START.match(head):
+        found = f"it starts with {head[:48]!r}" if head else "it is empty"
+        raise WeightsError(
+            f"{found}. Expected a .wts file (UTF-8 text whose first line is the tensor count, "
+            "plain or compressed), or an uncompressed PyTorch checkpoint or safetensors file. "
+            "If you downloaded it, check that the weights themselves arrived."
+        )
+    return read_wts(file)
+
+
+def _plain_names(stored: Tensors) -> Tensors:
+    tensors: Tensors = {}
+    for stored_name, tensor in stored.items():
+        name = _WRAPPERS.sub("", stored_name)
+        if name in tensors:
+            raise WeightsError(
+                f"it has {name!r:.200} both with and without a `module.` prefix. Keep one of them."
+            )
+        if name.rpartition(".")[2] not in _COUNTERS:
+            tensors[name] = tensor
+    return tensors
