@@ -1,0 +1,142 @@
+"""Results as JSON Lines: one line a frame, and nothing else in the file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import orjson
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from pointdet.boxes import Boxes, wrap_yaw
+from pointdet.errors import InputError, LimitError
+
+MAX_LINE_LENGTH = 32 << 20  # about 250,000 boxes in one frame
+MAX_MAGNITUDE = 1e9
+# Pi rounds down at five decimals (and up at four), so a written yaw stays in [-pi, pi).
+_SCALE = 1e5
+
+
+@dataclass(frozen=True)
+class FrameResult:
+    frame: str
+    boxes: Boxes
+    timestamp: float | None = None  # seconds
+    error: str | None = None  # why the frame failed; it then has no boxes
+
+
+def encode_result(result: FrameResult) -> bytes:
+    """The frame's line, with its newline."""
+    boxes = result.boxes
+    columns = [boxes.scores[:, None], boxes.centers, boxes.sizes, boxes.yaws[:, None]]
+    if boxes.velocities is not None:
+        columns.append(boxes.velocities)
+    rows = (np.rint(np.concatenate(columns, axis=1, dtype=np.float64) * _SCALE) / _SCALE).tolist()
+    entries = [
+        {"label": label, "score": row[0], "center": row[1:4], "size": row[4:7], "yaw": row[7]}
+        for label, row in zip(boxes.labels, rows, strict=True)
+    ]
+    if boxes.velocities is not None:
+        for entry, row in zip(entries, rows, strict=True):
+            entry["velocity"] = row[8:]
+    line: dict[str, object] = {"frame": printable(result.frame), "boxes": entries}
+    if result.timestamp is not None:
+        line["timestamp"] = float(result.timestamp)
+    if boxes.dropped_points:
+        line["dropped_points"] = int(boxes.dropped_points)
+    if result.error is not None:
+        line["error"] = printable(result.error)
+    return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def printable(text: str) -> str:
+    """`text` with escapes for the bytes of a file name that are not UTF-8, which JSON refuses."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+_Number = Annotated[float, Field(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
+_Length = Annotated[float, Field(ge=0, le=MAX_MAGNITUDE)]
+_STRICT = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
+
+
+class _Box(BaseModel):
+    model_config = _STRICT
+    label: str
+    score: _Number
+    center: tuple[_Number, _Number, _Number]
+    size: tuple[_Length, _Length, _Length]
+    yaw: _Number
+    velocity: tuple[_Number, _Number] | None = None
+
+
+class _Line(BaseModel):
+    model_config = _STRICT
+    frame: str
+    boxes: Annotated[list[_Box], Field(fail_fast=True)]
+    timestamp: float | None = None
+    dropped_points: Annotated[int, Field(ge=0)] = 0
+    error: str | None = None
+
+
+def decode_result(text: str | bytes, where: str = "The line") -> FrameResult:
+    """One line. Keys that it does not know are passed over; `where` names it in an error."""
+    try:
+        line = _Line.model_validate_json(text)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"]))
+        raise InputError(
+            f"{where} is not a frame's result ({key + ': ' if key else ''}{problem['msg']}). "
+            'Expected one {"frame": ..., "boxes": [...]} a line, as `pointdet detect` writes.'
+        ) from None
+    found = sorted(line.boxes, key=lambda box: -box.score)
+    classes = {label: i for i, label in enumerate(sorted({box.label for box in found}))}
+    table = np.array([(*b.center, *b.size, b.yaw, b.score) for b in found]).reshape(-1, 8)
+    velocities = [box.velocity for box in found if box.velocity is not None]
+    if 0 < len(velocities) < len(found):
+        raise InputError(f"{where} gives a velocity for some boxes only. Give it for all or none.")
+    boxes = Boxes(
+        centers=table[:, :3].astype(np.float32),
+        sizes=table[:, 3:6].astype(np.float32),
+        yaws=wrap_yaw(table[:, 6]),
+        scores=table[:, 7].astype(np.float32),
+        class_ids=np.array([classes[box.label] for box in found], np.int32),
+        classes=tuple(classes),
+        velocities=np.array(velocities, np.float32) if velocities else None,
+        dropped_points=line.dropped_points,
+    )
+    return FrameResult(line.frame, boxes, line.timestamp, line.error)
+
+
+def iter_results(path: Path | str) -> Iterator[FrameResult]:
+    """The frames of a results file, one at a time. Each lists only the classes that it holds."""
+    try:
+        with Path(path).open(encoding="utf-8-sig") as file:
+            for number, text in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH + 1), ""), 1):
+                where = f"{path}, line {number}"
+                if len(text) > MAX_LINE_LENGTH:
+                    raise LimitError(
+                        f"{where} is past the limit of {MAX_LINE_LENGTH:,} characters."
+                    )
+                if not text.endswith("\n"):
+                    where += " (cut short? `pointdet detect --resume` finishes a stopped run)"
+                if text.strip():
+                    yield decode_result(text, where)
+    except OSError as error:
+        raise InputError(f"Cannot read the results file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Expected JSON Lines saved as UTF-8.") from None
+
+
+def read_results(path: Path | str) -> list[FrameResult]:
+    """All frames of a results file, in order. They share one sorted tuple of classes."""
+    results = list(iter_results(path))
+    classes = tuple(sorted({label for result in results for label in result.boxes.classes}))
+    ids = {label: index for index, label in enumerate(classes)}
+
+    def renumbered(boxes: Boxes) -> Boxes:
+        class_ids = np.array([ids[label] for label in boxes.labels], np.int32)
+        return replace(boxes, class_ids=class_ids, classes=classes)
+
+    return [replace(result, boxes=renumbered(result.boxes)) for result in results]
