@@ -1,0 +1,61 @@
+"""Exact overlap of rotated rectangles. A footprint is a row `x y length width yaw`."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Rounding leaves disjoint boxes with an overlap of about 1e-7 of their area, of either sign.
+NOISE = 1e-5
+
+
+def bev_intersection(a: NDArray[np.floating], b: NDArray[np.floating]) -> NDArray[np.float64]:
+    """The area that each footprint of `a` shares with its partner in `b`; (..., 5) broadcast.
+
+    In b's frame the area is the integral of clamp(x) dy around a's outline, over b's extent in y.
+    That is continuous in every input, so shared edges and corners need no special case.
+    """
+    ax, ay, a_length, a_width, a_yaw = np.moveaxis(np.asarray(a, np.float64), -1, 0)
+    bx, by, b_length, b_width, b_yaw = np.moveaxis(np.asarray(b, np.float64), -1, 0)
+    center = (ax - bx + 1j * (ay - by)) * np.exp(-1j * b_yaw)
+    heading = np.exp(1j * (a_yaw - b_yaw))
+    along, across = heading * a_length / 2, 1j * heading * a_width / 2
+    corners = center + np.stack([along + across, across - along, -along - across, along - across])
+    edges = np.roll(corners, -1, axis=0) - corners
+
+    ends = np.clip([corners.imag, corners.imag + edges.imag], -b_width / 2, b_width / 2)
+    fractions = np.clip((ends - corners.imag) / np.where(edges.imag == 0, 1, edges.imag), 0, 1)
+    xs = corners.real + fractions * edges.real
+    area = (_mean_clamped(xs.min(0), xs.max(0), b_length / 2) * (ends[1] - ends[0])).sum(0)
+    return np.where(area > NOISE * np.minimum(a_length * a_width, b_length * b_width), area, 0.0)
+
+
+def _mean_clamped(low: NDArray, high: NDArray, bound: NDArray) -> NDArray:
+    """The mean of clamp(x, -bound, bound) as x runs evenly from `low` to `high`."""
+    first, last = np.clip(low, -bound, bound), np.clip(high, -bound, bound)
+    below = np.maximum(np.minimum(high, -bound) - low, 0)
+    above = np.maximum(high - np.maximum(low, bound), 0)
+    span = below + above + (last - first)
+    total = (above - below) * bound + (last - first) * (first + last) / 2
+    return np.where(span > 0, total / np.where(span > 0, span, 1), first)
+
+
+def bev_iou(a: NDArray[np.floating], b: NDArray[np.floating]) -> NDArray[np.float64]:
+    shared = bev_intersection(a, b)
+    return shared / np.maximum(a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3] - shared, 1e-8)
+
+
+def rotated_nms(
+    footprints: NDArray[np.floating], threshold: float, limit: int | None = None
+) -> NDArray[np.intp]:
+    """Indices kept by greedy suppression at IoU > threshold. Rows come by falling score."""
+    radii = np.hypot(footprints[:, 2], footprints[:, 3]) / 2
+    alive = np.ones(len(footprints), bool)
+    kept: list[int] = []
+    while alive.any() and len(kept) != limit:
+        best = int(alive.argmax())
+        kept.append(best)
+        alive[best] = False
+        distances = np.hypot(*(footprints[:, :2] - footprints[best, :2]).T)
+        near = np.flatnonzero(alive & (distances < radii + radii[best]))
+        if len(near):
+            alive[near[bev_iou(footprints[near], footprints[best]) > threshold]] = False
+    return np.array(kept, np.intp)
