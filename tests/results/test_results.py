@@ -1,0 +1,100 @@
+import json
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pointdet import results
+from pointdet.boxes import Boxes, wrap_yaw
+from pointdet.errors import InputError, LimitError
+from pointdet.results import FrameResult, decode_result, encode_result, read_results
+from tests.results.samples import make_boxes
+
+# As release 0.1 wrote it. Later releases must still read this text.
+FIRST_FORMAT = (
+    b'{"frame":"000001","boxes":[{"label":"Pedestrian","score":0.91,"center":[10.5,-2.0,-0.8],'
+    b'"size":[0.8,0.6,1.7],"yaw":0.31,"velocity":[1.0,-0.5]}],"timestamp":1700000000.123456,'
+    b'"dropped_points":3}\n'
+    b'{"frame":"000002","boxes":[],"error":"cut short"}\n'
+    b'{"frame":"000003","boxes":[{"label":"Car","score":0.5,"center":[1.0,2.0,3.0],'
+    b'"size":[4.0,2.0,1.5],"yaw":-3.14159}]}\n'
+)
+
+
+def read(tmp_path, content):
+    (tmp_path / "r.jsonl").write_bytes(content)
+    return read_results(tmp_path / "r.jsonl")
+
+
+def test_first_format_is_read(tmp_path):
+    first, failed, last = read(tmp_path, FIRST_FORMAT)
+    assert (first.frame, first.timestamp, first.error) == ("000001", 1700000000.123456, None)
+    assert first.boxes.dropped_points == 3
+    np.testing.assert_allclose(first.boxes.centers, [[10.5, -2, -0.8]])
+    np.testing.assert_allclose(first.boxes.sizes, [[0.8, 0.6, 1.7]])
+    np.testing.assert_allclose(first.boxes.velocities, [[1, -0.5]])
+    assert (failed.error, len(failed.boxes)) == ("cut short", 0)
+    assert (first.boxes.labels, last.boxes.labels) == (["Pedestrian"], ["Car"])
+    assert first.boxes.classes == last.boxes.classes == ("Car", "Pedestrian")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        FIRST_FORMAT,
+        b"\xef\xbb\xbf" + FIRST_FORMAT.replace(b"\n", b"\r\n\r\n"),
+        FIRST_FORMAT.rstrip(),
+        FIRST_FORMAT.replace(b'"boxes"', b'"later_key": [1], "boxes"'),
+    ],
+)
+def test_saved_variants_are_written_back_as_the_original(tmp_path, content):
+    assert b"".join(map(encode_result, read(tmp_path, content))) == FIRST_FORMAT
+
+
+def test_written_yaw_stays_in_the_half_open_range():
+    for yaw in wrap_yaw(np.array([math.pi, -math.pi, math.pi - 1e-9, 3.14158, -3.141592])):
+        boxes = make_boxes(("Car", 0.5, 0, 0, 0, 1, 1, 1, yaw))
+        written = json.loads(encode_result(FrameResult("a", boxes)))["boxes"][0]["yaw"]
+        assert -math.pi <= written < math.pi
+        assert written == pytest.approx(yaw, abs=1e-5)
+
+
+def test_any_file_name_stays_one_line_of_json():
+    line = encode_result(FrameResult('a"\n\udcff', Boxes.empty(), error="bad \udcff"))
+    assert line.count(b"\n") == 1
+    assert json.loads(line) == {"frame": 'a"\n\\udcff', "boxes": [], "error": "bad \\udcff"}
+
+
+def test_boxes_from_elsewhere_are_sorted_and_wrapped():
+    boxes = make_boxes(("Car", 0.2, 0, 0, 0, 1, 1, 1, 0), ("Cyclist", 0.7, 5, 0, 0, 1, 1, 1, 0))
+    boxes = replace(boxes, yaws=np.float32([0, 4]))
+    decoded = decode_result(encode_result(FrameResult("a", boxes))).boxes
+    assert decoded.labels == ["Cyclist", "Car"]
+    np.testing.assert_allclose(decoded.yaws, [4 - 2 * math.pi, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (FIRST_FORMAT[:-20], "line 3 .*--resume"),
+        (FIRST_FORMAT.replace(b"[1.0,2.0,3.0]", b"[1.0,2.0]"), "line 3 .*boxes.0.center"),
+        (FIRST_FORMAT.replace(b"0.91", b"NaN"), "line 1 .*score"),
+        (FIRST_FORMAT.replace(b"[4.0", b"[-4.0"), "size"),
+        (FIRST_FORMAT.replace(b'"000002"', b"2"), "line 2 .*frame"),
+        (FIRST_FORMAT.decode().encode("utf-16"), "not UTF-8"),
+        (b"[" * 100_000 + b"\n", "line 1"),
+    ],
+    ids=["cut", "center", "nan", "size", "frame", "utf-16", "nested"],
+)
+def test_errors_name_the_line_and_cause(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content)
+
+
+def test_line_limit(tmp_path, monkeypatch):
+    longest = max(map(len, FIRST_FORMAT.splitlines(keepends=True)))
+    monkeypatch.setattr(results, "MAX_LINE_LENGTH", longest)
+    assert len(read(tmp_path, FIRST_FORMAT)) == 3
+    with pytest.raises(LimitError, match="line 1"):
+        read(tmp_path, b" " + FIRST_FORMAT)
