@@ -1,0 +1,150 @@
+"""Pictures from above, drawn with NumPy and Pillow alone. +x points right and +y up."""
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from pointdet.boxes import Boxes
+from pointdet.errors import ConfigError
+from pointdet.viewer import colors, panel
+from pointdet.viewer.drawing import draw_captions, draw_segments, text_mask
+from pointdet.viewer.outlines import RING_STEP, box_segments, captions
+from pointdet.viewer.scene import Scene
+from pointdet.viewer.style import Style
+
+Area = tuple[float, float, float, float]  # min x, min y, max x, max y in metres
+DEFAULT_SIZE = (1280, 720)
+
+# The map is drawn as palette indices, and the highest wins a pixel: first the shades from the
+# background to a ring's colour, then the point ramp at half its resolution.
+_SHADES = 128
+_PALETTE = np.vstack(
+    [np.linspace(colors.BACKGROUND, colors.RING, _SHADES).round(), colors.POINT_RAMP[::2]]
+).astype(np.uint8)
+_LEAST_MARGIN = 4  # metres kept round a box's centre
+
+
+class BirdsEye:
+    """Draws the frames of one recording.
+
+    Without an `area`, the view fits the first frame, and widens when a box would fall outside it.
+    """
+
+    def __init__(
+        self, style: Style, size: tuple[int, int] = DEFAULT_SIZE, area: Area | None = None
+    ) -> None:
+        self.style = style
+        self.size = size
+        self._scale = max(min(size[0] / DEFAULT_SIZE[0], size[1] / DEFAULT_SIZE[1]), 0.75)
+        self._panel_width = round(panel.WIDTH * self._scale)
+        self._map_size = np.array([size[0] - self._panel_width, size[1]])
+        self._fixed = area is not None
+        self._fitted = False
+        if area and not all(1 <= extent <= 1e5 for extent in np.subtract(area[2:], area[:2])):
+            raise ConfigError(
+                f"The area {' '.join(f'{edge:g}' for edge in area)} is not 1 m to 100 km each "
+                "way. Give XMIN YMIN XMAX YMAX in metres, as in 0 -40 70 40."
+            )
+        self._frame(np.reshape(area or (-40.0, -40.0, 40.0, 40.0), (2, 2)))
+
+    def draw(self, scene: Scene, position: tuple[int, int] = (0, 1)) -> Image.Image:
+        """The picture of a scene; `position` is its index and the number of frames."""
+        style = self.style
+        style.settle(scene)
+        boxes, truth = style.shown(scene.boxes), style.shown_truth(scene)
+        if not self._fixed:
+            self._fit(scene, np.vstack([boxes.centers, truth.centers])[:, :2])
+        image = self._draw_points(scene)
+        self._draw_ranges(image)
+        self._draw_boxes(image, boxes, truth)
+        side = panel.Panel(scene, style, self.size[1], self._scale, position)
+        picture = Image.new("RGB", self.size)
+        picture.paste(side.image)
+        picture.paste(image, (self._panel_width, 0))
+        return picture
+
+    def pixels(self, points: NDArray) -> NDArray:
+        """Where (..., 2 or more) points fall in the map, which lies to the right of the panel."""
+        return (points[..., :2] - self._top_left) * (self._zoom, -self._zoom)
+
+    def _fit(self, scene: Scene, centers: NDArray) -> None:
+        if len(scene.points) and not self._fitted:
+            self._fitted = True
+            bulk = np.percentile(scene.points[::4, :2], (2, 98), axis=0)
+            self._frame(_bounds(np.vstack([bulk, centers]), _LEAST_MARGIN))
+        elif len(centers):
+            needed = self.pixels(_bounds(centers, _LEAST_MARGIN))
+            if (needed < 0).any() or (needed > self._map_size).any():
+                # Leave room to spare, so that a video's scale seldom changes.
+                self._frame(_bounds(np.vstack([self._area, _bounds(centers, 10)]), 0))
+
+    def _frame(self, area: NDArray) -> None:
+        """Centre the (2, 2) area in the map, and draw the rings that every frame shares."""
+        self._area = area
+        self._zoom = float((self._map_size / (area[1] - area[0])).min())  # pixels a metre
+        self._top_left = area.mean(axis=0) + self._map_size * (-0.5, 0.5) / self._zoom
+        self._ring_step = RING_STEP * 2 ** max(int(np.log2(10 * self._scale / self._zoom)), 0)
+        width, height = self._map_size.tolist()
+        x, y = self.pixels(np.zeros(2))
+        radii = np.hypot(np.arange(width) + 0.5 - x, np.arange(height)[:, None] + 0.5 - y)
+        spacing = self._ring_step * self._zoom
+        gaps = np.abs(radii - np.maximum(np.round(radii / spacing), 1) * spacing)
+        self._rings = ((0.5 + self._scale / 2 - gaps).clip(0, 1) * (_SHADES - 1)).astype(np.uint8)
+
+    def _draw_points(self, scene: Scene) -> Image.Image:
+        canvas = self._rings.copy()
+        height, width = canvas.shape
+        dot = round(self._scale + min(self._zoom / 40, 1))
+        left, top = self._top_left.tolist()
+        with np.errstate(over="ignore"):
+            x = (scene.points[:, 0] - left) * self._zoom
+            y = (top - scene.points[:, 1]) * self._zoom
+        seen = (x >= 0) & (x < width - dot + 1) & (y >= 0) & (y < height - dot + 1)
+        cells = y[seen].astype(np.intp) * width + x[seen].astype(np.intp)
+        indices = self.style.levels(scene)[seen] // 2 + _SHADES
+        for row, column in np.ndindex(dot, dot):
+            np.maximum.at(canvas.ravel()[row * width + column :], cells, indices)
+        image = Image.fromarray(canvas)
+        image.putpalette(_PALETTE.tobytes())
+        return image.convert("RGB")
+
+    def _draw_ranges(self, image: Image.Image) -> None:
+        x, y = self.pixels(np.zeros(2)).tolist()
+        if max(abs(x), abs(y)) > 1e5:
+            return
+        tip = 7 * self._scale
+        sensor = [
+            (x + tip, y),
+            (x - tip, y - 0.7 * tip),
+            (x - tip / 2, y),
+            (x - tip, y + 0.7 * tip),
+        ]
+        ImageDraw.Draw(image).polygon(sensor, colors.FAINT)
+        # Distances go along the line to the farthest corner, which crosses every ring in view.
+        reach = max(
+            (complex(a - x, b - y) for a in (image.width, 0) for b in (image.height, 0)), key=abs
+        )
+        for metres in range(self._ring_step, int(abs(reach) / self._zoom), self._ring_step):
+            place = complex(x, y) + reach / abs(reach) * metres * self._zoom
+            mask = text_mask(f"{metres} m", round(11 * self._scale))
+            left, top = round(place.real - mask.width / 2), round(place.imag - mask.height / 2)
+            image.paste(colors.BACKGROUND, (left, top, left + mask.width, top + mask.height))
+            image.paste(colors.FAINT, (left, top), mask)
+
+    def _draw_boxes(self, image: Image.Image, boxes: Boxes, truth: Boxes) -> None:
+        box_colors = [self.style.colors[label] for label in boxes.labels]
+        entries = []
+        for group, texts, group_colors, width in (
+            (boxes, captions(boxes), box_colors, 1.7),
+            (truth, truth.labels, [colors.TRUTH] * len(truth), 1.0),
+        ):
+            outlines = map(self.pixels, box_segments(group, walls=False))
+            for text, color, outline in zip(texts, group_colors, outlines, strict=True):
+                draw_segments(image, outline, color, width * self._scale)
+                entries.append((text, color, outline[:4, 0]))
+        if self.style.show_labels:
+            draw_captions(image, entries, self._scale)
+
+
+def _bounds(points: NDArray, margin: float) -> NDArray:
+    return np.array([points.min(axis=0) - margin, points.max(axis=0) + margin], np.float64)

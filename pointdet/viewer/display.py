@@ -1,0 +1,50 @@
+"""Whether a window can open here."""
+
+import os
+import subprocess
+import sys
+from functools import cache
+from importlib.util import find_spec
+
+from pointdet.errors import install_command
+
+# With a dead display or no graphics driver, Open3D kills its process, so another one tries first.
+_TRIAL = """
+import os
+from open3d.visualization import gui
+gui.Application.instance.initialize()
+gui.Application.instance.create_window("pointdet", 1, 1).show(False)
+os._exit(0)
+"""
+_TRIAL_SECONDS = 60
+
+
+def window_problem() -> str | None:
+    """Why no window can open, as a sentence, or None if one can."""
+    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))):
+        return "There is no display to open a window on (DISPLAY is not set)."
+    if find_spec("open3d") is None:
+        return f"The window needs Open3D. Install it with: {install_command('viewer')}."
+    return _try_window(os.environ.get("DISPLAY"))
+
+
+@cache
+def _try_window(display: str | None) -> str | None:
+    where = f" on display {display}" if display else ""
+    try:
+        trial = subprocess.run(
+            [sys.executable, "-P", "-c", _TRIAL],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_TRIAL_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return f"Open3D did not open a window{where} within {_TRIAL_SECONDS} s."
+    if trial.returncode == 0:
+        return None
+    lines = (trial.stdout + trial.stderr).strip().splitlines() or [f"status {trial.returncode}"]
+    return (
+        f"Open3D cannot open a window{where} ({lines[-1]}). It needs a working display and "
+        "graphics driver; on Linux, Vulkan (Debian and Ubuntu: libvulkan1, mesa-vulkan-drivers)."
+    )

@@ -1,0 +1,29 @@
+"""What is drawn for one frame."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pointdet.boxes import Boxes
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    id: str
+    points: NDArray[np.floating]  # (N, 3 or more) x, y, z in metres, then intensity if there is one
+    boxes: Boxes
+    truth: Boxes | None = None
+    timestamp: float | None = None  # seconds
+    inference_time: float | None = None  # seconds; None for saved results
+    problem: str = ""  # why the frame has no points or no results
+
+    def __post_init__(self) -> None:
+        finite = np.isfinite(self.points)
+        if not finite.all():
+            placed = self.points[finite[:, :3].all(axis=1)]
+            object.__setattr__(self, "points", np.nan_to_num(placed, posinf=0, neginf=0))
+
+    @property
+    def has_intensity(self) -> bool:
+        return self.points.shape[1] > 3
