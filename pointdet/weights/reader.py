@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-from isal import igzip, isal_zlib
+from zlib_ng import gzip_ng, zlib_ng
 
 from pointdet.errors import LimitError, WeightsError
 from pointdet.weights.checkpoint import LEGACY_MAGIC, read_legacy_checkpoint, read_zip_checkpoint
@@ -20,7 +20,7 @@ from pointdet.weights.tensors import MAX_BYTES, Tensors, check_limit
 from pointdet.weights.wts import read_wts
 
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b": igzip.open,
+    b"\x1f\x8b": gzip_ng.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
@@ -30,7 +30,7 @@ _COUNTERS = ("global_step", "num_batches_tracked")
 # What the parsers and decompressors raise on damaged input.
 _DAMAGE = (
     *(ValueError, TypeError, LookupError, OverflowError, RuntimeError, EOFError, OSError),
-    *(BadZipFile, zlib.error, isal_zlib.error, lzma.LZMAError),
+    *(BadZipFile, zlib.error, zlib_ng.error, lzma.LZMAError),
 )
 
 
