@@ -6,7 +6,7 @@ from functools import cache
 from io import BytesIO
 from math import prod
 from typing import IO, Any
-from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -27,6 +27,7 @@ STATE_KEYS = ("model_state", "state_dict", "model_state_dict", "model")
 LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 
 _DTYPES = {f"{name}Storage": np.dtype(dtype) for _, name, dtype in NUMBER_TYPES}
+_COMPLEX_BYTES = {"ComplexFloatStorage": 8, "ComplexDoubleStorage": 16}  # only ever skipped
 
 
 @dataclass(frozen=True)
@@ -77,13 +78,10 @@ class _View:
 
 def read_zip_checkpoint(archive: ZipFile, folder: str) -> Tensors:
     """The format since PyTorch 1.6: a pickle, and one zip member for each storage."""
-    check_limit(sum(item.file_size for item in archive.infolist()), MAX_BYTES, "unpacked bytes")
 
     def member(name: str, limit: int = MAX_BYTES) -> bytes:
         item = archive.getinfo(folder + name)
         check_limit(item.file_size, limit, f"bytes in {name!r:.80}")
-        if item.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
-            raise ValueError("it is not compressed as torch.save compresses")
         with archive.open(item) as file:
             return file.read(item.file_size)
 
@@ -108,7 +106,8 @@ def read_legacy_checkpoint(contents: bytes) -> Tensors:
         if not isinstance(key, str):
             raise ValueError("its list of storages is malformed")
         length = int.from_bytes(_exactly(file, 8), "little")
-        data[key] = _exactly(file, length * storages[key].dtype.itemsize)
+        width = _COMPLEX_BYTES.get(storages[key].kind) or storages[key].dtype.itemsize
+        data[key] = _exactly(file, length * width)
     return _tensors(root, data.__getitem__)
 
 

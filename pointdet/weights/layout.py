@@ -18,7 +18,7 @@ SparseLayout = Literal["spconv1", "spconv2", "spconv2.1-native"]
 LAYOUT_KEY = "pointdet.sparse_layout"
 LAYOUT_CODES: dict[SparseLayout, float] = {"spconv1": 1, "spconv2": 2, "spconv2.1-native": 3}
 
-_WIDEST_KERNEL = 7
+_KERNEL_SIZES = {1, 2, 3, 5, 7}
 
 
 def detect_layout(tensors: Mapping[str, Tensor]) -> SparseLayout | None:
@@ -98,7 +98,7 @@ def _axes(layout: SparseLayout, shape: tuple[int, ...]) -> tuple[tuple[int, ...]
 
 def _fits(layout: SparseLayout, shape: tuple[int, ...], width: int | None = None) -> bool:
     kernel, _, c_out = _axes(layout, shape)
-    return max(kernel) <= _WIDEST_KERNEL and width in (None, c_out)
+    return _KERNEL_SIZES.issuperset(kernel) and width in (None, c_out)
 
 
 def _is_sparse(shape: tuple[int, ...]) -> bool:

@@ -9,7 +9,7 @@ from io import BufferedReader
 from os import PathLike
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 from zlib_ng import gzip_ng, zlib_ng
 
@@ -50,6 +50,8 @@ def read_weights(path: str | PathLike[str]) -> Tensors:
             return _plain_names(_read(file))
     except (WeightsError, LimitError) as error:
         raise type(error)(f"{path}: {error}") from None
+    except MemoryError:
+        raise LimitError(f"{path} needs more memory than is free. Free some and retry.") from None
     except _DAMAGE as error:
         raise WeightsError(
             f"{path} is cut short or damaged: {error}. Copy or export it again."
@@ -73,6 +75,10 @@ def _read(file: BufferedReader) -> Tensors:
 
 
 def _read_zip(archive: ZipFile) -> Tensors:
+    check_limit(sum(item.file_size for item in archive.infolist()), MAX_BYTES, "unpacked bytes")
+    # zipfile unpacks the other methods with no bound on the output.
+    if any(item.compress_type not in (ZIP_STORED, ZIP_DEFLATED) for item in archive.infolist()):
+        raise WeightsError("it is a zip whose compression is not deflate. Unpack it first.")
     names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
     match [name for name in names if name.endswith(("/data.pkl", ".wts"))]:
         case [name] if name.endswith(".wts"):

@@ -1,7 +1,7 @@
 """The .wts text format: a tensor count, then a line a tensor of name, size and hex words."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from io import TextIOWrapper
 from itertools import repeat
 from os import PathLike
@@ -92,19 +92,24 @@ def _count(text: str, what: str) -> int:
 
 def _values(text: str, count: int, where: str) -> Tensor:
     digits = text.rstrip()
-    if not _evenly_spaced(digits, count):
-        words = digits.split(None, count)
-        if len(words) != count:
-            found = "more" if len(words) > count else f"{len(words):,}"
-            raise ValueError(f"{where} declares {count:,} values but has {found}")
-        # C++ exporters drop leading zeros, so only a line ending proves a short word whole.
-        if words and digits == text and len(words[-1]) < 8:
-            raise ValueError(f"{where} stops in the middle of a value")
-        digits = "".join(map(str.zfill, words, repeat(8)))
+    if _evenly_spaced(digits, count):
+        with suppress(ValueError):
+            return _decode(digits, count)
+    words = digits.split(None, count)
+    if len(words) != count:
+        found = "more" if len(words) > count else f"{len(words):,}"
+        raise ValueError(f"{where} declares {count:,} values but has {found}")
+    # C++ exporters drop leading zeros, so only a line ending proves a short word whole.
+    if words and digits == text and len(words[-1]) < 8:
+        raise ValueError(f"{where} stops in the middle of a value")
     try:
-        return np.frombuffer(bytes.fromhex(digits), ">f4").reshape(count).astype(np.float32)
+        return _decode("".join(map(str.zfill, words, repeat(8))), count)
     except ValueError:
         raise ValueError(f"{where} has a value that is not a word of 8 hex digits") from None
+
+
+def _decode(digits: str, count: int) -> Tensor:
+    return np.frombuffer(bytes.fromhex(digits), ">f4").reshape(count).astype(np.float32)
 
 
 def _evenly_spaced(digits: str, count: int) -> bool:
