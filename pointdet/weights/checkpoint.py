@@ -133,9 +133,9 @@ def _state_dict(root: Any) -> dict[str, Any]:
     for state in (*second, *first, top):
         if any(map(_is_tensor, state.values())):
             return state
-    found = f"the keys {list(top)[:10]!r:.300}" if top else "no dictionary"
+    found = f"it has the keys {list(top)[:10]!r:.300}" if top else "it is not a dictionary"
     raise WeightsError(
-        f"it has {found}, but no tensors at the top or under {', '.join(STATE_KEYS)}. "
+        f"{found}. Expected tensors at the top or under one of {', '.join(STATE_KEYS)}. "
         "Save the weights with torch.save(model.state_dict(), path)."
     )
 

@@ -28,7 +28,7 @@ _WTS_START = re.compile(rb"(\xef\xbb\xbf)?\s*\d+\s")
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")  # from DataParallel and torch.compile
 _COUNTERS = ("global_step", "num_batches_tracked")
 # What the parsers and decompressors raise on damaged input.
-_DAMAGE = (
+_DAMAGE: tuple[type[Exception], ...] = (
     *(ValueError, TypeError, LookupError, OverflowError, RuntimeError, EOFError, OSError),
     *(BadZipFile, zlib.error, zlib_ng.error, lzma.LZMAError),
 )
@@ -64,9 +64,9 @@ def _read(file: BufferedReader) -> Tensors:
         with ZipFile(file) as archive:
             return _read_zip(archive)
     if head.startswith(b"\x80") and LEGACY_MAGIC in head[:32]:
-        return read_legacy_checkpoint(file.read(MAX_BYTES))
+        return read_legacy_checkpoint(file.read())
     if head[4:9] == b"\0\0\0\0{":
-        return read_safetensors(file.read(MAX_BYTES))
+        return read_safetensors(file.read())
     for magic, decompress in _DECOMPRESSORS.items():
         if head.startswith(magic):
             with decompress(file) as unpacked:
