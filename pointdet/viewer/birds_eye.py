@@ -4,11 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from pointdet.boxes import Boxes
 from pointdet.errors import ConfigError
 from pointdet.viewer import colors, panel
-from pointdet.viewer.drawing import draw_captions, draw_segments, text_mask
-from pointdet.viewer.outlines import RING_STEP, box_segments, captions
+from pointdet.viewer.drawing import Caption, draw_captions, draw_segments, text_mask
+from pointdet.viewer.outlines import RING_STEP, outlines
 from pointdet.viewer.scene import Scene
 from pointdet.viewer.style import Style
 
@@ -21,7 +20,14 @@ _SHADES = 128
 _PALETTE = np.vstack(
     [np.linspace(colors.BACKGROUND, colors.RING, _SHADES).round(), colors.POINT_RAMP[::2]]
 ).astype(np.uint8)
-_LEAST_MARGIN = 4  # metres kept round a box's centre
+_MARGIN = 4  # metres
+
+
+def check_size(size: tuple[int, int]) -> None:
+    if not (480 <= size[0] <= 7680 and 270 <= size[1] <= 4320):
+        raise ConfigError(
+            f"The size is {size[0]} by {size[1]} pixels. Expected 480 by 270 up to 7680 by 4320."
+        )
 
 
 class BirdsEye:
@@ -33,11 +39,11 @@ class BirdsEye:
     def __init__(
         self, style: Style, size: tuple[int, int] = DEFAULT_SIZE, area: Area | None = None
     ) -> None:
+        check_size(size)
         self.style = style
         self.size = size
         self._scale = max(min(size[0] / DEFAULT_SIZE[0], size[1] / DEFAULT_SIZE[1]), 0.75)
-        self._panel_width = round(panel.WIDTH * self._scale)
-        self._map_size = np.array([size[0] - self._panel_width, size[1]])
+        self._map_size = np.array([size[0] - round(panel.WIDTH * self._scale), size[1]])
         self._fixed = area is not None
         self._fitted = False
         if area and not all(1 <= extent <= 1e5 for extent in np.subtract(area[2:], area[:2])):
@@ -51,32 +57,33 @@ class BirdsEye:
         """The picture of a scene; `position` is its index and the number of frames."""
         style = self.style
         style.settle(scene)
-        boxes, truth = style.shown(scene.boxes), style.shown_truth(scene)
+        shown = outlines(scene, style, walls=False)
         if not self._fixed:
-            self._fit(scene, np.vstack([boxes.centers, truth.centers])[:, :2])
+            self._fit(scene, np.reshape([outline.corners[:, :2] for outline in shown], (-1, 2)))
         image = self._draw_points(scene)
         self._draw_ranges(image)
-        self._draw_boxes(image, boxes, truth)
-        side = panel.Panel(scene, style, self.size[1], self._scale, position)
-        picture = Image.new("RGB", self.size)
-        picture.paste(side.image)
-        picture.paste(image, (self._panel_width, 0))
-        return picture
+        for outline in reversed(shown):
+            width = outline.width * self._scale
+            draw_segments(image, self.pixels(outline.segments), outline.color, width)
+        if style.show_labels:
+            captions = [Caption(box.caption, box.color, self.pixels(box.corners)) for box in shown]
+            draw_captions(image, captions, round(12 * self._scale))
+        return panel.Panel(scene, style, self.size[1], self._scale, position).beside(image)
 
     def pixels(self, points: NDArray) -> NDArray:
         """Where (..., 2 or more) points fall in the map, which lies to the right of the panel."""
         return (points[..., :2] - self._top_left) * (self._zoom, -self._zoom)
 
-    def _fit(self, scene: Scene, centers: NDArray) -> None:
+    def _fit(self, scene: Scene, corners: NDArray) -> None:
         if len(scene.points) and not self._fitted:
             self._fitted = True
             bulk = np.percentile(scene.points[::4, :2], (2, 98), axis=0)
-            self._frame(_bounds(np.vstack([bulk, centers]), _LEAST_MARGIN))
-        elif len(centers):
-            needed = self.pixels(_bounds(centers, _LEAST_MARGIN))
+            self._frame(_bounds(np.vstack([bulk, corners]), _MARGIN))
+        elif len(corners):
+            needed = self.pixels(corners)
             if (needed < 0).any() or (needed > self._map_size).any():
                 # Leave room to spare, so that a video's scale seldom changes.
-                self._frame(_bounds(np.vstack([self._area, _bounds(centers, 10)]), 0))
+                self._frame(_bounds(np.vstack([self._area, _bounds(corners, 10)]), 0))
 
     def _frame(self, area: NDArray) -> None:
         """Centre the (2, 2) area in the map, and draw the rings that every frame shares."""
@@ -130,20 +137,6 @@ class BirdsEye:
             left, top = round(place.real - mask.width / 2), round(place.imag - mask.height / 2)
             image.paste(colors.BACKGROUND, (left, top, left + mask.width, top + mask.height))
             image.paste(colors.FAINT, (left, top), mask)
-
-    def _draw_boxes(self, image: Image.Image, boxes: Boxes, truth: Boxes) -> None:
-        box_colors = [self.style.colors[label] for label in boxes.labels]
-        entries = []
-        for group, texts, group_colors, width in (
-            (boxes, captions(boxes), box_colors, 1.7),
-            (truth, truth.labels, [colors.TRUTH] * len(truth), 1.0),
-        ):
-            outlines = map(self.pixels, box_segments(group, walls=False))
-            for text, color, outline in zip(texts, group_colors, outlines, strict=True):
-                draw_segments(image, outline, color, width * self._scale)
-                entries.append((text, color, outline[:4, 0]))
-        if self.style.show_labels:
-            draw_captions(image, entries, self._scale)
 
 
 def _bounds(points: NDArray, margin: float) -> NDArray:

@@ -10,11 +10,13 @@ from pointdet.errors import install_command
 
 # With a dead display or no graphics driver, Open3D kills its process, so another one tries first.
 _TRIAL = """
-import os
 from open3d.visualization import gui
-gui.Application.instance.initialize()
-gui.Application.instance.create_window("pointdet", 1, 1).show(False)
-os._exit(0)
+app = gui.Application.instance
+app.initialize()
+app.create_window("pointdet", 16, 16)
+app.run_one_tick()
+app.quit()
+app.run_one_tick()
 """
 _TRIAL_SECONDS = 60
 

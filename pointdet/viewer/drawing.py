@@ -1,7 +1,8 @@
 """Smooth lines and quick text on a Pillow image."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,35 +40,41 @@ def draw_segments(image: Image.Image, segments: NDArray, color: Color, width: fl
     image.paste(color, (left, top), mask.reduce(_OVERSAMPLING))
 
 
-def draw_captions(
-    image: Image.Image, captions: Iterable[tuple[str, Color, NDArray]], scale: float
-) -> None:
-    """Put each text beside its box, given as pixel corners, where it covers nothing else.
+class Caption(NamedTuple):
+    text: str
+    color: Color
+    corners: NDArray  # (N, 2) pixel positions of the thing that it names
 
-    Earlier captions choose first. One with no free side may cover a box, but never a caption.
+
+def place_captions(
+    captions: list[Caption], view_size: tuple[int, int], font_size: int
+) -> Iterator[tuple[int, int, int]]:
+    """The index, left and top of each caption that finds room beside its corners.
+
+    Earlier captions choose first. One with no clear side may cover a box, but never a caption.
     """
-    entries = [
-        (text, color, (*corners.min(axis=0).tolist(), *corners.max(axis=0).tolist()))
-        for text, color, corners in captions
-    ]
-    outlines = np.array([bounds for _, _, bounds in entries])
+    bounds = np.array([[*corners.min(axis=0), *corners.max(axis=0)] for *_, corners in captions])
     taken = np.zeros((0, 4))
-    pad = round(3 * scale)
-    for text, color, (left, top, right, bottom) in entries:
-        mask = text_mask(text, round(12 * scale))
-        width, height = mask.width + 2 * pad, mask.height
+    gap = font_size // 4
+    for index, (left, top, right, bottom) in enumerate(bounds.tolist()):
+        width, height = text_mask(captions[index].text, font_size).size
         x, y = (left + right - width) / 2, (top + bottom - height) / 2
-        above, below = top - height - pad, bottom + pad
-        starts = np.array([(x, above), (x, below), (right + pad, y), (left - width - pad, y)])
+        above, before = top - height - gap, left - width - 2 * gap
+        starts = np.array([(x, above), (right + 2 * gap, y), (before, y), (x, bottom + gap)])
         places = np.hstack([starts, np.add(starts, (width, height))])
-        inside = (starts >= 0).all(axis=1) & (places[:, 2:] <= image.size).all(axis=1)
+        inside = (starts >= 0).all(axis=1) & (places[:, 2:] <= view_size).all(axis=1)
         free = inside & ~_overlaps(places, taken)
         if free.any():
-            place = places[np.argmax(free * (2 - _overlaps(places, outlines)))]
-            taken = np.vstack([taken, place])
-            x, y = place[:2].astype(int).tolist()
-            image.paste(BACKGROUND, (x, y), Image.new("L", (width, height), 205))
-            image.paste(color, (x + pad, y), mask)
+            place = places[np.argmax(free * (2 - _overlaps(places, bounds)))]
+            taken = np.vstack([taken, np.add(place, (-gap, 0, gap, 0))])
+            yield index, int(place[0]), int(place[1])
+
+
+def draw_captions(image: Image.Image, captions: list[Caption], font_size: int) -> None:
+    for index, left, top in place_captions(captions, image.size, font_size):
+        mask = text_mask(captions[index].text, font_size)
+        image.paste(BACKGROUND, (left - 2, top), Image.new("L", (mask.width + 4, mask.height), 205))
+        image.paste(captions[index].color, (left, top), mask)
 
 
 def _overlaps(these: NDArray, others: NDArray) -> NDArray:

@@ -1,15 +1,106 @@
-"""Writing pictures as PNG files or an MP4."""
+"""A recording as bird's-eye PNG files or an MP4."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 
 from PIL import Image
 
-from pointdet.errors import require
+from pointdet.errors import ConfigError, require
 from pointdet.files import atomic_path
+from pointdet.viewer.birds_eye import DEFAULT_SIZE, Area, BirdsEye
+from pointdet.viewer.loader import Loader, SceneSource
+from pointdet.viewer.scene import Scene, frame_interval
+from pointdet.viewer.style import Style
+
+_ESCAPES = {ord(character): f"%{ord(character):02X}" for character in '%/\\:*?"<>|'}
+_VIDEO_TICK = Fraction(1, 1000)  # seconds
 
 
-def write_png(image: Image.Image, path: Path) -> None:
+@dataclass
+class Rendered:
+    frames: int = 0
+    problems: dict[str, str] = field(default_factory=dict)  # by frame id
+
+
+def render(
+    scenes: SceneSource,
+    out: Path | str,
+    style: Style | None = None,
+    size: tuple[int, int] = DEFAULT_SIZE,
+    area: Area | None = None,
+    progress: Callable[[range], Iterable[int]] = iter,
+) -> Rendered:
+    """Write the first scene to a .png, or all of them to an .mp4 or a folder of PNG files."""
+    out = Path(out)
+    kind = output_kind(out)
+    view = BirdsEye(style or Style(scenes.classes), size, area)
+    rendered = Rendered()
+
+    def pictures(count: int) -> Iterator[tuple[Scene, Image.Image]]:
+        with closing(Loader(scenes, count)) as loader:
+            for index in progress(range(count)):
+                scene = loader.wait(index)
+                rendered.frames += 1
+                if scene.problem:
+                    rendered.problems[scene.id] = scene.problem
+                yield scene, view.draw(scene, (index, count))
+
+    with closing(pictures(1 if kind == ".png" else len(scenes))) as drawn:
+        if kind == ".mp4":
+            _write_video(drawn, out, size)
+        else:
+            for scene, picture in drawn:
+                write_png(picture, out if kind == ".png" else out / f"{file_stem(scene.id)}.png")
+    return rendered
+
+
+def output_kind(out: Path) -> str:
+    """The suffix .png or .mp4, or nothing for a folder."""
+    suffix = out.suffix.lower()
+    if suffix in (".png", ".mp4") and not out.is_dir():
+        return suffix
+    if out.is_dir() or not (out.exists() or suffix[1:2].isalpha()):
+        return ""
+    raise ConfigError(
+        f"Cannot write pictures to {out}. Expected FILE.png, FILE.mp4 or a folder. If it is meant "
+        "as a folder, make it first."
+    )
+
+
+def file_stem(frame_id: str) -> str:
+    return frame_id.translate(_ESCAPES)
+
+
+def write_png(image: Image.Image, path: Path, level: int = 2) -> None:
     with atomic_path(path) as temporary:
-        image.save(temporary, "PNG", compress_level=2)
+        image.save(temporary, "PNG", compress_level=level)
+
+
+def _write_video(
+    pictures: Iterable[tuple[Scene, Image.Image]], path: Path, size: tuple[int, int]
+) -> None:
+    av = require("av", "video", "Writing an MP4")
+    if size[0] % 2 or size[1] % 2:
+        raise ConfigError(f"An MP4 needs an even width and height, not {size[0]} by {size[1]}.")
+    with (
+        atomic_path(path) as temporary,
+        temporary.open("wb") as file,
+        av.open(file, "w", format="mp4") as container,
+    ):
+        stream = container.add_stream("libx264", 10, {"preset": "superfast", "crf": "20"})
+        stream.width, stream.height = size
+        stream.pix_fmt = "yuv420p"
+        stream.time_base = stream.codec_context.time_base = _VIDEO_TICK
+        # Tagged, because players guess differently and the colours would shift.
+        stream.codec_context.colorspace = av.video.reformatter.Colorspace.ITU601
+        previous, ticks = None, 0
+        for scene, picture in pictures:
+            if previous:
+                ticks += max(round(frame_interval(previous, scene) / _VIDEO_TICK), 1)
+            frame = av.VideoFrame.from_image(picture)
+            frame.pts, frame.time_base, previous = ticks, _VIDEO_TICK, scene
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())

@@ -1,11 +1,16 @@
 """Boxes, headings, velocities and range rings as line segments in the sensor's frame."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.boxes import Boxes
+from pointdet.viewer.colors import TRUTH, Color
+from pointdet.viewer.scene import Scene
+from pointdet.viewer.style import Style
 
 RING_STEP = 10  # metres
 MOVING = 0.3  # m/s; a slower box is drawn as standing
@@ -19,18 +24,38 @@ _WALLS = [
 ]
 
 
-def box_segments(boxes: Boxes, *, walls: bool) -> list[NDArray[np.float64]]:
-    """Each box as (segments, 2, 3): its roof, a chevron at the front, and its velocity."""
+@dataclass(frozen=True, eq=False)
+class Outline:
+    segments: NDArray[np.float64]  # (N, 2, 3): the roof, a chevron at the front, walls, velocity
+    corners: NDArray[np.float64]  # (N, 3) of the box alone
+    caption: str
+    color: Color
+    width: float  # pixels
+
+
+def outlines(scene: Scene, style: Style, *, walls: bool) -> list[Outline]:
+    """The boxes on show by falling score, then the ground truth."""
+    boxes, truth = style.shown(scene.boxes), style.shown_truth(scene)
+    colors = [style.colors[label] for label in boxes.labels]
+    return [
+        *_outlines(boxes, walls, _captions(boxes), colors, 1.7),
+        *_outlines(truth, walls, truth.labels, [TRUTH] * len(truth), 1.0),
+    ]
+
+
+def _outlines(
+    boxes: Boxes, walls: bool, captions: list[str], colors: list[Color], width: float
+) -> Iterator[Outline]:
     local = np.array(_ROOF + _WALLS if walls else _ROOF) * boxes.sizes[:, None, None] / 2
     turned = (local[..., 0] + 1j * local[..., 1]) * np.exp(1j * boxes.yaws)[:, None, None]
     placed = np.stack([turned.real, turned.imag, local[..., 2]], -1) + boxes.centers[:, None, None]
-    segments = list(placed)
-    if boxes.velocities is not None:
-        roofs = roof_centers(boxes)
-        for index in np.flatnonzero(speeds(boxes) >= MOVING):
-            arrow = _arrow(complex(*boxes.velocities[index])) + roofs[index]
-            segments[index] = np.concatenate([segments[index], arrow])
-    return segments
+    moving = _speeds(boxes) >= MOVING
+    for index, edges in enumerate(placed):
+        segments = edges
+        if boxes.velocities is not None and moving[index]:
+            roof_center = edges[:4, 0].mean(axis=0)
+            segments = np.vstack([edges, _arrow(complex(*boxes.velocities[index])) + roof_center])
+        yield Outline(segments, edges[:, 0], captions[index], colors[index], width)
 
 
 def _arrow(velocity: complex) -> NDArray[np.float64]:
@@ -40,20 +65,16 @@ def _arrow(velocity: complex) -> NDArray[np.float64]:
     return np.stack([ends.real, ends.imag, np.zeros(ends.shape)], -1)
 
 
-def roof_centers(boxes: Boxes) -> NDArray[np.floating]:
-    return boxes.centers + boxes.sizes * (0, 0, 0.5)
-
-
-def speeds(boxes: Boxes) -> NDArray[np.floating]:
+def _speeds(boxes: Boxes) -> NDArray[np.floating]:
     if boxes.velocities is None:
         return np.zeros(len(boxes))
     return np.linalg.norm(boxes.velocities, axis=1)
 
 
-def captions(boxes: Boxes) -> list[str]:
+def _captions(boxes: Boxes) -> list[str]:
     return [
         f"{label} {score:.2f}" + (f"  {speed:.1f} m/s" if speed >= MOVING else "")
-        for label, score, speed in zip(boxes.labels, boxes.scores, speeds(boxes), strict=True)
+        for label, score, speed in zip(boxes.labels, boxes.scores, _speeds(boxes), strict=True)
     ]
 
 

@@ -18,6 +18,10 @@ _ROW = 21
 _RAMP = Image.fromarray(colors.POINT_RAMP[None])
 
 
+def height_of(rows: int) -> int:
+    return 2 * _MARGIN + rows * _ROW
+
+
 class Sheet:
     """Rows written from the top down. Lengths are in pixels at scale 1."""
 
@@ -95,6 +99,12 @@ class Panel(Sheet):
         self.y += 10
         self.paragraph(scene.problem, colors.ALERT)
         self.paragraph(message, colors.TEXT)
+
+    def beside(self, view: Image.Image) -> Image.Image:
+        picture = Image.new("RGB", (self.image.width + view.width, view.height))
+        picture.paste(self.image)
+        picture.paste(view, (self.image.width, 0))
+        return picture
 
     def frame_at(self, x: float, y: float) -> int | None:
         if not -6 <= y / self.scale - self._timeline_y < 14 + _ROW:

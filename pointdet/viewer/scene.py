@@ -27,3 +27,11 @@ class Scene:
     @property
     def has_intensity(self) -> bool:
         return self.points.shape[1] > 3
+
+
+def frame_interval(scene: Scene, following: Scene) -> float:
+    """Seconds between two frames at normal speed: as recorded, up to 1 s, or else a tenth."""
+    if scene.timestamp is None or following.timestamp is None:
+        return 0.1
+    recorded = following.timestamp - scene.timestamp
+    return min(recorded, 1.0) if recorded > 0 else 0.1

@@ -41,6 +41,9 @@ class Style:
         if scene.has_intensity:
             self.intensity_max = float(np.percentile(scene.points[:, 3], 98)) or 1.0
 
+    def toggle(self, name: str) -> None:
+        self.hidden ^= {name}
+
     def shown(self, boxes: Boxes) -> Boxes:
         enabled = np.array([name not in self.hidden for name in boxes.classes], bool)
         return boxes[(boxes.scores >= np.float32(self.score_threshold)) & enabled[boxes.class_ids]]

@@ -1,0 +1,53 @@
+"""A camera that orbits a point and keeps the horizon level."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+FIELD_OF_VIEW = 50  # degrees, from top to bottom
+
+
+@dataclass(frozen=True)
+class Camera:
+    """Drags are given as shares of the view's height, rightwards and downwards."""
+
+    target: tuple[float, float, float]
+    distance: float
+    heading: float  # degrees anticlockwise from +x
+    dip: float  # degrees below the horizon
+
+    @property
+    def axes(self) -> NDArray[np.float64]:
+        """Unit vectors: forward, right and up."""
+        heading, dip = np.radians([self.heading, self.dip])
+        forward = np.cos(heading) * np.cos(dip), np.sin(heading) * np.cos(dip), -np.sin(dip)
+        right = np.sin(heading), -np.cos(heading), 0
+        return np.array([forward, right, np.cross(right, forward)])
+
+    @property
+    def eye(self) -> NDArray[np.float64]:
+        return self.target - self.distance * self.axes[0]
+
+    def orbited(self, right: float, down: float) -> "Camera":
+        dip = min(max(self.dip + 180 * down, -10), 90)
+        return replace(self, heading=self.heading - 180 * right, dip=dip)
+
+    def panned(self, right: float, down: float) -> "Camera":
+        """Slide over the ground, so that it follows the pointer."""
+        metres = 2 * self.distance * np.tan(np.radians(FIELD_OF_VIEW / 2))
+        foreshortening = max(np.sin(np.radians(self.dip)), 0.3)
+        sideways = self.axes[1]
+        ahead = np.cross((0, 0, 1), sideways)
+        return self.shifted(metres * (down / foreshortening * ahead - right * sideways))
+
+    def zoomed(self, notches: float) -> "Camera":
+        return replace(self, distance=min(max(self.distance * 1.12**notches, 1), 1000))
+
+    def shifted(self, offset: NDArray) -> "Camera":
+        return replace(self, target=tuple(self.target + offset))
+
+
+# From the ground below the sensor. The top view has the pictures' axes: +x right, +y up.
+CHASE = Camera((11, 0, 0), distance=30, heading=0, dip=28)
+TOP = Camera((15, 0, 0), distance=75, heading=90, dip=90)

@@ -1,0 +1,159 @@
+"""A recording with its boxes, from a detector or a results file, as a sequence of scenes."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from pointdet.boxes import Boxes
+from pointdet.errors import ConfigError, InputError, PointdetError
+from pointdet.kitti import boxes_from_objects, find_calibration, read_labels
+from pointdet.recording_spec import RecordingSpec
+from pointdet.recordings import Frame, Paths, Recording
+from pointdet.results import FrameResult, printable, read_results
+from pointdet.streaming import Detects, Feed
+from pointdet.streaming.feed import Cloud
+from pointdet.viewer.scene import Scene
+
+
+@dataclass(frozen=True)
+class Scenes:
+    """Scenes by index, each read and detected when it is asked for."""
+
+    classes: tuple[str, ...]
+    indices: range
+    load: Callable[[int], Scene]
+    notes: tuple[str, ...] = ()  # what was settled about the sensor, for the user
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, index: int) -> Scene:
+        return self.load(self.indices[index])
+
+
+def open_scenes(
+    paths: Paths,
+    *,
+    detector: Detects | None = None,
+    results: Path | str | None = None,
+    labels: Path | str | None = None,
+    calib: Path | str | None = None,
+    recording: RecordingSpec | None = None,
+    start: int = 0,
+    stop: int | None = None,
+) -> Scenes:
+    """Boxes come from `detector` or `results`, or from neither; ground truth from `labels`."""
+    if detector and results:
+        raise ConfigError("Boxes come from a detector or from a results file: give one, not both.")
+    if calib and not labels:
+        raise ConfigError("--calib places the boxes of --labels. Give --labels too.")
+    recording = recording or RecordingSpec()
+    load: Callable[[int], Scene]
+    if detector:
+        feed = recording.open(paths, detector.info)
+        frames, classes, notes = feed.recording, detector.info.classes, feed.setup.notes
+        load = partial(_detected, feed, detector)
+    else:
+        frames, notes = recording.open_frames(paths), ()
+        saved = None if results is None else _results_by_frame(results, frames.ids)
+        classes = next(iter(saved.values())).boxes.classes if saved else ()
+        load = partial(_replayed, frames, saved)
+    indices = range(len(frames))[start:stop]
+    if not indices:
+        raise ConfigError(
+            f"--start and --stop leave no frame: the recording has {len(frames)}, counted from 0."
+        )
+    add_truth = _truth_adder(Path(labels), calib, frames.ids) if labels else None
+
+    def complete(index: int) -> Scene:
+        scene = load(index)
+        if scene.timestamp is None:
+            scene = replace(scene, timestamp=index / recording.rate)
+        return add_truth(scene, frames.ids[index]) if add_truth else scene
+
+    return Scenes(classes, indices, complete, notes)
+
+
+def _scene(frame: Frame, boxes: Boxes, problem: str = "", seconds: float | None = None) -> Scene:
+    if frame.fields[3:4] == ("intensity",):
+        points = frame.points[:, :4]
+    elif "intensity" in frame.fields:
+        points = frame.points[:, [0, 1, 2, frame.fields.index("intensity")]]
+    else:
+        points = frame.points[:, :3]
+    problem = printable(frame.error or problem)
+    return Scene(printable(frame.id), points, boxes, None, frame.timestamp, seconds, problem)
+
+
+class _Stopwatch:
+    """A detector that times its own work, without the reading and preparing of clouds."""
+
+    def __init__(self, detector: Detects) -> None:
+        self.info = detector.info
+        self.seconds: float | None = None
+        self._detector = detector
+
+    def map(self, clouds: Iterable[Cloud], /) -> Iterator[Boxes | PointdetError]:
+        prepared = list(clouds)
+        began = time.perf_counter()
+        found = list(self._detector.map(prepared))
+        self.seconds = time.perf_counter() - began
+        return iter(found)
+
+
+def _detected(feed: Feed, detector: Detects, index: int) -> Scene:
+    stopwatch = _Stopwatch(detector)
+    frame, boxes = feed.detect(stopwatch, index)
+    return _scene(frame, boxes, seconds=None if frame.error else stopwatch.seconds)
+
+
+def _replayed(frames: Recording, saved: dict[str, FrameResult] | None, index: int) -> Scene:
+    frame = frames[index]
+    if saved is None:
+        return _scene(frame, Boxes.empty())
+    if result := saved.get(printable(frame.id)):
+        return _scene(frame, result.boxes, result.error or "")
+    return _scene(frame, Boxes.empty(), "The results file has no line for this frame.")
+
+
+def _results_by_frame(path: Path | str, ids: Sequence[str]) -> dict[str, FrameResult]:
+    results = read_results(path)
+    saved = {result.frame: result for result in results}
+    if len(saved) < len(results):
+        [(frame, count)] = Counter(result.frame for result in results).most_common(1)
+        raise InputError(f"{path} has {count} lines for frame {frame!r}. Expected one a frame.")
+    if saved.keys().isdisjoint(map(printable, ids)):
+        found = f"starts at frame {results[0].frame!r}" if results else "is empty"
+        raise InputError(
+            f"{path} has none of this recording's frames: it {found}, and the recording starts at "
+            f"{ids[0]!r}. Give the paths that `pointdet detect` was given."
+        )
+    return saved
+
+
+def _truth_adder(
+    labels: Path, calib: Path | str | None, ids: Sequence[str]
+) -> Callable[[Scene, str], Scene]:
+    calibration = Path(calib) if calib else labels.resolve().parent / "calib"
+    if not any((labels / f"{frame}.txt").is_file() for frame in ids):
+        raise InputError(
+            f"{labels} has no labels for this recording. Expected a folder of KITTI label files "
+            f"such as {ids[0]}.txt."
+        )
+    if not calibration.exists():
+        raise InputError(
+            f"Labels need their calibration, and {calibration} does not exist. Give --calib DIR."
+        )
+
+    def add_truth(scene: Scene, frame: str) -> Scene:
+        try:
+            objects = read_labels(labels / f"{frame}.txt")
+            truth = boxes_from_objects(objects, find_calibration(calibration, frame))
+        except InputError as error:
+            return replace(scene, problem=scene.problem or printable(str(error)))
+        return replace(scene, truth=truth)
+
+    return add_truth

@@ -1,0 +1,156 @@
+"""The 3D part of the window: points, boxes, rings and the camera, in Open3D."""
+
+from typing import Any
+
+import numpy as np
+import open3d as o3d
+from numpy.typing import NDArray
+from open3d.visualization import gui, rendering
+from PIL import Image
+
+from pointdet.viewer import colors
+from pointdet.viewer.camera import CHASE, FIELD_OF_VIEW, Camera
+from pointdet.viewer.colors import Color
+from pointdet.viewer.drawing import Caption, draw_captions, place_captions
+from pointdet.viewer.outlines import RING_STEP, outlines, ring_segments
+from pointdet.viewer.scene import Scene
+from pointdet.viewer.style import Style
+
+_RADII = range(RING_STEP, 81, RING_STEP)
+_FONT_SIZE = 14  # Pillow's text at this size is about as wide as Open3D's labels
+# Unlike other colours, the background's is decoded from sRGB on its way to the screen.
+_BACKGROUND = 1.055 * np.divide(colors.BACKGROUND, 255) ** (1 / 2.4) - 0.055
+_RAMP = colors.POINT_RAMP / np.float32(255)
+
+
+class Stage:
+    def __init__(self, window: Any, style: Style) -> None:
+        self.widget = gui.SceneWidget()
+        self.widget.scene = self._scene = rendering.Open3DScene(window.renderer)
+        self.widget.enable_scene_caching(True)
+        self._scene.set_background([*_BACKGROUND, 1])
+        # Without post-processing, colours reach the screen as they are given.
+        self._scene.view.set_post_processing(False)
+        self._scene.view.set_shadowing(False, rendering.View.ShadowType.PCF)
+        self._style = style
+        self._scale = window.scaling
+        self._font_size = round(_FONT_SIZE * self._scale)
+        self._named: list[tuple[str, Color, NDArray]] = []  # text, colour and (N, 3) corners
+        self._labelled_for: NDArray | None = None
+        self._labels: list[Any] = []
+        self._camera = CHASE
+        self._pointer = 0, 0
+        self.widget.set_on_mouse(self._on_mouse)
+
+    def look(self, view: Camera, scene: Scene) -> None:
+        """Take up a view from the sensor, or from the middle of a cloud that lies far from it."""
+        origin = np.array([0, 0, self._style.ground_z or 0.0])
+        if (
+            len(scene.points)
+            and np.abs(middle := np.median(scene.points[:, :2], axis=0)).max() > 80
+        ):
+            origin[:2] = middle
+        self._camera = view.shifted(origin)
+        self.aim()
+
+    def aim(self) -> None:
+        """Apply the camera, which a new frame never moves."""
+        camera, (width, height) = self._camera, self._size
+        near, far = camera.distance / 100, camera.distance + 500
+        vertical = rendering.Camera.FovType.Vertical
+        self._scene.camera.set_projection(FIELD_OF_VIEW, width / height, near, far, vertical)
+        self._scene.camera.look_at(camera.target, camera.eye, camera.axes[2])
+        self.widget.force_redraw()
+
+    def show(self, scene: Scene) -> None:
+        style = self._style
+        style.settle(scene)
+        self._scene.clear_geometry()
+        if len(scene.points):
+            cloud = o3d.t.geometry.PointCloud(np.ascontiguousarray(scene.points[:, :3], np.float32))
+            cloud.point.colors = _RAMP.take(style.levels(scene), axis=0)
+            self._add("points", cloud, "defaultUnlit", 2)
+        ground = style.ground_z or 0
+        rings = [ring_segments(radius, ground) for radius in _RADII]
+        self._add_lines("rings", rings, colors.RING, 1.5)
+        shown = outlines(scene, style, walls=True)
+        for color, width in {(outline.color, outline.width) for outline in shown}:
+            group = [outline.segments for outline in shown if outline.color == color]
+            self._add_lines(f"boxes {color}", group, color, 1.3 * width)
+        self._named = [(box.caption, box.color, box.corners) for box in shown if style.show_labels]
+        self._named += [(f"{r} m", colors.FAINT, np.array([[r, 0, ground]])) for r in _RADII]
+        self._labelled_for = None
+        self.widget.force_redraw()
+
+    def update_labels(self) -> bool:
+        """Lay the captions out again if the camera or the boxes have changed, and say so."""
+        projection = self._projection()
+        if self._labelled_for is not None and np.array_equal(projection, self._labelled_for):
+            return False
+        self._labelled_for = projection
+        while self._labels:
+            self.widget.remove_3d_label(self._labels.pop())
+        captions, depths = self._captions(projection)
+        for index, left, top in place_captions(captions, self._size, self._font_size):
+            # Anchored at its box's depth, a label keeps up while the camera moves.
+            target = np.multiply((left, top, 1), depths[index]) - projection[:, 3]
+            anchor = np.linalg.solve(projection[:, :3], target)
+            label = self.widget.add_3d_label(anchor, captions[index].text)
+            label.color = gui.Color(*np.divide(captions[index].color, 255))
+            self._labels.append(label)
+        return True
+
+    def picture(self) -> Image.Image:
+        """What the camera sees. Open3D leaves its labels out, so they are drawn here."""
+        rendered = gui.Application.instance.render_to_image(self._scene, *self._size)
+        image = Image.fromarray(np.asarray(rendered)).convert("RGB")
+        draw_captions(image, self._captions(self._projection())[0], self._font_size)
+        return image
+
+    @property
+    def _size(self) -> tuple[int, int]:
+        return max(self.widget.frame.width, 1), max(self.widget.frame.height, 1)
+
+    def _on_mouse(self, event: Any) -> Any:
+        """Open3D's own controls roll the horizon, which is never wanted over a road."""
+        drag = np.subtract((event.x, event.y), self._pointer) / self._size[1]
+        self._pointer = event.x, event.y
+        if event.type == gui.MouseEvent.Type.WHEEL:
+            notches = event.wheel_dy / (10 if event.wheel_is_trackpad else 1)
+            self._camera = self._camera.zoomed(notches)
+            self.aim()
+        elif event.type == gui.MouseEvent.Type.DRAG:
+            orbit = event.is_button_down(gui.MouseButton.LEFT) and not event.modifiers
+            self._camera = self._camera.orbited(*drag) if orbit else self._camera.panned(*drag)
+            self.aim()
+        return gui.Widget.EventCallbackResult.CONSUMED
+
+    def _projection(self) -> NDArray:
+        """(3, 4), from a point to its pixel's column and row, both times depth, and its depth."""
+        camera, (x, y) = self._scene.camera, np.divide(self._size, 2)
+        clip = (camera.get_projection_matrix() @ camera.get_view_matrix())[[0, 1, 3]]
+        return np.array([[x, 0, x], [0, -y, y], [0, 0, 1]]) @ clip
+
+    def _captions(self, projection: NDArray) -> tuple[list[Caption], list[float]]:
+        captions, depths = [], []
+        for text, color, corners in self._named:
+            seen = corners @ projection[:, :3].T + projection[:, 3]
+            if (seen[:, 2] > 0).all():
+                captions.append(Caption(text, color, seen[:, :2] / seen[:, 2:]))
+                depths.append(seen[:, 2].mean())
+        return captions, depths
+
+    def _add_lines(self, name: str, groups: list[NDArray], color: Color, width: float) -> None:
+        ends = np.concatenate(groups).reshape(-1, 3)
+        lines = o3d.geometry.LineSet(
+            o3d.utility.Vector3dVector(ends),
+            o3d.utility.Vector2iVector(np.arange(len(ends), dtype=np.int32).reshape(-1, 2)),
+        )
+        lines.paint_uniform_color(np.divide(color, 255))
+        self._add(name, lines, "unlitLine", width)
+
+    def _add(self, name: str, geometry: Any, shader: str, size: float) -> None:
+        material = rendering.MaterialRecord()
+        material.shader = shader
+        material.point_size = material.line_width = size * self._scale
+        self._scene.add_geometry(name, geometry, material, False)

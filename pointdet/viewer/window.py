@@ -1,0 +1,161 @@
+"""The player's window: the panel beside the stage, and the loop that runs them."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import open3d as o3d
+from open3d.visualization import gui
+from PIL import Image
+
+from pointdet.viewer import controls, panel
+from pointdet.viewer.camera import CHASE, TOP
+from pointdet.viewer.export import file_stem, write_png
+from pointdet.viewer.player import Player
+from pointdet.viewer.stage import Stage
+from pointdet.viewer.style import Style
+
+_IDLE = 0.005  # seconds slept between looks at the keyboard and the player
+
+
+class Window:
+    def __init__(self, player: Player, style: Style, size: tuple[int, int]) -> None:
+        self._player, self._style = player, style
+        style.settle(player.scene)
+        self._app: Any = gui.Application.instance
+        self._app.initialize()
+        self._window = window = self._app.create_window("pointdet", *size)
+        self._stage = Stage(window, style)
+        self._side, self._help = gui.ImageWidget(), gui.ImageWidget()
+        self._help_image = _help_image(window.scaling)
+        _put(self._help, self._help_image)
+        self._help.visible = False
+        for widget in (self._stage.widget, self._side, self._help):
+            window.add_child(widget)
+        self._panel: panel.Panel | None = None
+        self._shown_status = self._status()
+        self._quitting = False
+        self._message = "Press H for help."
+        self._stage.look(CHASE, player.scene)
+        # Callbacks only queue their work, because Open3D cannot render from inside one.
+        self._actions: deque[Callable[[], None]] = deque()
+        keys = controls.playback_keys(player) | controls.style_keys(style) | self._window_keys()
+        self._keys = {int(getattr(gui.KeyName, name)): action for name, action in keys.items()}
+        window.set_on_layout(self._on_layout)
+        window.set_on_key(self._on_key)
+        self._side.set_on_mouse(self._on_mouse)
+
+    def run(self) -> None:
+        """Return when the window is closed."""
+        running = True
+        try:
+            while (running := self._app.run_one_tick()) and not self._quitting:
+                self._advance()
+                time.sleep(_IDLE)
+        finally:
+            if running:
+                self._app.quit()
+                self._app.run_one_tick()
+
+    def _advance(self) -> None:
+        changed = bool(self._actions)
+        while self._actions:
+            self._actions.popleft()()
+        changed |= self._player.poll()
+        if changed:
+            self._stage.show(self._player.scene)
+        if changed or self._status() != self._shown_status:
+            self._update_panel()
+        if self._stage.update_labels():
+            self._window.post_redraw()
+
+    def _quit(self) -> None:
+        self._quitting = True
+
+    def _window_keys(self) -> controls.Keys:
+        return {
+            "T": lambda: self._stage.look(TOP, self._player.scene),
+            "C": lambda: self._stage.look(CHASE, self._player.scene),
+            "S": self._save_screenshot,
+            "H": self._toggle_help,
+            "Q": self._quit,
+            "ESCAPE": self._quit,
+        }
+
+    def _status(self) -> list[tuple[str, str]]:
+        player = self._player
+        if player.count == 1:
+            return []
+        state = "Playing" if player.playing else "Paused"
+        if player.target != player.index:
+            state = f"Loading frame {player.target + 1:,}"
+        rate = f"{player.rate:.1f} frames/s" if player.rate and player.playing else "-"
+        return [(state, f"{player.speed:g}x"), ("Rate", rate)]
+
+    def _draw_panel(self, message: str) -> panel.Panel:
+        player, window = self._player, self._window
+        height, position = max(window.content_rect.height, 1), (player.index, player.count)
+        return panel.Panel(
+            player.scene, self._style, height, window.scaling, position, self._status(), message
+        )
+
+    def _update_panel(self) -> None:
+        self._shown_status = self._status()
+        self._panel = self._draw_panel(self._message)
+        _put(self._side, self._panel.image)
+        self._window.title = f"{self._player.scene.id} - pointdet"
+        self._window.post_redraw()
+
+    def _toggle_help(self) -> None:
+        self._help.visible = not self._help.visible
+
+    def _save_screenshot(self) -> None:
+        stem = f"pointdet-{file_stem(self._player.scene.id)}"
+        names = (Path(f"{stem}-{number}.png") for number in count(1))
+        path = next(name for name in names if not name.exists())
+        self._stage.show(self._player.scene)
+        try:
+            write_png(self._draw_panel("").beside(self._stage.picture()), path)
+            self._message = f"Saved {path}"
+        except OSError as error:
+            self._message = f"Cannot save {path}: {error.strerror}."
+
+    def _on_layout(self, _context: Any) -> None:
+        area, left = self._window.content_rect, round(panel.WIDTH * self._window.scaling)
+        self._side.frame = gui.Rect(area.x, area.y, left, area.height)
+        width = max(area.width - left, 1)
+        self._stage.widget.frame = gui.Rect(area.x + left, area.y, width, area.height)
+        help_left = area.get_right() - self._help_image.width
+        self._help.frame = gui.Rect(help_left, area.y, *self._help_image.size)
+        self._actions.append(self._stage.aim)
+
+    def _on_key(self, event: Any) -> bool:
+        if event.type == gui.KeyEvent.Type.DOWN and event.key in self._keys:
+            self._actions.append(self._keys[event.key])
+        return True
+
+    def _on_mouse(self, event: Any) -> Any:
+        x, y = event.x - self._side.frame.x, event.y - self._side.frame.y
+        pressed = event.type == gui.MouseEvent.Type.BUTTON_DOWN
+        if self._panel and (pressed or event.type == gui.MouseEvent.Type.DRAG):
+            if (index := self._panel.frame_at(x, y)) is not None:
+                self._actions.append(partial(self._player.seek, index))
+            elif pressed and (name := self._panel.class_at(y)):
+                self._actions.append(partial(self._style.toggle, name))
+        return gui.Widget.EventCallbackResult.CONSUMED
+
+
+def _help_image(scale: float) -> Image.Image:
+    sheet = panel.Sheet(320, round(panel.height_of(len(controls.HELP)) * scale), scale)
+    for action, keys in controls.HELP.items():
+        sheet.row(action, keys)
+    return sheet.image
+
+
+def _put(widget: Any, image: Image.Image) -> None:
+    widget.update_image(o3d.geometry.Image(np.array(image)))
