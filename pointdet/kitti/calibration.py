@@ -62,7 +62,7 @@ def find_calibration(path: Path | str, frame: str) -> Calibration:
     """`path`/FRAME.txt, unless `path` is one calibration for all frames."""
     path = Path(path)
     if path.is_dir() and not (path / _RAW_FILES[0]).exists():
-        path /= f"{frame.rpartition('/')[2]}.txt"
+        path /= f"{frame}.txt"
     return read_calibration(path)
 
 

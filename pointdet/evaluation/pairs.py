@@ -1,0 +1,82 @@
+"""How much each labelled object overlaps each detection of its frame."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pointdet.kitti import Objects
+from pointdet.overlap import bev_intersection
+
+_BATCH = 200_000  # pairs measured at once
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    truth: NDArray[np.intp]  # (P,) rows of the labelled objects, rising
+    found: NDArray[np.intp]  # (P,) rows of the detections
+    # IoU under "2d", "bev" and "3d"; under "cover", the share of the detection's image box that
+    # lies inside the labelled one.
+    overlaps: dict[str, NDArray[np.float64]]
+
+
+def overlapping_pairs(
+    truth: Objects,
+    truth_frames: NDArray[np.intp],
+    found: Objects,
+    found_frames: NDArray[np.intp],
+    floor: float,
+) -> Pairs:
+    """The pairs with any overlap above `floor`. Frame numbers rise along the rows."""
+    firsts = np.searchsorted(found_frames, truth_frames)
+    counts = np.searchsorted(found_frames, truth_frames, side="right") - firsts
+    cuts = np.flatnonzero(np.diff(np.cumsum(counts) // _BATCH)) + 1
+    parts = []
+    for rows in np.split(np.arange(len(truth)), cuts):
+        a = np.repeat(rows, counts[rows])
+        b = firsts[a] + np.arange(len(a)) - np.searchsorted(a, a)
+        overlaps = np.stack(
+            [*_image_overlaps(truth, a, found, b), *_space_overlaps(truth, a, found, b)]
+        )
+        kept = (overlaps > floor).any(axis=0)
+        parts.append((a[kept], b[kept], overlaps[:, kept]))
+    a, b, overlaps = (np.concatenate(column, axis=-1) for column in zip(*parts, strict=True))
+    return Pairs(a, b, dict(zip(("2d", "cover", "bev", "3d"), overlaps, strict=True)))
+
+
+def _image_overlaps(
+    truth: Objects, a: NDArray[np.intp], found: Objects, b: NDArray[np.intp]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    first, second = truth.image_boxes[a], found.image_boxes[b]
+    sides = np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])
+    shared = sides.clip(0).prod(axis=1)
+    areas = [(boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (first, second)]
+    return _share(shared, areas[0] + areas[1] - shared), _share(shared, areas[1])
+
+
+def _space_overlaps(
+    truth: Objects, a: NDArray[np.intp], found: Objects, b: NDArray[np.intp]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    first, second = _footprints(truth, a), _footprints(found, b)
+    reach = (np.hypot(first[:, 2], first[:, 3]) + np.hypot(second[:, 2], second[:, 3])) / 2
+    near = np.hypot(*(first[:, :2] - second[:, :2]).T) < reach
+    area = np.zeros(len(a))
+    area[near] = bev_intersection(first[near], second[near])
+    areas = np.stack([first[:, 2] * first[:, 3], second[:, 2] * second[:, 3]])
+    heights = np.stack([truth.sizes[a, 2], found.sizes[b, 2]])
+    bottoms = np.stack([truth.bottoms[a, 1], found.bottoms[b, 1]])  # y points down
+    volume = area * (bottoms.min(axis=0) - (bottoms - heights).max(axis=0)).clip(0)
+    return (
+        _share(area, areas.sum(axis=0) - area),
+        _share(volume, (areas * heights).sum(axis=0) - volume),
+    )
+
+
+def _footprints(objects: Objects, rows: NDArray[np.intp]) -> NDArray[np.float64]:
+    # An object with only an image box has the size -1.
+    sizes = objects.sizes[rows, :2].clip(0)
+    return np.column_stack([objects.bottoms[rows, ::2], sizes, -objects.rotations[rows]])
+
+
+def _share(part: NDArray[np.float64], whole: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.divide(part, whole, out=np.zeros_like(part), where=(part > 0) & (whole > 0))
