@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RecordingSpec:
-    sensor: "Path | str | Sensor | None" = None  # the sensor's settings, or their YAML file
+    sensor: "Path | str | Sensor | dict | None" = None  # its YAML file, or the settings
     topic: str | None = None  # in a bag or MCAP file
     layout: str | None = None  # columns of a file that does not name them, as "x,y,z,intensity"
     auto_setup: bool = False  # estimate the units and the mount where `sensor` leaves them out
@@ -32,6 +32,6 @@ class RecordingSpec:
 
     def open_frames(self, paths: "Paths") -> "Recording":
         """The frames alone, in metres, as saved results need: no model is involved."""
-        from pointdet.streaming.feed import open_frames
+        from pointdet.streaming.opening import open_frames
 
         return open_frames(paths, self)

@@ -22,5 +22,9 @@ class Frame:
     def failed(cls, id: str, error: Exception) -> "Frame":
         return cls(id, np.zeros((0, 3), np.float32), XYZ, error=str(error))
 
+    @property
+    def has_points(self) -> bool:
+        return bool((np.abs(self.points[:, 0]) > 0).any())  # beams with no echo are NaN or zero
+
     def column(self, field: str) -> NDArray[np.float32]:
         return self.points[:, self.fields.index(field)]

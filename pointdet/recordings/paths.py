@@ -4,42 +4,62 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from typing import NoReturn
 
 from pointdet.errors import InputError
+from pointdet.recordings.formats import FORMATS, suffix
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
-# Paths stay strings here: pathlib would add a tenth of a second for 20,000 files.
-# ruff: noqa: PTH
+# Paths stay strings here, because pathlib is slow for tens of thousands of files.
+# ruff: noqa: PTH110, PTH111, PTH112, PTH118, PTH100, PTH120, PTH207, PTH208
 
 
-def suffix(path: str) -> str:
-    return "." + path.rpartition(".")[2].lower()
-
-
-def find_files(paths: Paths, suffixes: Collection[str]) -> list[str]:
-    """Files in the order given; those of a folder or a glob in natural order."""
+def find_files(paths: Paths) -> list[str]:
+    """Files in the order given; the lidar files of a folder or a glob in natural order."""
     files: list[str] = []
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         path = os.path.expanduser(given)
-        if os.path.exists(path):
-            matches = [path]
-        elif not (matches := sorted(glob.glob(path, recursive=True), key=_natural)):
-            raise InputError(f"{path} does not exist, and no file matches it as a pattern.")
-        for match in matches:
-            files += _in_folder(match, suffixes) if os.path.isdir(match) else [match]
+        if os.path.isdir(path):
+            files += _in_folder(path) or _refuse_folder(path)
+        elif os.path.exists(path):
+            files.append(path)
+        else:
+            files += _matching(path)
     if not files:
         raise InputError("No recording was given. Name a file, a folder or a glob.")
     return list(dict.fromkeys(files))
 
 
-def _in_folder(folder: str, suffixes: Collection[str]) -> list[str]:
-    names = [name for name in os.listdir(folder) if not name.startswith(".")]
-    if not (names := [name for name in names if suffix(name) in suffixes]):
-        raise InputError(f"{folder} holds no lidar files ({' '.join(suffixes)}).")
+def _lidar_files(names: list[str]) -> list[str]:
+    """Text files count only on their own: beside other formats they are notes, poses or times."""
+    known = [name for name in names if suffix(name) in FORMATS]
+    return [name for name in known if FORMATS[suffix(name)] != "text"] or known
+
+
+def _in_folder(folder: str) -> list[str]:
+    names = _lidar_files([name for name in os.listdir(folder) if not name.startswith(".")])
     prefix = os.path.join(folder, "")
     return [prefix + name for name in sorted(names, key=_natural)]
+
+
+def _matching(pattern: str) -> list[str]:
+    files = []
+    for match in sorted(glob.glob(pattern, recursive=True), key=_natural):
+        files += _in_folder(match) if os.path.isdir(match) else [match]
+    if not files:
+        raise InputError(f"{pattern} does not exist, and no file matches it as a pattern.")
+    return _lidar_files(files) or files
+
+
+def _refuse_folder(folder: str) -> NoReturn:
+    below = glob.glob(os.path.join(glob.escape(folder), "*", ""))[:100]
+    hint = f"Expected files that end in {' '.join(FORMATS)}."
+    if firsts := _lidar_files([file for path in sorted(below) for file in _in_folder(path)[:1]]):
+        holding = [os.path.dirname(file) for file in firsts]
+        hint = f"Name a folder inside it, or several with a glob: {', '.join(holding[:5])}"
+    raise InputError(f"{folder} holds no lidar files. {hint}")
 
 
 def _natural(name: str) -> tuple[list[str | int], str]:
@@ -50,12 +70,17 @@ def _natural(name: str) -> tuple[list[str | int], str]:
 
 def unique_names(files: Sequence[str]) -> list[str]:
     """Each file's stem; where stems repeat, its path below the folder that all files share."""
-    names = [file.rpartition(os.sep)[2].rpartition(".")[0] for file in files]
+    names = [_without_suffix(file.rpartition(os.sep)[2]) for file in files]
     if len(set(names)) == len(names):
         return names
     files = [os.path.abspath(file) for file in files]
     root = os.path.commonpath([os.path.dirname(file) for file in files])
     relative = [file[len(root) :].lstrip(os.sep).replace(os.sep, "/") for file in files]
-    names = [path.rpartition(".")[0] for path in relative]
+    names = [_without_suffix(path) for path in relative]
     counts = Counter(names)
     return [name if counts[name] == 1 else path for name, path in zip(names, relative, strict=True)]
+
+
+def _without_suffix(path: str) -> str:
+    stem, _, ending = path.rpartition(".")
+    return stem if stem and "/" not in ending else path

@@ -1,41 +1,147 @@
 """A sequence of frames drawn from files."""
 
-from collections.abc import Iterator
+import copy
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from pointdet.errors import InputError
+from pointdet.errors import InputError, LimitError, PointdetError
+from pointdet.recordings.container import Container, Place
+from pointdet.recordings.formats import CONTAINERS, reader_for, suffix, unreadable
 from pointdet.recordings.frame import Frame
 from pointdet.recordings.paths import Paths, find_files, unique_names
+from pointdet.recordings.records import Scan
+from pointdet.recordings.timestamps import Timestamps
+from pointdet.recordings.topics import choose_topic, is_quiet_part, no_such_topic
+
+# A file of one frame, a frame within a container, or why a container's frames are missing.
+_Source = str | tuple[Container, str, Place] | PointdetError
 
 
 class Recording:
-    """Frames by index. An unreadable frame comes back with `error` set and no points."""
+    """Frames by index, read on demand; threads may share it.
 
-    def __init__(self, files: list[str]) -> None:
-        self.files = files
-        self.ids = unique_names(files)
+    An unreadable frame comes back with `error` set and no points.
+    """
+
+    live = False  # whether frames arrive one by one, with no known end
+
+    def __init__(self, ids: list[str], read: Callable[[int], Frame]) -> None:
+        self.ids = ids
+        self.files: list[str] = []
+        self.topics: list[str] = []  # those being read, in bags and captures
+        self._read = read
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, index: int) -> Frame:
-        path = self.files[index]
-        try:
-            values = np.fromfile(path, np.uint8)
-            if len(values) % 16:
-                raise InputError(f"{path} is truncated.")
-        except (OSError, InputError) as error:
-            return Frame.failed(self.ids[index], error)
-        points = values.view(np.float32).reshape(-1, 4)
-        return Frame(self.ids[index], points, ("x", "y", "z", "intensity"))
+        return self._read(index)
 
     def __iter__(self) -> Iterator[Frame]:
-        return map(self.__getitem__, range(len(self)))
+        return map(self.__getitem__, self.indices())
+
+    def indices(self, start: int = 0, stop: int | None = None) -> Iterator[int]:
+        return iter(range(len(self))[start:stop])
+
+    def scaled(self, factor: float) -> "Recording":
+        """The same frames with x, y and z multiplied by `factor`."""
+        if factor == 1:
+            return self
+        scaled = copy.copy(self)
+        scaled._read = lambda index: scale_frame(self[index], factor)
+        return scaled
+
+
+def scale_frame(frame: Frame, factor: float) -> Frame:
+    divisors = np.ones(len(frame.fields), np.float32)
+    divisors[:3] = 1 / factor  # exact in float32, as 0.001 is not
+    with np.errstate(invalid="ignore"):
+        return replace(frame, points=frame.points / divisors)
 
 
 def open_recording(
     paths: Paths, *, topic: str | None = None, layout: str | None = None
 ) -> Recording:
-    """Open files, folders and globs as one recording."""
-    return Recording(find_files(paths, [".bin"]))
+    """Open files, folders and globs as one recording.
+
+    `topic` picks the lidar in a bag or capture that has several. `layout` names the columns of
+    files that do not: "kitti", "nuscenes", "waymo", or a list such as "x,y,z,intensity,ring:u2".
+    """
+    files = find_files(paths)
+    parts = _container_frames([file for file in files if suffix(file) in CONTAINERS], topic, layout)
+    ids: list[str] = []
+    sources: list[_Source] = []
+    for file, name in zip(files, unique_names(files), strict=True):
+        if file in parts:
+            ids += [f"{name}_{number:06d}" for number in range(len(parts[file]))]
+            sources += parts[file]
+        else:
+            ids.append(name)
+            sources.append(file)
+    if isinstance(sources[0], PointdetError) and all(isinstance(s, PointdetError) for s in sources):
+        raise sources[0]
+    if len(set(ids)) < len(ids):
+        [(twice, _)] = Counter(ids).most_common(1)
+        raise InputError(
+            f"Two frames would have the id {twice}. Give each file once, or rename one."
+        )
+    recording = Recording(ids, partial(_read_frame, ids, sources, layout, Timestamps()))
+    recording.files = files
+    recording.topics = sorted({source[1] for source in sources if isinstance(source, tuple)})
+    return recording
+
+
+def open_container(path: str, layout: str | None = None) -> Container:
+    try:
+        if not Path(path).is_file():
+            raise InputError("it is not a regular file")
+        return reader_for(path, layout).Reader(path, layout)
+    except BaseException as error:
+        raise unreadable(path, error) from None
+
+
+def _container_frames(
+    files: list[str], asked: str | None, layout: str | None
+) -> dict[str, list[_Source]]:
+    """Each file's frames. One that cannot be used stands as a single failed frame."""
+    parts: dict[str, list[_Source]] = {}
+    usable, without_topic = [], []
+    for file in files:
+        try:
+            container = open_container(file, layout)
+        except (InputError, LimitError) as error:
+            parts[file] = [error]
+            continue
+        if topic := choose_topic(container, asked):
+            usable.append(container)
+            parts[file] = [(container, topic, place) for place in sorted(container.frames[topic])]
+            if container.damage:
+                parts[file].append(unreadable(file, InputError(container.damage)))
+        else:
+            without_topic.append(container)
+    for container in without_topic:
+        quiet = is_quiet_part(container, usable)
+        parts[container.path] = [] if quiet else [no_such_topic(container, asked)]
+    return parts
+
+
+def _read_frame(
+    ids: list[str], sources: list[_Source], layout: str | None, timestamps: Timestamps, index: int
+) -> Frame:
+    source = sources[index]
+    if isinstance(source, PointdetError):
+        return Frame.failed(ids[index], source)
+    try:
+        if isinstance(source, str):
+            scan: Scan = reader_for(source, layout).read(source, layout)
+            return Frame(ids[index], scan.points, scan.fields, timestamps.of(source))
+        container, topic, place = source
+        return Frame(ids[index], *container.read(topic, place))
+    except BaseException as error:
+        path = source if isinstance(source, str) else source[0].path
+        return Frame.failed(ids[index], unreadable(path, error))

@@ -1,4 +1,4 @@
-"""Rotation matrices."""
+"""Rotation matrices and rigid transforms."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,24 @@ def rotation_from_angles(roll: float, pitch: float, yaw: float) -> NDArray[np.fl
     about_y = np.array([[cp, 0, sp], [0, 1, 0], [-sp, 0, cp]])
     about_z = np.array([[cy, -sy, 0], [sy, cy, 0], [0, 0, 1]])
     return about_z @ about_y @ about_x
+
+
+def rotations_from_quaternions(xyzw: NDArray[np.float64]) -> NDArray[np.float64]:
+    """(N, 3, 3) from unit quaternions (N, 4). Others give matrices that are not rotations."""
+    x, y, z, w = xyzw.T
+    rows = [
+        [w * w + x * x - y * y - z * z, 2 * (x * y - z * w), 2 * (x * z + y * w)],
+        [2 * (x * y + z * w), w * w - x * x + y * y - z * z, 2 * (y * z - x * w)],
+        [2 * (x * z - y * w), 2 * (y * z + x * w), w * w - x * x - y * y + z * z],
+    ]
+    return np.moveaxis(np.array(rows), -1, 0)
+
+
+def moved(xyz: NDArray[np.float32], transform: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Points (N, 3) after a (4, 4) transform. Non-finite points stay non-finite."""
+    matrix = transform.astype(np.float32)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return (matrix[:3, :3] @ xyz.T + matrix[:3, 3:]).T
 
 
 def is_rotation(matrices: NDArray[np.float64]) -> NDArray[np.bool_]:

@@ -1,18 +1,21 @@
 """The `sensor` section of a YAML file."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+import yaml
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
 
 from pointdet.errors import ConfigError
+from pointdet.files import atomic_path
 from pointdet.sensor.rotations import is_rotation, rotation_from_angles
 from pointdet.settings import Settings, read_yaml
 
 Units = Literal["m", "cm", "mm"]
 METRES: dict[Units, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001}
+MAX_SHIFT = 100_000  # metres; float32 holds a centimetre up to here
 
 _Triple = tuple[float, float, float]
 _Row = tuple[float, float, float, float]
@@ -28,6 +31,11 @@ class Mount(Settings):
 
     @model_validator(mode="after")
     def _check_matrix(self) -> Self:
+        if np.abs(self.transform()[:3, 3]).max() > MAX_SHIFT:
+            raise ValueError(
+                f"the translation is past {MAX_SHIFT:,} m, where float32 points are too coarse. "
+                "Save the points relative to the sensor"
+            )
         if self.matrix is None:
             return self
         if any(self.translation + self.rotation_deg):
@@ -88,6 +96,17 @@ class Sensor(Settings):
     intensity: Intensity | None = None
     crop: Crop | None = None
 
+    def as_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def as_yaml(self) -> str:
+        return yaml.safe_dump({"sensor": self.as_dict()}, sort_keys=False, default_flow_style=None)
+
+    def with_camera_view(self, calibration: Path) -> "Sensor":
+        return self.updated(
+            crop=(self.crop or Crop()).model_copy(update={"camera_view": calibration})
+        )
+
     def updated(self, **values: object) -> "Sensor":
         """A copy with those of `values` that are not None."""
         return self.model_copy(update={k: v for k, v in values.items() if v is not None})
@@ -104,6 +123,18 @@ def read_sensor(path: Path) -> Sensor:
         raise ConfigError(f"{path}: indent `{stray[0]}` so that it is part of `sensor:`.")
     sensor = Sensor.checked(data["sensor"] or {}, f"{path}: sensor")
     if sensor.crop and sensor.crop.camera_view:
-        calibration = path.parent / sensor.crop.camera_view.expanduser()
-        sensor = sensor.updated(crop=sensor.crop.model_copy(update={"camera_view": calibration}))
+        return sensor.with_camera_view(path.parent / sensor.crop.camera_view.expanduser())
     return sensor
+
+
+def write_sensor(sensor: Sensor, path: Path) -> None:
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        raise ConfigError(f"Sensor settings are YAML: end the name {path} with .yaml.")
+    if path.exists() and not (
+        isinstance(old := read_yaml(path) or {}, dict) and set(old) <= {"sensor"}
+    ):
+        raise ConfigError(f"{path} holds more than sensor settings. Choose another name.")
+    if sensor.crop and sensor.crop.camera_view:
+        sensor = sensor.with_camera_view(sensor.crop.camera_view.absolute())
+    with atomic_path(path) as temporary:
+        temporary.write_text(sensor.as_yaml(), "utf-8")

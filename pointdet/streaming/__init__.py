@@ -6,7 +6,8 @@ from typing import Any
 from pointdet.boxes import Boxes
 from pointdet.recording_spec import RecordingSpec
 from pointdet.recordings import Frame
-from pointdet.streaming.feed import Detects, Feed, Source
+from pointdet.streaming.feed import Detects, Feed
+from pointdet.streaming.opening import Source
 
 __all__ = ["Detects", "Feed", "Source", "stream"]
 

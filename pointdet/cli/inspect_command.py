@@ -1,0 +1,45 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from pointdet.cli.options import Model
+from pointdet.cli.recording_options import Layout, Paths, SensorFile, Topic
+from pointdet.detector_spec import DEFAULT_MODEL
+from pointdet.errors import InputError
+from pointdet.recording_spec import RecordingSpec
+
+
+def command(
+    paths: Paths,
+    out: Annotated[
+        Path | None, Option(metavar="FILE.yaml", help="Write the sensor settings here.")
+    ] = None,
+    model: Model = None,
+    sensor: SensorFile = None,
+    topic: Topic = None,
+    layout: Layout = None,
+    json: Annotated[bool, Option("--json", help="Print the findings as JSON.")] = False,
+) -> None:
+    """Show what a recording holds, and estimate its sensor's settings.
+
+    \b
+    pointdet inspect drive.mcap
+    pointdet inspect scans/ --out sensor.yaml
+    pointdet detect scans/ --sensor sensor.yaml
+    """
+    import orjson
+
+    from pointdet.inspection import inspect_recording
+    from pointdet.model import model_info
+    from pointdet.sensor import write_sensor
+
+    info = model_info(model or DEFAULT_MODEL)
+    report = inspect_recording(paths, info, RecordingSpec(sensor, topic, layout))
+    print(orjson.dumps(report.as_dict()).decode() if json else report.as_text())
+    if out and report.sensor:
+        write_sensor(report.sensor, out)
+    elif out:
+        report.errors.append(f"There are no sensor settings to write to {out}.")
+    if report.errors:
+        raise InputError("\n".join(report.errors))

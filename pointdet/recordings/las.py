@@ -1,0 +1,46 @@
+"""LAS and LAZ files, through laspy."""
+
+import struct
+from pathlib import Path
+
+import numpy as np
+
+from pointdet.errors import InputError, require
+from pointdet.recordings.limits import check_bytes, check_points
+from pointdet.recordings.records import Scan, read_bytes, scan_from_columns
+
+_VLR_HEADER_BYTES = 54
+
+
+def read(path: str, layout: str | None) -> Scan:
+    laspy = require("laspy", "formats", "Reading LAS and LAZ files")
+    size = Path(path).stat().st_size
+    # laspy and lazrs take the counts checked here on trust, and hang or abort on absurd ones.
+    signature, start, vlrs = struct.unpack("<4s92xII", read_bytes(path, 0, 104).data)
+    if signature != b"LASF" or not vlrs * _VLR_HEADER_BYTES <= start <= size:
+        raise InputError("it has no valid LAS header")
+    check_bytes(start)
+    with laspy.open(path, read_evlrs=False, laz_backend=laspy.LazBackend.Lazrs) as reader:
+        header = reader.header
+        check_points(header.point_count, 4)
+        check_bytes(needed := header.point_count * header.point_format.size)
+        if header.are_points_compressed and header.point_count:
+            require("lazrs", "formats", "Reading LAZ files")
+            _check_chunk_table(path, start, size, header.point_count)
+        elif start + needed > size:
+            raise InputError(f"it is truncated: it declares {header.point_count:,} points")
+        records = reader.read_points(header.point_count)
+    extra = {name: np.asarray(records[name]) for name in header.point_format.extra_dimension_names}
+    with np.errstate(all="ignore"):
+        columns = {name: np.asarray(records[name]) for name in ("x", "y", "z", "intensity")}
+    return scan_from_columns(columns | {k: v for k, v in extra.items() if v.ndim == 1})
+
+
+def _check_chunk_table(path: str, start: int, size: int, points: int) -> None:
+    (table,) = struct.unpack("<q", read_bytes(path, start, 8).data)
+    if table == -1:  # a writer that could not seek put the position last
+        (table,) = struct.unpack("<q", read_bytes(path, size - 8, 8).data)
+    if not start < table <= size - 8:
+        raise InputError("it is truncated: its table of compressed chunks is missing")
+    if struct.unpack("<4xI", read_bytes(path, table, 8).data)[0] > points + 1:
+        raise InputError("its table of compressed chunks is damaged")

@@ -1,0 +1,96 @@
+"""Names for the columns of data that does not name them: declared, or told from the values."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from pointdet.errors import ConfigError, InputError, suggestion
+from pointdet.recordings.frame import XYZ
+from pointdet.recordings.limits import check_points
+from pointdet.recordings.records import Scan, field_name, scan_from_columns
+
+LAYOUTS = {
+    "kitti": "x,y,z,intensity",
+    "nuscenes": "x,y,z,intensity,ring",
+    "nuscenes_sweeps": "x,y,z,intensity,time",
+    "waymo": "x,y,z,intensity,elongation",
+}
+XYZI = (*XYZ, "intensity")
+MAX_AGE = 2.0  # seconds; a time channel is far below this
+_TYPES = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
+
+
+@lru_cache(maxsize=16)
+def parse_layout(layout: str) -> np.dtype:
+    """The packed little-endian record of a layout's name, or of a list like "x,y,z,_,ring:u2"."""
+    text = LAYOUTS.get(layout.lower(), layout).lower()
+    if "," not in text:
+        raise ConfigError(
+            f"The layout {layout!r} is not a list of fields such as x,y,z,intensity, nor a known "
+            f"name. {suggestion(text, LAYOUTS)}"
+        )
+    record = []
+    for index, part in enumerate(text.replace(" ", "").split(",")):
+        name, _, kind = part.partition(":")
+        if kind and kind not in _TYPES:
+            raise ConfigError(f"The layout gives {name} the type {kind!r}: use {' '.join(_TYPES)}.")
+        record.append((f"_{index}" if name == "_" else name, f"<{kind or 'f4'}"))
+    names = [field_name(name) for name, _ in record]
+    if len(set(names)) < len(names) or not all(names) or not set(XYZ) <= set(names):
+        raise ConfigError(f"The layout {layout!r} must name x, y and z, and each field once.")
+    return np.dtype(record)
+
+
+def scan_from_table(table: np.ndarray, layout: str | None) -> Scan:
+    """`table` is (points, columns), of any numeric type."""
+    check_points(*table.shape)
+    names = parse_layout(layout).names or () if layout else _guess_names(table)
+    if len(names) != table.shape[1]:
+        raise InputError(f"it has {table.shape[1]} columns, but the layout names {len(names)}")
+    if not layout and table.dtype == np.float32:
+        return Scan(table, names)
+    return scan_from_columns(dict(zip(names, table.T, strict=True)))
+
+
+def is_sweep_age(values: np.ndarray) -> bool:
+    """Whether a column is the age of stacked sweeps, not a ring or the time within one sweep."""
+    ages = np.unique(_sample(values))
+    if not ages.any():
+        return True
+    return 1 < len(ages) <= 64 and 0 <= ages[0] < 1e-3 and ages[-1] <= MAX_AGE and not _whole(ages)
+
+
+def _guess_names(table: np.ndarray) -> tuple[str, ...]:
+    width = table.shape[1]
+    if width in (3, 4):
+        return XYZI[:width]
+    if width in (5, 6):
+        extra = [_sample(column) for column in table.T[3:]]
+        colours = width == 6 and all(_whole(c) and 128 <= c.max(initial=0) <= 255 for c in extra)
+        numbered = len(table) > 2 and (np.diff(table[:100, 0]) == 1).all()
+        if extra[0].min(initial=0) >= 0 and not colours and not numbered:
+            return (*XYZI, _fifth_name(table[:, 4]), "column6")[:width]
+    example = ",".join((*XYZI, *"_" * min(width - 4, 30)))
+    raise InputError(
+        f"it has {width} unnamed values a point, and they cannot be told apart. "
+        + (f"Name them in order, as in --layout {example}" if width > 4 else "It needs x, y and z")
+    )
+
+
+def _fifth_name(column: np.ndarray) -> str:
+    if is_sweep_age(column):
+        return "time"
+    values = _sample(column)
+    if values.min() >= 0 and values.max() < 256 and _whole(values):
+        return "ring"
+    return "elongation" if values.min() >= 0 and 0.2 < values.max() < 2 else "column5"
+
+
+def _sample(column: np.ndarray) -> np.ndarray:
+    # A prime step, so that the sample does not fall on one ring of a scan.
+    values = column[:: 1 if len(column) < 4000 else 37]
+    return values[np.isfinite(values)]
+
+
+def _whole(values: np.ndarray) -> bool:
+    return bool((values == np.round(values)).all())

@@ -1,0 +1,42 @@
+"""NumPy arrays, in memory and in .npy files."""
+
+import math
+from io import BytesIO
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from pointdet.errors import InputError
+from pointdet.recordings.layouts import scan_from_table
+from pointdet.recordings.limits import MAX_HEADER_BYTES
+from pointdet.recordings.records import Scan, read_bytes, scan_from_records
+
+
+def read(path: str, layout: str | None) -> Scan:
+    # Not np.load, which sets aside whatever size the header declares.
+    data = read_bytes(path)
+    header = BytesIO(data[:MAX_HEADER_BYTES].tobytes())
+    if npy_format.read_magic(header) == (1, 0):
+        shape, by_column, dtype = npy_format.read_array_header_1_0(header)
+    else:
+        shape, by_column, dtype = npy_format.read_array_header_2_0(header)
+    if dtype.hasobject:
+        raise InputError("it holds pickled objects, which could run code. Save a plain array")
+    body = data[header.tell() :]
+    if not 0 <= (size := math.prod(shape) * dtype.itemsize) <= len(body):
+        raise InputError(f"it is truncated: shape {shape} needs {size:,} bytes, not {len(body):,}")
+    array = np.ndarray(shape, dtype, body, order="F" if by_column else "C")
+    return scan_from_array(array, layout)
+
+
+def scan_from_array(array: np.ndarray, layout: str | None) -> Scan:
+    """Named records, (points, columns), or an organised (rows, points, columns)."""
+    if array.dtype.names:
+        return scan_from_records(array)
+    if array.ndim not in (2, 3) or array.dtype.kind not in "iuf" or not array.shape[-1]:
+        raise InputError(
+            f"it is a {array.dtype} array of shape {array.shape}; expected (points, fields) numbers"
+        )
+    if array.ndim == 2 and 3 <= array.shape[0] <= 6 and array.shape[1] > 32:
+        array = array.T  # a row for each field, as the nuScenes devkit keeps them
+    return scan_from_table(array.reshape(-1, array.shape[-1]), layout)

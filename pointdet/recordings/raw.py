@@ -1,0 +1,118 @@
+"""Headerless .bin files.
+
+Their size does not give the record's width: 20 floats are five points or four. The values do. A
+float's top byte holds its sign and magnitude, and it repeats most often a whole record apart.
+"""
+
+import numpy as np
+
+from pointdet.errors import InputError
+from pointdet.recordings.layouts import LAYOUTS, XYZI, parse_layout, scan_from_table
+from pointdet.recordings.limits import check_points
+from pointdet.recordings.records import Bytes, Scan, read_bytes, scan_from_records
+
+_WIDEST = 16
+
+
+def read(path: str, layout: str | None) -> Scan:
+    data = read_bytes(path)
+    if layout:
+        return _as_declared(data, parse_layout(layout))
+    if len(data) % 16 == 0 and _plainly_four_floats(data):
+        check_points(len(data) // 16, 4)
+        return Scan(data.view("<f4").reshape(-1, 4), XYZI)
+    size = _float_size(data)
+    width = _evident_width(data, size) or _likely_width(data, size)
+    _check_whole(data, width * size)
+    return scan_from_table(data.view(f"<f{size}").reshape(-1, width), None)
+
+
+def _as_declared(data: Bytes, record: np.dtype) -> Scan:
+    if record.itemsize % 4 or len(data) % 16 or not _plainly_four_floats(data):
+        floats = all(record[name] == np.float32 for name in record.names or ())
+        found = 4 * (_evident_width(data, 4) or 0) if floats else 0
+    else:
+        found = 16
+    # A declared record may be wider than what repeats, as with two returns a point.
+    if found and record.itemsize % found:
+        raise InputError(
+            f"the layout has {record.itemsize} bytes a point, but the values repeat every {found}. "
+            "Correct the layout, or leave it out"
+        )
+    _check_whole(data, record.itemsize)
+    return scan_from_records(np.frombuffer(data, record))
+
+
+def _check_whole(data: Bytes, record_size: int) -> None:
+    if spare := len(data) % record_size:
+        raise InputError(
+            f"it is truncated: its {len(data):,} bytes are {len(data) // record_size:,} points of "
+            f"{record_size} bytes and {spare} bytes more"
+        )
+
+
+def _top_bytes(data: Bytes, size: int, runs: int, length: int) -> Bytes:
+    """(runs, length) from runs of consecutive floats spread over the file; fewer if it is short."""
+    top = data[size - 1 :: size]
+    if (step := len(top) // runs) < length:
+        return top.reshape(1, -1)
+    return top[: step * runs].reshape(runs, step)[:, :length].copy()
+
+
+def _plainly_four_floats(data: Bytes) -> bool:
+    """A quick test that a scan in firing order passes, and a file of another width cannot."""
+    if len(data) < 4096:
+        return False
+    top = _top_bytes(data, 4, 8, 128).ravel()
+    four_apart = np.count_nonzero(top[4:] == top[:-4])
+    return bool(four_apart > 700 and four_apart - np.count_nonzero(top[1:] == top[:-1]) > 450)
+
+
+def _float_size(data: Bytes) -> int:
+    for size, lowest, highest in ((4, 0x2C, 0x4F), (8, 0x3C, 0x41)):  # about 1e-12 to 1e10
+        top = _top_bytes(data, size, 16, 128) & 0x7F
+        usual = (top == 0) | (top == 0x7F) | ((top >= lowest) & (top <= highest))
+        if top.size - np.count_nonzero(usual) <= 0.03 * top.size:
+            return size
+    raise InputError(
+        "its bytes are not plain float32 or float64 values. If it holds points, declare their "
+        "record, as in --layout x,y,z,intensity:u1,ring:u2"
+    )
+
+
+def _evident_width(data: Bytes, size: int) -> int | None:
+    """The shortest distance at which values clearly repeat, if there is one."""
+    top = _top_bytes(data, size, 32, 512)
+    if top.size < 64:
+        return None
+    lags = np.arange(1, _WIDEST + 1)
+    start = top[:, :-_WIDEST]
+    repeats = np.array([np.count_nonzero(start == top[:, n : n + start.shape[1]]) for n in lags])
+    for width in range(3, _WIDEST + 1):
+        whole = lags % width == 0
+        best, others = repeats[width - 1], repeats[~whole]
+        # Both more than chance would give, and most of what any multiple of the width gives.
+        lead = best - others.max()
+        if lead > 3 * np.sqrt(best) and 2 * lead > repeats[whole].max() - others.max():
+            return width
+    return None
+
+
+def _likely_width(data: Bytes, size: int) -> int:
+    """For a file too short or too even to show its width: the one whose fourth value can be an
+    intensity."""
+    values = data[: len(data) // size * size].view(f"<f{size}")
+    fitting = [width for width in (4, 5, 6) if len(data) % (width * size) == 0]
+    likely = [width for width in fitting if not (values[3::width] < 0).any()]
+    if not fitting or fitting == [4]:
+        return 4
+    if 4 in likely and (not (values[3::4] > 1).any() or (values == values[0]).all()):
+        return 4
+    if len(likely) == 1:
+        return likely[0]
+    names = [name for name, fields in LAYOUTS.items() if fields.count(",") + 1 in fitting]
+    raise InputError(
+        "its values do not show how many make a point. Its size fits "
+        f"{' or '.join(map(str, fitting))}: state which with --layout "
+        f"{', '.join([*names, 'or ']) if names else 'and '}a list of fields"
+    )

@@ -1,0 +1,162 @@
+"""Points as rows of numbers: text and CSV files, and the bodies of ASCII PCD and PLY files."""
+
+import csv
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pointdet.errors import InputError
+from pointdet.recordings.frame import XYZ
+from pointdet.recordings.layouts import XYZI, scan_from_table
+from pointdet.recordings.limits import check_points
+from pointdet.recordings.records import Bytes, Scan, field_name, read_bytes, scan_from_columns
+
+_LINES_ABOVE = 200  # titles, comments and blank rows before the first point
+_LONGEST_LINE = 1 << 14
+_BLANK = ',;|" \t'
+
+
+def read(path: str, layout: str | None) -> Scan:
+    table, names = read_table(read_bytes(path))
+    if not len(table):
+        return Scan(np.zeros((0, 4), np.float32), XYZI)
+    if layout or not names:
+        return scan_from_table(table, layout)
+    if not set(XYZ) <= set(names):
+        raise InputError(
+            f"its header ({', '.join(names):.200}) does not name x, y and z. Name the columns of "
+            "numbers in order, as in --layout x,y,z,intensity"
+        )
+    return scan_from_columns({name: table[:, names.index(name)] for name in names})
+
+
+def read_table(data: Bytes) -> tuple[NDArray[np.float64], list[str] | None]:
+    """The columns that hold numbers, and their names if a header gives them."""
+    lines = text_lines(data)
+    first, delimiter = _first_row(lines)
+    if first == len(lines):
+        return np.zeros((0, 0)), None
+    rows = lines[first:]
+    if delimiter != ",":
+        rows = [row.replace(",", ".") for row in rows]  # decimal commas
+    cells = _cells(rows[0], delimiter)
+    width = max(index for index, cell in enumerate(cells) if cell) + 1
+    header = _header(lines[:first], delimiter, width)
+    if header is None:
+        used = [index for index in range(width) if _is_number(cells[index]) or not cells[index]]
+    elif width > len(header):
+        raise InputError(
+            f"its header names {len(header)} columns, but line {first + 1} has {width}. "
+            "With decimal commas, separate the columns with semicolons"
+        )
+    else:
+        used = [
+            index
+            for index, (name, cell) in enumerate(zip(header, cells, strict=False))
+            if _is_number(cell) or name in XYZI
+        ]
+    table = parse_rows(rows, delimiter, None if len(used) == len(cells) else used, first)
+    return table, header and [header[index] for index in used]
+
+
+def text_lines(data: Bytes) -> list[str]:
+    text = str(data.data, "utf-8-sig", "replace")
+    if "\0" in text[:1000]:
+        raise InputError("it is not UTF-8 text. Save it as UTF-8 (not UTF-16)")
+    check_points(max(text.count("\n"), text.count("\r")), 1)
+    return text.splitlines()
+
+
+def parse_rows(
+    rows: list[str], delimiter: str | None, used: Sequence[int] | None = None, above: int = 0
+) -> NDArray[np.float64]:
+    """(rows, columns), without blank rows. `above` is how many lines precede them in the file."""
+    filled = [row for row in rows if row.strip(_BLANK)]
+    if not filled:
+        return np.zeros((0, 0))
+    check_points(len(filled), len(_cells(filled[0], delimiter)))
+    try:
+        return np.loadtxt(filled, delimiter=delimiter, usecols=used, ndmin=2, quotechar='"')
+    except ValueError as error:
+        raise InputError(_first_fault(rows, delimiter, used, above) or str(error)) from None
+
+
+def declared_rows(data: Bytes, count: int, width: int, header_lines: int, skip: int = 0) -> NDArray:
+    """The `count` rows of `width` numbers that a header declared, after `skip` other rows."""
+    check_points(count, width)
+    rows = [line for line in text_lines(data) if line.strip()][skip : skip + count]
+    if len(rows) < count:
+        raise InputError(f"it is truncated: it declares {count:,} points but has {len(rows):,}")
+    table = parse_rows(rows, None, None, header_lines + skip) if count else np.zeros((0, width))
+    if table.shape[1] != width:
+        raise InputError(f"its header declares {width} values a point; rows have {table.shape[1]}")
+    return table
+
+
+def _first_row(lines: list[str]) -> tuple[int, str | None]:
+    """The first line with three numbers, and what separates them (None for spaces)."""
+    for index, line in enumerate(lines[:_LINES_ABOVE]):
+        delimiter = next((mark for mark in ";\t|," if mark in line.strip()), None)
+        if re.fullmatch(r"\s*(-?\d+(,\d+)?\s+){2,}-?\d+(,\d+)?\s*", line[:_LONGEST_LINE]):
+            delimiter = "\t" if delimiter == "\t" else None  # any commas are decimal
+        cells = _cells(line if delimiter == "," else line.replace(",", "."), delimiter)
+        numbers = sum(map(_is_number, cells))
+        words = sum(map(bool, cells)) - numbers
+        if numbers >= 3 and numbers >= words and not line.lstrip().startswith(("#", "//")):
+            return index, delimiter
+    filled = [line for line in lines[:_LINES_ABOVE] if line.strip(_BLANK)]
+    if len(lines) <= _LINES_ABOVE and (not filled or _header(filled[-1:], None, 0)):
+        return len(lines), None
+    raise InputError("no line near its start has three numbers. Expected a point on each line")
+
+
+def _header(lines: list[str], delimiter: str | None, width: int) -> list[str] | None:
+    """The last line that names x, y and z, or else a last line with a name for each column."""
+    filled = [line for line in lines if line.strip(_BLANK)]
+    for line in reversed(filled):
+        for mark in (delimiter, ",", ";", None):
+            if set(XYZ) <= set(names := _names(line, mark)):
+                return names
+    if filled and not filled[-1].startswith("#"):
+        names = _names(filled[-1], delimiter)
+        if len(names) >= width > 0 and sum(map(bool, names)) >= width - 1:
+            return names
+    return None
+
+
+def _names(line: str, delimiter: str | None) -> list[str]:
+    line = line[:_LONGEST_LINE].lstrip("#/% ")
+    without_units = re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", line)
+    return [field_name(cell) for cell in _cells(without_units, delimiter)]
+
+
+def _cells(line: str, delimiter: str | None) -> list[str]:
+    line = line[:_LONGEST_LINE]
+    cells = next(csv.reader([line], delimiter=delimiter), []) if delimiter else line.split()
+    return [cell.strip(' "') for cell in cells]
+
+
+def _is_number(cell: str) -> bool:
+    try:
+        float(cell)
+    except ValueError:
+        return False
+    return True
+
+
+def _first_fault(
+    rows: list[str], delimiter: str | None, used: Sequence[int] | None, above: int
+) -> str | None:
+    width = max(used) + 1 if used else len(_cells(rows[0], delimiter))
+    for number, row in enumerate(rows, above + 1):
+        if not (row := row.partition("#")[0]).strip(_BLANK):
+            continue
+        cells = _cells(row, delimiter)
+        if len(cells) < width or (not used and len(cells) > width):
+            return f"line {number} has {len(cells)} values; expected {width}"
+        for index in used or range(width):
+            if not _is_number(cells[index]):
+                return f"line {number} has {cells[index]!r:.40} in column {index + 1}, not a number"
+    return None

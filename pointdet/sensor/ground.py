@@ -1,0 +1,89 @@
+"""Finding the road around a sensor."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+_NEAREST, _FARTHEST = 2.5, 22.0  # metres; nearer is the vehicle, and farther the road bends away
+_CELL = 0.5
+_THICKNESS = 0.08
+_STEEPEST = np.cos(np.radians(50))
+_TRIALS = 300
+_LEAST_CELLS = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Ground:
+    up: NDArray[np.float64]  # (3,) the plane's unit normal in the sensor's frame
+    height: float  # of the sensor's origin above the plane, in metres
+    support: int = 0  # cells on the plane, less those beneath it
+
+    @property
+    def tilt(self) -> float:
+        """Degrees between the plane's normal and the sensor's z axis."""
+        return float(np.degrees(np.arccos(np.clip(self.up[2], -1, 1))))
+
+
+def find_ground(xyz: NDArray[np.float32]) -> Ground | None:
+    """The widest plane with next to nothing beneath it. `xyz` is (N, 3), finite, in metres.
+
+    The sensor may lean by up to 50 degrees, from upright or from upside down.
+    """
+    cells = _thinned(xyz)
+    if len(cells) < _LEAST_CELLS:
+        return None
+    first, second, third = cells[np.random.default_rng(0).integers(len(cells), size=(3, 4000))]
+    normals = np.cross(second - first, third - first)
+    lengths = np.linalg.norm(normals, axis=1)
+    level = np.flatnonzero(np.abs(normals[:, 2]) > _STEEPEST * np.maximum(lengths, 4))[:_TRIALS]
+    normals = normals[level] / np.copysign(lengths[level], normals[level, 2])[:, None]
+    offsets = -(normals * first[level]).sum(axis=1)
+    upright, flipped = _best(cells, normals, offsets), _best(cells, -normals, -offsets)
+    if flipped is None or flipped.height < 0.3:
+        return upright
+    # Indoors, a ceiling is as good a plane as the floor, so a floor below the sensor is preferred.
+    if upright and upright.support * (3 if upright.height > 0 else 1) >= flipped.support:
+        return upright
+    return flipped
+
+
+def stands_on(xyz: NDArray[np.float32], z: float) -> bool:
+    """Whether the nearest ground is level at `z`, as it is at the foot of any hill."""
+    cells = _thinned(xyz)
+    if len(cells) < _LEAST_CELLS:
+        return False
+    cells = cells[np.argsort(cells[:, 2], kind="stable")]
+    columns = np.floor(cells[:, :2]) @ np.array([1 << 10, 1], np.float32)
+    lowest = cells[np.unique(columns, return_index=True)[1]]
+    ranges = np.hypot(lowest[:, 0], lowest[:, 1])
+    nearest = lowest[ranges < np.sort(ranges)[len(ranges) // 50] + 2.5]
+    return bool(np.mean(np.abs(nearest[:, 2] - z) < 0.25) > 0.6)
+
+
+def _thinned(xyz: NDArray[np.float32]) -> NDArray[np.float32]:
+    """A point for each occupied cell nearby, so that area counts and density does not."""
+    with np.errstate(over="ignore"):
+        squared = xyz[:, 0] ** 2 + xyz[:, 1] ** 2
+    near = xyz[(squared > _NEAREST**2) & (squared < _FARTHEST**2) & (np.abs(xyz[:, 2]) < 200)]
+    keys = np.floor(near / _CELL).astype(np.int32) @ np.array([1 << 20, 1 << 10, 1], np.int32)
+    cells = near[np.unique(keys, return_index=True)[1]]
+    return cells[:: len(cells) // 2000 + 1]
+
+
+def _best(cells: NDArray, normals: NDArray, offsets: NDArray) -> Ground | None:
+    if not len(normals):
+        return None
+    heights = normals @ cells.T + offsets[:, None]
+    on, beneath = (np.abs(heights) < _THICKNESS).sum(axis=1), (heights < -0.4).sum(axis=1)
+    best = np.argmax(on - beneath)
+    if on[best] < max(_LEAST_CELLS, 0.06 * len(cells), 2 * beneath[best]):
+        return None
+    up, height = normals[best].astype(np.float64), float(offsets[best])
+    for _ in range(4):
+        road = cells[np.abs(cells @ up + height) < _THICKNESS].astype(np.float64)
+        centre = road.mean(axis=0)
+        fitted = np.linalg.eigh((road - centre).T @ (road - centre))[1][:, 0]
+        up = fitted * np.sign(fitted @ up)
+        height = float(-centre @ up)
+    return Ground(up, height, int(on[best] - beneath[best]))

@@ -1,0 +1,24 @@
+"""Playing results at the rate they were recorded."""
+
+import time
+from collections.abc import Iterable, Iterator
+
+from pointdet.boxes import Boxes
+from pointdet.recordings import Frame
+
+LONGEST_PAUSE = 5.0  # seconds; a longer gap, or a step back, is a break between recordings
+
+
+def paced(results: Iterable[tuple[Frame, Boxes]], rate: float) -> Iterator[tuple[Frame, Boxes]]:
+    """`rate` spaces frames without timestamps. No frame is skipped to catch up."""
+    due, previous = None, None
+    for frame, boxes in results:
+        gap = 1 / rate
+        if frame.timestamp is not None and previous is not None:
+            recorded = frame.timestamp - previous
+            gap = recorded if 0 <= recorded <= LONGEST_PAUSE else gap
+        now = time.monotonic()
+        due = now if due is None else max(now, due + gap)
+        time.sleep(due - now)
+        previous = frame.timestamp
+        yield frame, boxes
