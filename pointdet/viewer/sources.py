@@ -12,9 +12,11 @@ from pointdet.errors import ConfigError, InputError, PointdetError
 from pointdet.kitti import boxes_from_objects, find_calibration, read_labels
 from pointdet.recording_spec import RecordingSpec
 from pointdet.recordings import Frame, Paths, Recording
+from pointdet.recordings.frame import XYZ
 from pointdet.results import FrameResult, printable, read_results
+from pointdet.sensor.adapter import Cloud
+from pointdet.sensor.intensity import intensity_field
 from pointdet.streaming import Detects, Feed
-from pointdet.streaming.feed import Cloud
 from pointdet.viewer.scene import Scene
 
 
@@ -78,12 +80,8 @@ def open_scenes(
 
 
 def _scene(frame: Frame, boxes: Boxes, problem: str = "", seconds: float | None = None) -> Scene:
-    if frame.fields[3:4] == ("intensity",):
-        points = frame.points[:, :4]
-    elif "intensity" in frame.fields:
-        points = frame.points[:, [0, 1, 2, frame.fields.index("intensity")]]
-    else:
-        points = frame.points[:, :3]
+    names = [*XYZ, field] if (field := intensity_field(frame, None)) else XYZ
+    points = frame.points[:, [frame.fields.index(name) for name in names]]
     problem = printable(frame.error or problem)
     return Scene(printable(frame.id), points, boxes, None, frame.timestamp, seconds, problem)
 

@@ -60,7 +60,6 @@ class Stage:
         vertical = rendering.Camera.FovType.Vertical
         self._scene.camera.set_projection(FIELD_OF_VIEW, width / height, near, far, vertical)
         self._scene.camera.look_at(camera.target, camera.eye, camera.axes[2])
-        self.widget.force_redraw()
 
     def show(self, scene: Scene) -> None:
         style = self._style
@@ -80,7 +79,6 @@ class Stage:
         self._named = [(box.caption, box.color, box.corners) for box in shown if style.show_labels]
         self._named += [(f"{r} m", colors.FAINT, np.array([[r, 0, ground]])) for r in _RADII]
         self._labelled_for = None
-        self.widget.force_redraw()
 
     def update_labels(self) -> bool:
         """Lay the captions out again if the camera or the boxes have changed, and say so."""

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from pointdet.boxes import Boxes
 from pointdet.errors import ConfigError
+from pointdet.sensor.ground import find_ground
 from pointdet.viewer.colors import Color, class_colors
 from pointdet.viewer.scene import Scene
 
@@ -36,8 +37,11 @@ class Style:
     def settle(self, scene: Scene) -> None:
         if self.ground_z is not None or not len(scene.points):
             return
-        heights, counts = np.unique(np.round(scene.points[:, 2], 1), return_counts=True)
-        self.ground_z = float(heights[counts.argmax()])
+        ground = find_ground(scene.points[:, :3].astype(np.float32))
+        if ground and ground.tilt < 10:
+            self.ground_z = -ground.height
+        else:
+            self.ground_z = float(np.percentile(scene.points[:, 2], 10))
         if scene.has_intensity:
             self.intensity_max = float(np.percentile(scene.points[:, 3], 98)) or 1.0
 

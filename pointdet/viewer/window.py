@@ -21,6 +21,8 @@ from pointdet.viewer.stage import Stage
 from pointdet.viewer.style import Style
 
 _IDLE = 0.005  # seconds slept between looks at the keyboard and the player
+# Open3D silently skips a redraw while the GPU is busy, which would leave an old frame on screen.
+_REDRAW_DELAYS = (0, 0.1, 0.3, 1, 3)
 
 
 class Window:
@@ -40,6 +42,7 @@ class Window:
         self._panel: panel.Panel | None = None
         self._shown_status = self._status()
         self._quitting = False
+        self._redraws: deque[float] = deque()
         self._message = "Press H for help."
         self._stage.look(CHASE, player.scene)
         # Callbacks only queue their work, because Open3D cannot render from inside one.
@@ -71,7 +74,13 @@ class Window:
             self._stage.show(self._player.scene)
         if changed or self._status() != self._shown_status:
             self._update_panel()
-        if self._stage.update_labels():
+            changed = True
+        now = time.monotonic()
+        if self._stage.update_labels() or changed:
+            self._redraws = deque(now + delay for delay in _REDRAW_DELAYS)
+        if self._redraws and now >= self._redraws[0]:
+            self._redraws.popleft()
+            self._stage.widget.force_redraw()
             self._window.post_redraw()
 
     def _quit(self) -> None:
@@ -109,7 +118,6 @@ class Window:
         self._panel = self._draw_panel(self._message)
         _put(self._side, self._panel.image)
         self._window.title = f"{self._player.scene.id} - pointdet"
-        self._window.post_redraw()
 
     def _toggle_help(self) -> None:
         self._help.visible = not self._help.visible

@@ -1,0 +1,144 @@
+"""The real window on a virtual screen, judged by its pixels."""
+
+import shutil
+import signal
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from pointdet.viewer import colors
+from pointdet.viewer.panel import WIDTH
+from tests.viewer.desktop import SIZE, Desktop
+from tests.viewer.samples import CAR, PEDESTRIAN, where, write_drive, write_labels
+
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("Xvfb") and shutil.which("xdotool") and find_spec("open3d")),
+    reason="needs Xvfb, xdotool and Open3D",
+)
+
+STUCK_DETECTOR = f"""
+import pathlib, time
+from pointdet import viewer
+from tests.viewer.samples import OneCarDetector
+
+def work():
+    while seen and not pathlib.Path("go").exists():
+        time.sleep(0.02)
+    seen.append(1)
+
+seen, detector = [], OneCarDetector(work)
+viewer.play(viewer.open_scenes("drive", detector=detector, stop=2), size={SIZE})
+"""
+
+
+@pytest.fixture
+def desktop(tmp_path, pytestconfig):
+    write_drive(tmp_path)
+    desktop = Desktop(tmp_path, pytestconfig.rootpath)
+    yield desktop
+    desktop.close()
+
+
+def stage(screen):
+    return screen[:, WIDTH:]
+
+
+def has(screen, color):
+    return len(where(stage(screen), color, 12)) > 40
+
+
+def car_at(screen):
+    """Across the stage, from -1 at the left to 1 at the right."""
+    if not has(screen, CAR):
+        return np.nan
+    return where(stage(screen), CAR, 12)[:, 0].mean() / (SIZE[0] - WIDTH) * 2 - 1
+
+
+def same_as(earlier):
+    return lambda screen: np.array_equal(stage(screen), stage(earlier))
+
+
+def unlike(earlier):
+    return lambda screen: (stage(screen) != stage(earlier)).any(axis=2).mean() > 0.02
+
+
+def shows_help(screen):
+    return len(where(stage(screen), colors.PANEL, 1)) > 50_000
+
+
+def test_keys_and_mouse_drive_the_window(desktop, tmp_path):
+    def after(words, condition):
+        desktop.send(words)
+        return desktop.until(condition)
+
+    write_labels(tmp_path, 5)
+    options = ("--results", "results.jsonl", "--labels", "label_2", "--size", *SIZE)
+    desktop.start("-m", "pointdet", "view", "drive", *options)
+
+    # It plays to the end by itself, in the pictures' colours.
+    desktop.until(lambda screen: car_at(screen) > 0.3)
+    after("mousemove 500 200 key Left", lambda s: not has(s, CAR) and not has(s, PEDESTRIAN))
+    last = after("key End", lambda screen: car_at(screen) > 0.3)
+    np.testing.assert_allclose(np.median(stage(last), axis=(0, 1)), colors.BACKGROUND, atol=2)
+    assert has(last, PEDESTRIAN)
+    assert len(where(stage(last), colors.POINT_RAMP[37], 8)) > 1000
+
+    after("key Left Left", lambda screen: abs(car_at(screen)) < 0.1)
+    first = after("key Home", lambda screen: car_at(screen) < -0.3)
+
+    # The camera stays where it was dragged, through steps, the empty frame and playing.
+    drag = "mousedown 1 sleep 0.1 mousemove 540 220 sleep 0.1 mouseup 1 click 5 sleep 0.5"
+    moved = after(drag, unlike(first))
+    after("key Right", lambda screen: car_at(screen) > car_at(moved) + 0.1)
+    after("key space", lambda screen: np.array_equal(screen[:, :WIDTH], last[:, :WIDTH]))
+    after("key Home", same_as(moved))
+    after("key t", unlike(moved))
+    after("key c", same_as(first))
+
+    after("key equal", lambda screen: has(screen, CAR) and not has(screen, PEDESTRIAN))
+    after("key minus 1", lambda screen: has(screen, PEDESTRIAN) and not has(screen, CAR))
+    column, row = where(first[:, :30], CAR, 2).mean(axis=0).astype(int)
+    after(f"mousemove {column} {row} click 1", same_as(first))
+    assert has(first, colors.TRUTH)
+    after("key g", lambda screen: not has(screen, colors.TRUTH))
+    after("key g i", unlike(first))
+    after("key i h", shows_help)
+    after("key h mousemove 195 45 click 1", same_as(last))
+
+    saved = tmp_path / "pointdet-000004-2.png"
+    after("key s s", lambda _: saved.exists())
+    screenshot = np.asarray(Image.open(saved))
+    assert screenshot.shape == last.shape
+    assert car_at(screenshot) == pytest.approx(car_at(last), abs=0.05)
+    after("key Home", same_as(first))
+    desktop.send("key q")
+    assert desktop.program.wait(60) == 0
+
+
+def test_the_window_answers_while_the_detector_is_stuck(desktop, tmp_path):
+    desktop.start("-c", STUCK_DETECTOR)
+    desktop.until(lambda screen: has(screen, CAR))
+    desktop.send("mousemove 500 200 key Right h")
+    waiting = desktop.until(shows_help)
+    (tmp_path / "go").touch()
+    title = np.s_[:40, :WIDTH]
+    desktop.until(lambda screen: not np.array_equal(screen[title], waiting[title]))
+    desktop.program.send_signal(signal.SIGINT)
+    assert desktop.program.wait(60) == -signal.SIGINT
+
+
+def test_a_display_without_a_graphics_driver_gives_a_message(desktop, tmp_path):
+    missing = dict.fromkeys(["VK_ICD_FILENAMES", "VK_DRIVER_FILES"], str(tmp_path / "none.json"))
+    result = subprocess.run(
+        [sys.executable, "-m", "pointdet", "view", tmp_path / "drive"],
+        env=desktop.environment | missing,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 1
+    assert result.stderr.startswith("error: Open3D cannot open a window")
+    assert "--out" in result.stderr
