@@ -1,0 +1,119 @@
+import os
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from pointdet.cli import options
+from pointdet.cli.recording_options import Pace, Paths, with_recording_options
+from pointdet.detector_spec import DetectorSpec
+from pointdet.recording_spec import RecordingSpec
+
+if TYPE_CHECKING:
+    from pointdet.runs import Run
+
+FRAMES_FAILED, INTERRUPTED = 3, 130  # exit statuses
+_FAILURES_SHOWN = 20
+
+
+@with_recording_options
+def command(
+    paths: Paths,
+    recording: RecordingSpec,
+    out: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE.jsonl",
+            help="Where results go. [default: standard output, or a new results.jsonl if that is "
+            "a terminal]",
+        ),
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Finish the run that --out holds.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace existing results.")] = False,
+    model: options.Model = None,
+    weights: options.Weights = None,
+    engine: options.Engine = None,
+    backend: options.Backend = "auto",
+    precision: options.Precision = None,
+    score_threshold: options.ScoreThreshold = None,
+    kitti_out: Annotated[
+        Path | None, Option(metavar="DIR", help="Also write a KITTI label file for each frame.")
+    ] = None,
+    calib: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE|DIR",
+            help="Calibration for --kitti-out. [default: that of --camera-view, or calib beside "
+            "the frames' folder]",
+        ),
+    ] = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", min=1, max=4096, help="Run N detectors, on Ray.")
+    ] = None,
+    ray: Annotated[
+        str | None,
+        Option(
+            metavar="ADDRESS",
+            help="A Ray cluster to run on, or local for this machine. One worker a GPU by default.",
+        ),
+    ] = None,
+    pace: Pace = False,
+) -> None:
+    """Find objects in a recording and write them as JSON Lines.
+
+    \b
+    pointdet detect velodyne/ --out results.jsonl
+    pointdet detect drive.mcap --engine second.engine --out results.jsonl --resume
+    pointdet detect velodyne/ --camera-view calib/ --out results.jsonl --kitti-out labels/
+    pointdet detect 'drives/*.bag' --workers 8 --out results.jsonl
+
+    A frame that fails is recorded and the run goes on; the exit status is then 3.
+    """
+    from pointdet.runs import Job, Output, open_run
+
+    detector = DetectorSpec(model, weights, engine, backend, precision, score_threshold)
+    job = Job(paths, detector, recording, pace)
+    output = Output(out, resume, overwrite, kitti_out, calib)
+    with open_run(job, output, workers=workers, ray=ray) as run:
+        _say(*run.plan.notes)
+        began = time.perf_counter()
+        try:
+            _show_progress(run)
+        except KeyboardInterrupt:
+            _say(f"Interrupted. {run.advice}")
+            raise Exit(INTERRUPTED) from None
+        _summarise(run, time.perf_counter() - began, kitti_out)
+    if run.tally.failed:
+        raise Exit(FRAMES_FAILED)
+
+
+def _show_progress(run: "Run") -> None:
+    from tqdm import tqdm
+
+    total, earlier = len(run.plan.frames), run.tally.failed
+    hidden = not sys.stderr.isatty() or (run.path is None and os.isatty(1))
+    for line in tqdm(
+        run, total=total, initial=run.resumed, unit="frame", leave=False, disable=hidden
+    ):
+        if "error" in line and run.tally.failed - earlier <= _FAILURES_SHOWN:
+            tqdm.write(f"Frame {line['frame']} failed: {line['error']}", sys.stderr)
+
+
+def _summarise(run: "Run", seconds: float, kitti_out: Path | None) -> None:
+    identity, new = run.plan.identity, run.tally.frames - run.resumed
+    speed = f"{seconds:.1f} s, {new / seconds:,.1f} frames/s" if new else "nothing left to do"
+    if run.resumed:
+        speed += f" (resumed after frame {run.resumed:,})"
+    _say(str(run.tally))
+    _say(f"{identity['model']} on {identity['backend']} in {identity['precision']}: {speed}")
+    if places := [str(place) for place in (run.path, kitti_out) if place]:
+        _say(f"Results: {', '.join(places)}")
+    if run.tally.failed:
+        _say('Each failed frame\'s line gives the reason under "error".')
+
+
+def _say(*lines: str) -> None:
+    for line in lines:
+        print(line, file=sys.stderr)

@@ -1,0 +1,7 @@
+"""Whole recordings to results files: written as they come, resumable, here or on Ray."""
+
+from pointdet.runs.job import Job
+from pointdet.runs.run import Output, Run, open_run
+from pointdet.runs.tally import Tally
+
+__all__ = ["Job", "Output", "Run", "Tally", "open_run"]

@@ -1,0 +1,34 @@
+"""Counts of what a run has found."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Tally:
+    frames: int = 0
+    failed: int = 0
+    dropped_points: int = 0
+    boxes: Counter[str] = field(default_factory=Counter)
+
+    def add(self, line: dict[str, Any]) -> None:
+        self.boxes.update([box["label"] for box in line["boxes"]])
+        self.frames += 1
+        self.failed += "error" in line
+        self.dropped_points += line.get("dropped_points", 0)
+
+    def __str__(self) -> str:
+        text = f"{_count(self.frames, 'frame', 'frames')}, "
+        text += _count(self.boxes.total(), "box", "boxes")
+        if self.boxes:
+            text += f" ({', '.join(f'{label} {n:,}' for label, n in self.boxes.most_common())})"
+        if self.dropped_points:
+            text += f"; {_count(self.dropped_points, 'point', 'points')} dropped as not finite"
+        if self.failed:
+            text += f"; {_count(self.failed, 'frame', 'frames')} FAILED"
+        return text
+
+
+def _count(number: int, one: str, many: str) -> str:
+    return f"{number:,} {one if number == 1 else many}"

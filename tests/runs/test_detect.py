@@ -1,0 +1,106 @@
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+
+from pointdet.errors import ConfigError, InputError
+from pointdet.evaluation import evaluate
+from pointdet.kitti import boxes_from_objects, find_calibration, read_labels
+from pointdet.results import read_results
+from tests.results.samples import CALIBRATION
+from tests.runs.fakes import command_line, detect, fake_job
+
+
+def test_a_failed_frame_is_recorded_and_sets_the_exit_status(frames, undisturbed):
+    with (frames / "000030.bin").open("ab") as file:
+        file.write(b"\0")
+    process = subprocess.run(command_line(frames), capture_output=True, text=True)
+    lines = [json.loads(line) for line in process.stdout.splitlines()]
+    failed = lines.pop(30)
+    assert process.returncode == 3
+    assert failed["boxes"] == [] and "000030.bin" in failed["error"]
+    assert lines == [json.loads(line) for line in undisturbed.splitlines() if b"000030" not in line]
+    assert "Frame 000030 failed" in process.stderr
+    assert "40 frames, 39 boxes (Car 39); 1 frame FAILED" in process.stderr
+
+
+def test_on_a_terminal_results_go_to_a_new_file(frames, tmp_path, undisturbed):
+    (tmp_path / "results.jsonl").write_text("mine")
+    screen, terminal = pty.openpty()
+    subprocess.run(command_line(frames), stdout=terminal, stderr=terminal, cwd=tmp_path, check=True)
+    shown = os.read(screen, 1 << 16)
+    os.close(screen)
+    os.close(terminal)
+    assert b"Results: results-2.jsonl" in shown
+    assert (tmp_path / "results.jsonl").read_text() == "mine"
+    assert (tmp_path / "results-2.jsonl").read_bytes() == undisturbed
+
+
+def test_results_are_replaced_only_when_asked_and_by_a_run_that_starts(frames, out, undisturbed):
+    out.write_text("mine")
+    with pytest.raises(ConfigError, match="--overwrite"):
+        detect(fake_job(frames), out)
+    with pytest.raises(InputError):
+        detect(fake_job(frames / "mistyped"), out, overwrite=True)
+    assert out.read_text() == "mine"
+    detect(fake_job(frames), out, overwrite=True)
+    assert out.read_bytes() == undisturbed
+
+
+def test_options_that_contradict(frames, out):
+    for path, options, message in [
+        (out, {"resume": True, "overwrite": True}, "not both"),
+        (None, {"resume": True}, "--out"),
+        (frames, {}, "is a folder"),
+        (out, {"calib": frames}, "--kitti-out"),
+        (out, {"kitti_out": out.parent / "labels"}, "--calib"),
+    ]:
+        with pytest.raises(ConfigError, match=message):
+            detect(fake_job(frames), path, **options)
+
+
+@pytest.fixture
+def calib(frames):
+    folder = frames.parent / "calib"
+    folder.mkdir()
+    for path in frames.iterdir():
+        (folder / f"{path.stem}.txt").write_text(CALIBRATION)
+    return folder
+
+
+def test_label_files_hold_the_same_boxes(frames, out, calib):
+    labels = out.parent / "labels"
+    detect(fake_job(frames), out, kitti_out=labels)
+    results = read_results(out)
+    assert len(results) == len(list(labels.iterdir())) == 40
+    for result in results:
+        objects = read_labels(labels / f"{result.frame}.txt")
+        boxes = boxes_from_objects(objects, find_calibration(calib, result.frame))
+        assert boxes.centers == pytest.approx(result.boxes.centers, abs=1e-4)
+    assert evaluate(labels, labels).coverage.scored == 40
+
+
+def test_resume_completes_its_own_label_folder_and_spares_others(frames, out, calib):
+    labels, truth = out.parent / "labels", out.parent / "label_2"
+    detect(fake_job(frames), out, kitti_out=labels)
+    whole = {path: path.read_bytes() for path in labels.iterdir()}
+    out.write_bytes(out.read_bytes()[:1000])
+    for name in ("000001.txt", "000039.txt"):
+        (labels / name).write_bytes(b"")
+    truth.mkdir()
+    (truth / "000020.txt").write_text("ground truth")
+    with pytest.raises(ConfigError, match=r"000020\.txt exists"):
+        detect(fake_job(frames), out, resume=True, kitti_out=truth)
+    detect(fake_job(frames), out, resume=True, kitti_out=labels)
+    assert {path: path.read_bytes() for path in labels.iterdir()} == whole
+    assert [path.read_text() for path in truth.iterdir()] == ["ground truth"]
+
+
+def test_a_missing_calibration_stops_the_run_before_it_starts(frames, out, calib):
+    (calib / "000039.txt").unlink()
+    out.write_text("mine")
+    with pytest.raises(InputError, match=r"000039\.txt"):
+        detect(fake_job(frames), out, overwrite=True, kitti_out=out.parent / "labels")
+    assert out.read_text() == "mine"
