@@ -7,7 +7,7 @@ from typing import Annotated
 
 import numpy as np
 import orjson
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from pointdet.boxes import Boxes, wrap_yaw
 from pointdet.errors import InputError, LimitError
@@ -62,7 +62,7 @@ _STRICT = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
 
 class _Box(BaseModel):
     model_config = _STRICT
-    label: str
+    label: Annotated[str, StringConstraints(strip_whitespace=True)]
     score: _Number
     center: tuple[_Number, _Number, _Number]
     size: tuple[_Length, _Length, _Length]

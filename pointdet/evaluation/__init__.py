@@ -1,11 +1,12 @@
 """Average precision by the rules of KITTI's object benchmark."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pointdet.evaluation.frames import Coverage, load_frames
-from pointdet.evaluation.precision import Curves, precision_curves
+from pointdet.evaluation.precision import CLASSES, Curves, precision_curves
 
 __all__ = ["Coverage", "Curves", "Evaluation", "evaluate"]
 
@@ -14,6 +15,7 @@ __all__ = ["Coverage", "Curves", "Evaluation", "evaluate"]
 class Evaluation:
     curves: list[Curves]
     coverage: Coverage
+    other_classes: dict[str, int]  # detections that the benchmark does not score, by name
 
     def as_dict(self) -> dict[str, Any]:
         """AP for easy, moderate and hard under keys such as `Car_3d` and `Car_bev_loose_r11`."""
@@ -24,6 +26,7 @@ class Evaluation:
             figures[f"{key}_r11"] = curves.ap11.round(4).tolist()
         figures["objects"] = {curves.label: list(curves.objects) for curves in self.curves}
         figures["frames"] = vars(self.coverage)
+        figures["other_classes"] = self.other_classes
         return figures
 
 
@@ -41,4 +44,6 @@ def evaluate(
     truth, found, coverage = load_frames(
         Path(results), Path(labels), Path(calib) if calib else None, Path(split) if split else None
     )
-    return Evaluation(precision_curves(truth, found), coverage)
+    names = Counter(name for objects in found for name in objects.names)
+    others = {name: n for name, n in names.most_common() if name.capitalize() not in CLASSES}
+    return Evaluation(precision_curves(truth, found), coverage, others)

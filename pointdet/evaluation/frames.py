@@ -32,8 +32,9 @@ def load_frames(
     """The labels and the detections of each frame that is scored."""
     label_files = _text_files(labels, "label")
     wanted = label_files if split is None else _in_split(split, label_files, labels)
+    failed: list[str] = []
     if results.is_dir():
-        found, failed = _read_folder(results, wanted), []
+        found = _read_folder(results, wanted)
     else:
         found, failed = _read_lines(results, calib or labels.absolute().parent / "calib", wanted)
     if not found.keys() & wanted.keys():

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from pointdet.errors import LimitError
 from pointdet.kitti import Objects
 from pointdet.overlap import bev_intersection
 
+MAX_PAIRS = 5_000_000  # that overlap, over all frames
 _BATCH = 200_000  # pairs measured at once
 
 
@@ -40,6 +42,11 @@ def overlapping_pairs(
         )
         kept = (overlaps > floor).any(axis=0)
         parts.append((a[kept], b[kept], overlaps[:, kept]))
+        if sum(len(part[0]) for part in parts) > MAX_PAIRS:
+            raise LimitError(
+                f"Over {MAX_PAIRS:,} pairs of a label and a detection overlap. Remove duplicate "
+                "detections (NMS), or raise the score threshold."
+            )
     a, b, overlaps = (np.concatenate(column, axis=-1) for column in zip(*parts, strict=True))
     return Pairs(a, b, dict(zip(("2d", "cover", "bev", "3d"), overlaps, strict=True)))
 

@@ -121,7 +121,7 @@ class _Scorer:
         similarity = (1 + np.cos(self.truth.alphas[a] - self.found.alphas[b])) / 2
 
         curve = np.zeros((2, RECALL_POINTS))
-        curve[:, : len(thresholds)] = hits.sum(axis=0), similarity @ hits
+        curve[:, : len(thresholds)] = hits.sum(axis=0), np.einsum("p,pt->t", similarity, hits)
         curve[:, : len(thresholds)] /= np.maximum(hits.sum(axis=0) + misfires, 1)
         return np.maximum.accumulate(curve[:, ::-1], axis=1)[:, ::-1]
 

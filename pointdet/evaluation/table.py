@@ -19,6 +19,8 @@ def format_table(evaluation: Evaluation) -> str:
             cells = "".join(f"{ap:10.2f}" if count else f"{'-':>10}" for ap, count in figures)
             lines.append(f"  {curves.metric.upper():8}{curves.min_iou:6.2f}{cells}")
     lines += ["", *_coverage_lines(evaluation.coverage)]
+    if others := [f"{name!r} {count:,}" for name, count in evaluation.other_classes.items()]:
+        lines.append(f"Detections of other classes (not scored): {', '.join(others[:20])}")
     if any(0 < count <= 40 for curves in evaluation.curves for count in curves.objects):
         lines.append("Where 40 objects or fewer count, AP cannot reach 100.")
     return "\n".join(lines)

@@ -43,11 +43,11 @@ def objects_from_boxes(boxes: Boxes, calibration: Calibration) -> Objects:
     values = np.column_stack(
         [unknown, alphas, image_boxes, sizes[:, ::-1], bottoms, rotations, boxes.scores]
     )
-    seen = (image_boxes[:, 2:] > image_boxes[:, :2]).all(axis=1)
+    seen = np.flatnonzero((image_boxes[:, 2:] > image_boxes[:, :2]).all(axis=1))
     return Objects(boxes[seen].labels, values[seen])
 
 
-def _transformed(matrix: NDArray[np.float64], points: NDArray[np.float64]) -> NDArray[np.float64]:
+def _transformed(matrix: NDArray[np.floating], points: NDArray[np.float64]) -> NDArray[np.float64]:
     return points @ matrix[:3, :3].T + matrix[:3, 3]
 
 

@@ -2,11 +2,13 @@
 
 import logging
 import os
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from types import ModuleType
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 from pointdet.errors import SetupError, require
 
@@ -21,7 +23,7 @@ def connected(address: str | None, workers: int | None) -> Iterator[ModuleType]:
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
-            if address in (None, "local"):
+            if address is None or address == "local":
                 stack.enter_context(_confined())
                 ray.init(
                     "local",
@@ -33,10 +35,11 @@ def connected(address: str | None, workers: int | None) -> Iterator[ModuleType]:
                 )
             else:
                 try:
+                    _check_reachable(address)
                     ray.init(address, **quiet)
-                except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+                except (OSError, ValueError, ray.exceptions.RayError) as error:
                     raise SetupError(
-                        f"Cannot join the Ray cluster at {address}: {error} Check the address with "
+                        f"Cannot join the Ray cluster at {address} ({error}). Check it with "
                         "`ray status`, or leave --ray out to use this machine."
                     ) from None
         yield ray
@@ -56,6 +59,13 @@ def _confined() -> Iterator[None]:
         patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
     ):
         yield
+
+
+def _check_reachable(address: str) -> None:
+    """Ray would retry a mistyped address for minutes."""
+    url = urlsplit(address if "://" in address else f"//{address}")
+    if url.port:
+        socket.create_connection((url.hostname, url.port), timeout=10).close()
 
 
 def _usable_cpus() -> int:

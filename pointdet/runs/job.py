@@ -35,7 +35,7 @@ def _absolute(spec: _Spec, *names: str) -> _Spec:
     values: dict[str, Any] = {name: getattr(spec, name) for name in names}
     for name, value in values.items():
         if isinstance(value, Path) or (isinstance(value, str) and Path(value).is_file()):
-            values[name] = type(value)(Path(value).absolute())  # type: ignore[arg-type]
+            values[name] = type(value)(Path(value).absolute())
     return replace(spec, **values)
 
 

@@ -56,6 +56,11 @@ def test_failed_frames_count_as_misses(data):
     assert (figures["Car_3d"], len(figures["frames"]["failed"])) == ([50] * 3, 80)
 
 
+def test_classes_that_are_not_scored_are_named(data):
+    (data / "r.jsonl").write_text((data / "r.jsonl").read_text().replace("Car", "Vehicle", 3))
+    assert "other classes (not scored): 'Vehicle' 3\n" in run(data).stdout
+
+
 def test_plot(data):
     pytest.importorskip("matplotlib")
     run(data, "--plot", data / "curves.svg")

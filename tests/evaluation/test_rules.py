@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from pointdet.errors import LimitError
 from pointdet.evaluation import pairs
 from pointdet.evaluation.matching import greedy_matches
 from pointdet.evaluation.precision import precision_curves
@@ -102,6 +103,13 @@ def test_batches_do_not_change_the_result(monkeypatch):
     whole = scores(*scene)
     monkeypatch.setattr(pairs, "_BATCH", 7)
     assert scores(*scene) == whole
+
+
+def test_pair_limit(monkeypatch):
+    monkeypatch.setattr(pairs, "MAX_PAIRS", 41)
+    assert scores([thing()], [thing()])["3d", 0.7] == ALL
+    with pytest.raises(LimitError, match="41 pairs"):
+        scores([thing()], [thing(), thing()])
 
 
 @pytest.mark.parametrize("seed", range(5))

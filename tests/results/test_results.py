@@ -45,6 +45,7 @@ def test_first_format_is_read(tmp_path):
         FIRST_FORMAT,
         b"\xef\xbb\xbf" + FIRST_FORMAT.replace(b"\n", b"\r\n\r\n"),
         FIRST_FORMAT.rstrip(),
+        FIRST_FORMAT.replace(b'"Car"', b'" Car "'),
         FIRST_FORMAT.replace(b'"boxes"', b'"later_key": [1], "boxes"'),
     ],
 )

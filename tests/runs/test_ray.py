@@ -1,12 +1,13 @@
 """On a real Ray, which pointdet itself starts on 127.0.0.1."""
 
 import ipaddress
+import socket
 import subprocess
 from dataclasses import replace
 
 import pytest
 
-from pointdet.errors import ConfigError, InputError
+from pointdet.errors import ConfigError, InputError, SetupError
 from pointdet.recording_spec import RecordingSpec
 from pointdet.runs import Output, open_run
 from pointdet.runs.cluster import connected
@@ -31,6 +32,14 @@ def test_a_killed_worker_changes_nothing(home, frames, tmp_path, undisturbed):
     assert len(list(tmp_path.glob("pid*"))) == 3
 
 
+def test_an_address_with_no_cluster_is_refused():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(SetupError, match="Cannot join"), connected(address, None):
+            pass
+
+
 class TestOneCluster:
     @pytest.fixture(scope="class", autouse=True)
     @classmethod
@@ -45,8 +54,8 @@ class TestOneCluster:
         processes = [process for process in processes if process.status() != "zombie"]
         assert "raylet" in [process.name() for process in processes]
         assert not any("dashboard.py" in " ".join(process.cmdline()) for process in processes)
-        sockets = [socket for process in processes for socket in process.net_connections()]
-        hosts = {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end}
+        links = [link for process in processes for link in process.net_connections()]
+        hosts = {end.ip for link in links for end in (link.laddr, link.raddr) if end}
         assert hosts
         assert all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts)
 
