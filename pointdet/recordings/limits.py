@@ -40,7 +40,7 @@ def decompress(data: bytes, compression: str, limit: int = MAX_BYTES) -> bytes:
         raise InputError(f"its compression, {compression!r:.40}, is not bz2, lz4 or zstd")
     pieces, size = [], 0
     with stream:
-        while piece := stream.read(16 << 20):
+        while piece := stream.read(min(limit - size + 1, 16 << 20)):
             pieces.append(piece)
             if (size := size + len(piece)) > limit:
                 raise LimitError(f"it decompresses to more than {limit:,} bytes")

@@ -5,7 +5,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import NoReturn
 
 from pointdet.errors import InputError
 from pointdet.recordings.formats import FORMATS, suffix
@@ -22,7 +21,7 @@ def find_files(paths: Paths) -> list[str]:
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         path = os.path.expanduser(given)
         if os.path.isdir(path):
-            files += _in_folder(path) or _refuse_folder(path)
+            files += _in_named_folder(path)
         elif os.path.exists(path):
             files.append(path)
         else:
@@ -35,7 +34,11 @@ def find_files(paths: Paths) -> list[str]:
 def _lidar_files(names: list[str]) -> list[str]:
     """Text files count only on their own: beside other formats they are notes, poses or times."""
     known = [name for name in names if suffix(name) in FORMATS]
-    return [name for name in known if FORMATS[suffix(name)] != "text"] or known
+    return [name for name in known if not _is_text(name)] or known
+
+
+def _is_text(name: str) -> bool:
+    return FORMATS[suffix(name)] == "text"
 
 
 def _in_folder(folder: str) -> list[str]:
@@ -53,12 +56,21 @@ def _matching(pattern: str) -> list[str]:
     return _lidar_files(files) or files
 
 
-def _refuse_folder(folder: str) -> NoReturn:
-    below = glob.glob(os.path.join(glob.escape(folder), "*", ""))[:100]
-    hint = f"Expected files that end in {' '.join(FORMATS)}."
-    if firsts := _lidar_files([file for path in sorted(below) for file in _in_folder(path)[:1]]):
-        holding = [os.path.dirname(file) for file in firsts]
-        hint = f"Name a folder inside it, or several with a glob: {', '.join(holding[:5])}"
+def _in_named_folder(folder: str) -> list[str]:
+    files = _in_folder(folder)
+    if files and not _is_text(files[0]):
+        return files
+    inside = sorted(glob.glob(os.path.join(glob.escape(folder), "*")))
+    below = [file for path in inside if os.path.isdir(path) for file in _in_folder(path)[:1]]
+    if files and all(map(_is_text, below)):
+        return files
+    if below:
+        holding = ", ".join(os.path.dirname(file) for file in _lidar_files(below)[:5])
+        hint = f"Name a folder inside it, or several with a glob: {holding}"
+    elif any(suffix(path) == ".zstd" for path in inside):
+        hint = "Its files are compressed: unpack them with `zstd -d *.zstd`."
+    else:
+        hint = f"Expected files that end in {' '.join(FORMATS)}."
     raise InputError(f"{folder} holds no lidar files. {hint}")
 
 

@@ -32,7 +32,7 @@ def decode(data: bytes | memoryview, encoding: str, logged_ns: int) -> Scan:
     """The timestamp is the message's own or, where that is zero, the time it was logged."""
     if encoding == "cdr" and data[:4] == _ZSTD_MAGIC:  # rosbag2's compression of each message
         data = decompress(bytes(data), "zstd")
-    cloud = deserializer(encoding)(data, TYPE)
+    cloud = deserializer(encoding)(memoryview(data), TYPE)  # bytes would be copied
     stamp = cloud.header.stamp
     timestamp = (stamp.sec * 10**9 + stamp.nanosec or logged_ns) / 10**9
     check_points(count := cloud.height * cloud.width, len(cloud.fields))

@@ -22,7 +22,7 @@ def read(path: str, layout: str | None) -> Scan:
         check_points(len(data) // 16, 4)
         return Scan(data.view("<f4").reshape(-1, 4), XYZI)
     size = _float_size(data)
-    width = _evident_width(data, size) or _likely_width(data, size)
+    width = _evident_width(data, size) or _usual_width(data, size)
     _check_whole(data, width * size)
     return scan_from_table(data.view(f"<f{size}").reshape(-1, width), None)
 
@@ -98,21 +98,18 @@ def _evident_width(data: Bytes, size: int) -> int | None:
     return None
 
 
-def _likely_width(data: Bytes, size: int) -> int:
-    """For a file too short or too even to show its width: the one whose fourth value can be an
-    intensity."""
-    values = data[: len(data) // size * size].view(f"<f{size}")
-    fitting = [width for width in (4, 5, 6) if len(data) % (width * size) == 0]
-    likely = [width for width in fitting if not (values[3::width] < 0).any()]
-    if not fitting or fitting == [4]:
+def _usual_width(data: Bytes, size: int) -> int:
+    """A file too short or too even to show its width is KITTI's if it can be nothing else."""
+    fitting = [width for width in (3, 4, 5, 6) if len(data) % (width * size) == 0]
+    if fitting in ([], [4]):
         return 4
-    if 4 in likely and (not (values[3::4] > 1).any() or (values == values[0]).all()):
-        return 4
-    if len(likely) == 1:
-        return likely[0]
+    if 4 in fitting:
+        rows = data.view(f"<f{size}").reshape(-1, 4)
+        if not ((rows[:, 3] < 0) | (rows[:, 3] > 1)).any() or (rows == rows[0, 0]).all():
+            return 4
     names = [name for name, fields in LAYOUTS.items() if fields.count(",") + 1 in fitting]
+    widths, layouts = " or ".join(map(str, fitting)), ", ".join([*names, "a list such as x,y,z"])
     raise InputError(
-        "its values do not show how many make a point. Its size fits "
-        f"{' or '.join(map(str, fitting))}: state which with --layout "
-        f"{', '.join([*names, 'or ']) if names else 'and '}a list of fields"
+        f"its values do not show how many make a point, and its size fits {widths}. Unless it is "
+        f"truncated, say which with --layout: {layouts}"
     )

@@ -41,4 +41,5 @@ class Reader(Container):
         mode = "mode=ro" if Path(f"{self.path}-wal").exists() else "mode=ro&immutable=1"
         database = sqlite3.connect(f"{Path(self.path).absolute().as_uri()}?{mode}", uri=True)
         database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_BYTES)
+        database.execute("PRAGMA cache_size = 16")  # pages; each is read only once
         return database

@@ -99,8 +99,8 @@ def _first_row(lines: list[str]) -> tuple[int, str | None]:
     """The first line with three numbers, and what separates them (None for spaces)."""
     for index, line in enumerate(lines[:_LINES_ABOVE]):
         delimiter = next((mark for mark in ";\t|," if mark in line.strip()), None)
-        if re.fullmatch(r"\s*(-?\d+(,\d+)?\s+){2,}-?\d+(,\d+)?\s*", line[:_LONGEST_LINE]):
-            delimiter = "\t" if delimiter == "\t" else None  # any commas are decimal
+        if _is_spaced(line[:_LONGEST_LINE]):
+            delimiter = None
         cells = _cells(line if delimiter == "," else line.replace(",", "."), delimiter)
         numbers = sum(map(_is_number, cells))
         words = sum(map(bool, cells)) - numbers
@@ -110,6 +110,13 @@ def _first_row(lines: list[str]) -> tuple[int, str | None]:
     if len(lines) <= _LINES_ABOVE and (not filled or _header(filled[-1:], None, 0)):
         return len(lines), None
     raise InputError("no line near its start has three numbers. Expected a point on each line")
+
+
+def _is_spaced(line: str) -> bool:
+    """Whether a line is numbers aligned with spaces or runs of tabs; any commas are decimal."""
+    words = line.split()
+    numbers = all(word[-1] != "," and _is_number(word.replace(",", ".")) for word in words)
+    return numbers and len(words) > 2 and (" " in line.strip() or "\t\t" in line.strip())
 
 
 def _header(lines: list[str], delimiter: str | None, width: int) -> list[str] | None:

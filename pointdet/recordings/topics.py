@@ -17,7 +17,9 @@ def choose_topic(container: Container, asked: str | None) -> str | None:
             (name for name in container.frames if name.strip("/") == asked.strip("/")), None
         )
     if len(container.frames) > 1:
-        choices = ", ".join(f"{name} ({len(at):,} frames)" for name, at in container.frames.items())
+        choices = ", ".join(
+            f"{name} ({len(at):,} frames)" for name, at in sorted(container.frames.items())
+        )
         raise SeveralTopicsError(
             f"{container.path} has several lidars: {choices}. Pick one with --topic."
         )

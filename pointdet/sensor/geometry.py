@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.recordings import Frame
-from pointdet.sensor.ground import Ground, find_ground, stands_on
+from pointdet.sensor.ground import Ground, find_ground, is_hill
 from pointdet.sensor.settings import MAX_SHIFT, METRES, Mount, Units
 
 # Roads alone move the estimate by up to 0.25 m and 4 degrees in KITTI's frames.
-HEIGHT_TOLERANCE = 0.45
+HEIGHT_TOLERANCE = 0.4
 TILT_TOLERANCE = 6.0
 # Smaller differences are more often the road's than the mount's, and are left alone.
 _LEAST_SHIFT = 0.1
@@ -40,14 +40,11 @@ class Geometry:
 
     def suits(self, ground_z: float) -> bool:
         """False only if a ground is found and no frame's is where the model expects it."""
-        found = [ground for ground in self.grounds if ground]
-        return (
-            not found
-            or any(
-                abs(ground.height + ground_z) < HEIGHT_TOLERANCE and ground.tilt < TILT_TOLERANCE
-                for ground in found
-            )
-            or any(stands_on(cloud, ground_z) for cloud in self.clouds)
+        return not any(self.grounds) or any(
+            (abs(ground.height + ground_z) < HEIGHT_TOLERANCE and ground.tilt < TILT_TOLERANCE)
+            or is_hill(ground, cloud, ground_z)
+            for ground, cloud in zip(self.grounds, self.clouds, strict=True)
+            if ground
         )
 
     def mount(self, ground_z: float) -> Mount | None:

@@ -9,6 +9,7 @@ _NEAREST, _FARTHEST = 2.5, 22.0  # metres; nearer is the vehicle, and farther th
 _CELL = 0.5
 _THICKNESS = 0.08
 _STEEPEST = np.cos(np.radians(50))
+_STEEP_STREET = 7.0  # degrees
 _TRIALS = 300
 _LEAST_CELLS = 60
 
@@ -48,17 +49,21 @@ def find_ground(xyz: NDArray[np.float32]) -> Ground | None:
     return flipped
 
 
-def stands_on(xyz: NDArray[np.float32], z: float) -> bool:
-    """Whether the nearest ground is level at `z`, as it is at the foot of any hill."""
+def is_hill(plane: Ground, xyz: NDArray[np.float32], z: float) -> bool:
+    """Whether the plane found in `xyz` is a slope ahead, with the nearest ground at `z`."""
     cells = _thinned(xyz)
-    if len(cells) < _LEAST_CELLS:
-        return False
     cells = cells[np.argsort(cells[:, 2], kind="stable")]
     columns = np.floor(cells[:, :2]) @ np.array([1 << 10, 1], np.float32)
     lowest = cells[np.unique(columns, return_index=True)[1]]
     ranges = np.hypot(lowest[:, 0], lowest[:, 1])
     nearest = lowest[ranges < np.sort(ranges)[len(ranges) // 50] + 2.5]
-    return bool(np.mean(np.abs(nearest[:, 2] - z) < 0.25) > 0.6)
+    road = nearest[np.abs(nearest[:, 2] - z) < 0.25]  # other columns are parked cars
+    if len(road) < len(nearest) / 3 or np.mean(nearest[:, 2] < z - 0.4) > 0.1:
+        return False
+    # A raised and pitched sensor also sees near road at `z`, but on the plane. If that is no
+    # steeper than streets are, the model cannot tell it from a hill either.
+    off_plane = np.mean(np.abs(road @ plane.up + plane.height) > 0.1)
+    return bool(plane.tilt < _STEEP_STREET or off_plane > 0.4)
 
 
 def _thinned(xyz: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -59,7 +59,7 @@ def model_intensity(
     if full_scale == model_scale:
         return values
     with np.errstate(invalid="ignore", over="ignore"):
-        return values / np.float32(full_scale / model_scale)
+        return values * np.float32(model_scale) / np.float32(full_scale)
 
 
 def _refuse_other_scale(frame: Frame, values: NDArray[np.float32], full_scale: float) -> None:

@@ -1,0 +1,81 @@
+from functools import cache
+
+import numpy as np
+
+from pointdet.boxes import Boxes
+from pointdet.errors import LimitError
+from pointdet.model_info import ModelInfo
+from pointdet.recordings import open_recording
+from pointdet.scenes import street_drive
+
+XYZI = ("x", "y", "z", "intensity")
+KITTI = ModelInfo("kitti", ("Car",), XYZI, (0, -40, -3, 70.4, 40, 1), ground_z=-1.73)
+NUSCENES = ModelInfo(
+    "nuscenes", ("car",), (*XYZI, "time"), (-54, -54, -5, 54, 54, 3), -1.84, 255, sweeps=10
+)
+
+
+@cache
+def _street():
+    return next(street_drive(1))[0]
+
+
+def street(step=7):
+    return _street()[::step].copy()
+
+
+def only_frame(path, **options):
+    [frame] = open_recording(path, **options)
+    assert frame.error is None
+    return frame
+
+
+def failure(path, **options):
+    [frame] = open_recording(path, **options)
+    assert len(frame.points) == 0
+    assert str(path) in frame.error
+    return frame.error
+
+
+class MarkerDetector:
+    """Finds a box at each point in range whose intensity is full, heading and moving along +x."""
+
+    def __init__(self, info=KITTI, most_points=10**9):
+        self.info, self.most_points, self.clouds = info, most_points, []
+
+    def __call__(self, cloud):
+        self.clouds.append(cloud)
+        assert cloud.dtype == np.float32
+        assert cloud.shape[1] == len(self.info.point_features)
+        if len(cloud) > self.most_points:
+            return LimitError("too many points")
+        finite = cloud[np.isfinite(cloud).all(axis=1)]
+        low, high = np.reshape(self.info.point_cloud_range, (2, 3))
+        inside = ((finite[:, :3] >= low) & (finite[:, :3] < high)).all(axis=1)
+        centers = finite[inside & (finite[:, 3] == self.info.intensity_max), :3]
+        count = len(centers)
+        return Boxes(
+            centers,
+            np.tile(np.float32([4, 2, 1.5]), (count, 1)),
+            np.zeros(count, np.float32),
+            np.linspace(0.9, 0.5, count, dtype=np.float32),
+            np.zeros(count, np.int32),
+            self.info.classes,
+            np.tile(np.float32([3, 0]), (count, 1)),
+            len(cloud) - len(finite),
+        )
+
+    def map(self, clouds):
+        in_flight = []
+        for cloud in clouds:
+            in_flight.append(self(cloud))
+            if len(in_flight) == 4:
+                yield in_flight.pop(0)
+        yield from in_flight
+
+
+def marked(*centers):
+    """The street, with a point that MarkerDetector finds at each of `centers`."""
+    points = street()
+    points[:, 3] = np.minimum(points[:, 3], 0.9)
+    return np.vstack([points, *[[*center, 1] for center in centers]]).astype(np.float32)

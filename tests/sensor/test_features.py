@@ -1,0 +1,99 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pointdet.errors import InputError
+from pointdet.recording_spec import RecordingSpec
+from pointdet.recordings import Frame
+from pointdet.streaming import stream
+from tests.recordings.samples import KITTI, NUSCENES, XYZI, MarkerDetector, marked, street
+
+
+def with_intensity(scale):
+    points = street()
+    points[:, 3] = np.random.default_rng(0).uniform(0, scale, len(points))
+    return points
+
+
+def model_cloud(frames, info=KITTI, index=0, **options):
+    return RecordingSpec(**options).open(frames, info).clouds(index)[1][0]
+
+
+@pytest.mark.parametrize("scale", [1, 255, 4095, 65535])
+@pytest.mark.parametrize("info", [KITTI, NUSCENES])
+def test_the_scale_is_settled_and_reported(scale, info):
+    feed = RecordingSpec().open([with_intensity(scale)], info)
+    assert f"from 0 to {scale}." in feed.setup.notes[0]
+    expected = with_intensity(info.intensity_max)[:, 3]
+    np.testing.assert_allclose(feed.clouds(0)[1][0][:, 3], expected, rtol=1e-6)
+
+
+def test_a_dark_frame_keeps_the_recordings_scale():
+    frames = [with_intensity(4095)] * 3 + [with_intensity(200).round()]
+    assert model_cloud(frames, index=3)[:, 3].max() == pytest.approx(200 / 4095)
+
+
+@pytest.mark.parametrize(("first", "later"), [(1, 255), (255, 1)])
+def test_a_frame_on_another_scale_fails_unless_the_scale_is_stated(first, later):
+    frames = [with_intensity(first)] * 3 + [with_intensity(later)]
+    errors = [frame.error for frame, _ in stream(MarkerDetector(), frames)]
+    assert errors[:3] == [None] * 3
+    assert "full_scale" in errors[3]
+    stated = {"intensity": {"full_scale": first}}
+    assert not any(frame.error for frame, _ in stream(MarkerDetector(), frames, sensor=stated))
+
+
+def test_a_few_very_bright_returns_are_clipped():
+    points = with_intensity(1)
+    points[::100, 3] = 70_000
+    np.testing.assert_array_equal(model_cloud([points])[:, 3], np.minimum(points[:, 3], 1))
+
+
+def test_a_field_or_a_constant_can_be_chosen():
+    frame = Frame("a", np.float32([[5, 0, 0, 900, 51]]), (*XYZI, "reflectivity"))
+    chosen = {"intensity": {"field": "Reflectivity", "full_scale": 255}}
+    assert model_cloud([frame], sensor=chosen)[0, 3] == pytest.approx(0.2)
+    assert model_cloud([frame], NUSCENES, sensor={"intensity": {"constant": 0.2}})[0, 3] == 51
+
+
+def test_missing_intensity_stops_the_run_unless_a_constant_stands_in():
+    with pytest.raises(InputError, match="no intensity field, only x, y, z"):
+        model_cloud([street()[:, :3]])
+    assert set(model_cloud([street()[:, :3]], auto_setup=True)[:, 3]) == {0.25}
+
+
+def test_features_are_matched_by_name():
+    info = replace(KITTI, point_features=("x", "y", "z", "elongation", "intensity"))
+    frame = Frame("a", np.float32([[5, 0, 0, 0.5, 7, 0.25]]), (*XYZI, "ring", "elongation"))
+    assert model_cloud([frame], info).tolist() == [[5, 0, 0, 0.25, 0.5]]
+    with pytest.raises(InputError, match="needs the field elongation"):
+        model_cloud([street()], info)
+
+
+@pytest.mark.parametrize(
+    ("crop", "kept"),
+    [
+        ({"min_range": 2, "max_range": 30}, [10, -10]),
+        ({"box": [0, -1, -1, 20, 1, 1]}, [1, 10]),
+        ({"camera_view": "calib.txt"}, [1, 10, 50]),
+    ],
+)
+def test_crops(crop, kept, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "calib.txt").write_text(
+        "P2: 721.54 0 600 0 0 721.54 180 0 0 0 1 0\nR0_rect: 1 0 0 0 1 0 0 0 1\n"
+        "Tr_velo_to_cam: 0 -1 0 0 0 0 -1 0 1 0 0 0\n"
+    )
+    points = np.float32([[x, 0, 0, 0.5] for x in (1, 10, -10, 50)])
+    assert model_cloud([points], sensor={"crop": crop})[:, 0].tolist() == kept
+
+
+@pytest.mark.parametrize("all_round", [False, True])
+def test_non_finite_points_are_counted_once_through_every_step(all_round):
+    points = marked((12, 2, -1)) * np.float32([1000, 1000, 1000, 255])
+    points[[0, 1, 2], [0, 2, 1]] = np.nan, np.inf, -np.inf
+    points[3:5] = [9000, 0, 0, np.inf], [9000, 0, 0, np.nan]
+    sensor = {"units": "mm", "mount": {"rotation_deg": [1, 2, 3]}, "crop": {"max_range": 30}}
+    [(_, boxes)] = stream(MarkerDetector(), [points], sensor=sensor, all_round=all_round)
+    assert (len(boxes), boxes.dropped_points) == (1, 5)

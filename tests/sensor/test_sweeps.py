@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+
+from pointdet.errors import ConfigError, InputError
+from pointdet.recording_spec import RecordingSpec
+from pointdet.recordings import Frame
+from pointdet.streaming import stream
+from tests.recordings.samples import KITTI, NUSCENES, XYZI, MarkerDetector, street
+
+POST = np.array([30.0, 5, 1])
+FRAMES = 12
+
+
+def pose(index):
+    cos, sin = np.cos(0.1 * index), np.sin(0.1 * index)
+    return np.array([[cos, -sin, 0, index], [sin, cos, 0, index / 4], [0, 0, 1, 0], [0, 0, 0, 1]])
+
+
+@pytest.fixture
+def drive(tmp_path):
+    """A turning sensor that sees one post, a point on its own roof, and a NaN."""
+    for index in range(FRAMES):
+        post = np.linalg.solve(pose(index), [*POST, 1])[:3]
+        points = [[*post, 100 + index], [0.5, 0.5, 0, 7], [np.nan, 3, 0, 7]]
+        np.save(tmp_path / f"{index}.npy", np.float32(points))
+    shift = np.array([[0, 0, 0, 5e5], [0, 0, 0, 4e6], [0, 0, 0, 0]])  # as in UTM
+    np.savetxt(tmp_path / "kitti.txt", [(pose(i)[:3] + shift).ravel() for i in range(FRAMES)])
+    rows = [[i / 20, *pose(i)[:3, 3], 0, 0, np.sin(i / 20), np.cos(i / 20)] for i in range(FRAMES)]
+    np.savetxt(tmp_path / "tum.txt", rows, "%.9f", ";", "\r\n", "t;x;y;z;qx;qy;qz;qw", comments="")
+    return tmp_path
+
+
+@pytest.mark.parametrize(("name", "period"), [("kitti.txt", 0.1), ("tum.txt", 0.05)])
+def test_earlier_sweeps_land_on_the_current_one_with_their_age(name, period, drive):
+    feed = RecordingSpec(poses=drive / name).open(drive, NUSCENES)
+    frame, [cloud] = feed.clouds(11)
+    np.testing.assert_array_equal(cloud[:3, :4], frame.points)
+    posts = np.delete(cloud, [1, 2], axis=0)
+    np.testing.assert_allclose(posts[:, :3], np.tile(frame.points[0, :3], (10, 1)), atol=1e-4)
+    assert posts[:, 3].tolist() == list(range(111, 101, -1))
+    np.testing.assert_allclose(posts[:, 4], np.arange(10) * period, atol=1e-6)
+    assert len(feed.clouds(1)[1][0]) == 4
+
+
+def test_a_slice_is_given_the_same_clouds_as_the_whole_run(drive):
+    whole, part = MarkerDetector(NUSCENES), MarkerDetector(NUSCENES)
+    results = list(stream(whole, drive, poses=drive / "tum.txt"))
+    list(stream(part, drive, poses=drive / "tum.txt", start=7, stop=11))
+    assert [c.tobytes() for c in part.clouds] == [c.tobytes() for c in whole.clouds[7:11]]
+    assert {boxes.dropped_points for _, boxes in results} == {1}
+
+
+def test_a_static_sensor_stacks_by_timestamp_but_not_across_a_break():
+    times = [0, 50, 50.04, 50.1]
+    frames = (Frame(str(t), np.float32([[5, 0, 0, 9]]), XYZI, t) for t in times)
+    detector = MarkerDetector(NUSCENES)
+    list(stream(detector, frames, static=True))
+    np.testing.assert_allclose(detector.clouds[-1][:, 4], [0, 0.06, 0.1], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["ring", "time"])
+@pytest.mark.parametrize("values", [np.arange(3200) % 32, np.linspace(0, 0.1, 3200)])
+def test_rings_and_times_within_a_sweep_are_never_taken_for_ages(name, values):
+    frame = Frame("a", np.float32(np.column_stack([street()[:3200], values])), (*XYZI, name))
+    feed = RecordingSpec(sensor={"mount": {}}).open([frame], NUSCENES)
+    assert not feed.clouds(0)[1][0][:, 4].any()
+    assert "expects 10 stacked sweeps" in feed.setup.notes[-1]
+
+
+def test_stacked_frames_pass_unchanged():
+    points = np.float32([[5, 0, 0, 9, 0], [6, 0, 0, 9, 0.05]])
+    detector = MarkerDetector(NUSCENES)
+    list(stream(detector, [points] * 3, static=True))
+    np.testing.assert_array_equal(detector.clouds, [points] * 3)
+
+
+def test_options_that_cannot_work_are_refused(drive):
+    with pytest.raises(ConfigError, match=r"--poses FILE.*--static.*--sweeps 1"):
+        RecordingSpec().open(drive, NUSCENES)
+    assert len(RecordingSpec(sweeps=1).open(drive, NUSCENES).clouds(5)[1][0]) == 3
+    with pytest.raises(ConfigError, match="one sweep at a time"):
+        RecordingSpec(static=True).open(drive, KITTI)
+    with pytest.raises(InputError, match="12 poses, but the recording has 3"):
+        RecordingSpec(poses=drive / "tum.txt").open(f"{drive}/1*.npy", NUSCENES)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"), [("1 2 3", "3 values"), ("0 0 0 0 0 0 0 0", "pose 1 is not a rotation")]
+)
+def test_a_bad_pose_file_is_named(row, cause, drive):
+    (drive / "bad.txt").write_text(f"{row}\n" * FRAMES)
+    with pytest.raises(InputError, match=f"bad.txt.*{cause}"):
+        RecordingSpec(poses=drive / "bad.txt").open(drive, NUSCENES)
+
+
+def test_nuscenes_files(shared):
+    feed = RecordingSpec().open(shared / "data/nuscenes", NUSCENES)
+    raw, [cloud] = feed.clouds(0)
+    np.testing.assert_array_equal(cloud, raw.points * [1, 1, 1, 1, 0])
+    stacked, [cloud] = feed.clouds(1)
+    assert cloud is stacked.points

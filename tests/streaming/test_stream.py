@@ -1,0 +1,140 @@
+import gc
+import pickle
+import threading
+import time
+import weakref
+from itertools import count, islice
+
+import numpy as np
+import pytest
+
+from pointdet.boxes import Boxes
+from pointdet.recording_spec import RecordingSpec
+from pointdet.recordings import Frame, Recording
+from pointdet.streaming import pacing, stream
+from pointdet.streaming.read_ahead import read_ahead
+from tests.recordings.samples import KITTI, XYZI, MarkerDetector, marked
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for index in range(9):
+        marked((10 + index, 0, -1)).tofile(tmp_path / f"{index}.bin")
+    return tmp_path
+
+
+def found(results):
+    return [boxes.centers[:, 0].tolist() for _, boxes in results]
+
+
+@pytest.mark.parametrize("all_round", [False, True])
+def test_failed_frames_keep_their_places_and_the_run_goes_on(all_round, folder):
+    (folder / "0.bin").write_bytes((folder / "0.bin").read_bytes()[:-3])
+    (folder / "4.bin").write_bytes((folder / "4.bin").read_bytes() * 2)
+    (folder / "6.bin").write_bytes(b"")
+    results = list(stream(MarkerDetector(most_points=25_000), folder, all_round=all_round))
+    assert [frame.id for frame, _ in results] == list("012345678")
+    assert found(results) == [[], [11], [12], [13], [], [15], [], [17], [18]]
+    errors = {frame.id: frame.error for frame, _ in results if frame.error}
+    assert errors.keys() == {"0", "4"}
+    assert "0.bin: it is truncated" in errors["0"]
+    assert errors["4"] == "too many points"
+
+
+def test_a_plain_file_reaches_the_detector_uncopied(folder):
+    detector = MarkerDetector()
+    [(frame, _)] = stream(detector, folder / "3.bin")
+    assert detector.clouds[0] is frame.points
+    assert frame.points.tobytes() == (folder / "3.bin").read_bytes()
+
+
+def test_a_slice_and_a_single_frame_use_the_set_up_of_the_beginning(tmp_path):
+    for index in range(6):
+        points = marked((10, 0, -1)) * [1, 1, 1, 4000 if index < 3 else 200]
+        np.save(tmp_path / f"{index}.npy", points - [0, 0, 1 + index / 5, 0])
+    spec = pickle.loads(pickle.dumps(RecordingSpec(auto_setup=True)))
+    whole, part = MarkerDetector(), MarkerDetector()
+    list(spec.open(tmp_path, KITTI).stream(whole))
+    list(spec.open(tmp_path, KITTI).stream(part, start=3, stop=5))
+    assert spec.open(tmp_path, KITTI).detect(part, -1)[0].id == "5"
+    np.testing.assert_array_equal(part.clouds, whole.clouds[3:])
+
+
+def test_sources_of_every_kind(folder):
+    paths = [folder / "2.bin", folder / "1.bin"]
+    arrays = [np.fromfile(path, np.float32).reshape(-1, 4) for path in paths]
+    for source in (paths, iter(paths), arrays, iter(arrays), np.array(arrays)):
+        assert found(stream(MarkerDetector(), source)) == [[12], [11]]
+    assert found(stream(MarkerDetector(), arrays[0])) == [[12]]
+
+
+def test_an_endless_driver_that_refills_one_buffer_and_starts_blank():
+    def driver():
+        yield from [np.zeros((0, 4))] * 30
+        yield "nonsense"
+        buffer = marked((0, 0, -1))
+        for index in count(10):
+            buffer[-1, 0] = index
+            yield buffer
+
+    results = list(islice(stream(MarkerDetector(), driver()), 51))
+    assert found(results) == [[]] * 31 + [[x] for x in range(10, 30)]
+    assert [frame.id for frame, _ in results if frame.error] == ["000030"]
+
+
+@pytest.mark.parametrize("failing", [False, True])
+def test_only_a_few_frames_are_alive_at_once(failing):
+    alive = weakref.WeakSet()
+
+    def read(index):
+        time.sleep(0.001)
+        error = "unreadable" if failing and index > 2 else None
+        alive.add(frame := Frame(str(index), np.ones((1, 4), np.float32), XYZI, error=error))
+        return frame
+
+    recording = Recording(list(map(str, range(100))), read)
+    assert max(len(alive) for _ in stream(MarkerDetector(), recording)) <= 16
+
+
+def test_slow_reading_runs_ahead_on_threads_in_order_and_ends_with_the_stream():
+    begun = [threading.Event() for _ in range(700)]
+
+    def load(index):
+        begun[index].set()
+        time.sleep(0.005 if index < 12 and index % 3 == 0 else 0)
+        return index
+
+    loaded = read_ahead(load, iter(range(700)))
+    assert next(loaded) == 0
+    assert begun[1].wait(30)  # while the consumer is busy with frame 0
+    assert list(loaded) == list(range(1, 700))
+    abandoned = read_ahead(load, iter(range(700)))
+    next(abandoned)
+    del abandoned
+    gc.collect()
+    assert not any(thread.name.startswith("pointdet-read") for thread in threading.enumerate())
+
+
+class Clock:
+    now = 0.0
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
+@pytest.mark.parametrize(
+    ("stamps", "shown"),
+    [([7, 7.05, 7.25, 900, 3], [0, 0.05, 0.25, 0.75, 1.25]), ([None] * 3, [0, 0.5, 1])],
+)
+def test_pacing_follows_the_timestamps_or_else_the_rate(stamps, shown, monkeypatch):
+    monkeypatch.setattr(pacing, "time", clock := Clock())
+    frames = [Frame(str(t), np.ones((1, 4), np.float32), XYZI, t) for t in stamps]
+    times = []
+    for _, boxes in stream(MarkerDetector(), frames, pace=True, rate=2):
+        assert isinstance(boxes, Boxes)
+        times.append(clock.now)
+        clock.sleep(0.02)  # the consumer's own work must not add up
+    assert times == pytest.approx(shown)

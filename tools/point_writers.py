@@ -1,0 +1,203 @@
+"""Points written in each format that pointdet reads, for its tests and benchmarks.
+
+Wherever a format has a library of its own, that library does the writing.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import dpkt
+import laspy
+import mcap.writer
+import numpy as np
+import pypcd4
+from numpy.lib.recfunctions import unstructured_to_structured
+from rosbags import rosbag1, rosbag2
+from rosbags.typesys import Stores, get_typestore
+
+CLOUD = "sensor_msgs/msg/PointCloud2"
+START_NS, PERIOD_NS = 1_700_000_000_250_000_000, 100_000_000
+XYZI = np.dtype([(name, "<f4") for name in ("x", "y", "z", "intensity")])
+OUSTER = np.dtype(
+    {
+        "names": ["x", "y", "z", "intensity", "t", "reflectivity", "ring", "ambient", "range"],
+        "formats": ["<f4", "<f4", "<f4", "<f4", "<u4", "<u2", "<u2", "<u2", "<u4"],
+        "offsets": [0, 4, 8, 16, 20, 24, 26, 28, 32],
+        "itemsize": 48,
+    }
+)
+_DATATYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8"]
+Topics = Mapping[str, Iterable[Any]]  # each topic's record arrays or ready messages
+
+
+def as_records(points: np.ndarray, dtype: np.dtype = XYZI) -> np.ndarray:
+    records = np.zeros(len(points), dtype)
+    records[list(XYZI.names or ())] = unstructured_to_structured(points, XYZI)
+    return records
+
+
+@cache
+def typestore(ros: int) -> Any:
+    return get_typestore(Stores.ROS1_NOETIC if ros == 1 else Stores.ROS2_HUMBLE)
+
+
+def cloud_message(records: np.ndarray, ros: int, stamp_ns: int) -> Any:
+    types = typestore(ros).types
+    stamp = types["builtin_interfaces/msg/Time"](*divmod(stamp_ns, 10**9))
+    fields = [
+        types["sensor_msgs/msg/PointField"](name, at, _DATATYPES.index(kind.str[1:]) + 1, 1)
+        for name, (kind, at, *_) in (records.dtype.fields or {}).items()
+    ]
+    height, width = np.atleast_2d(records).shape
+    return types[CLOUD](
+        header=types["std_msgs/msg/Header"](*[0] * (ros == 1), stamp, "lidar"),
+        height=height,
+        width=width,
+        fields=fields,
+        is_bigendian=records.dtype["x"].byteorder == ">",
+        point_step=records.itemsize,
+        row_step=width * records.itemsize,
+        data=records.reshape(-1).view(np.uint8),
+        is_dense=False,
+    )
+
+
+def _serialized(clouds: Iterable[Any], ros: int) -> Iterable[tuple[int, bytes]]:
+    """Each message is logged a millisecond after its stamp."""
+    serialize = typestore(ros).serialize_ros1 if ros == 1 else typestore(ros).serialize_cdr
+    for index, cloud in enumerate(clouds):
+        stamp = START_NS + index * PERIOD_NS
+        message = cloud_message(cloud, ros, stamp) if isinstance(cloud, np.ndarray) else cloud
+        yield stamp + 10**6, bytes(serialize(message, CLOUD))
+
+
+def _fill_bag(writer: Any, topics: Topics, ros: int) -> None:
+    with writer:
+        other = writer.add_connection("/speed", "std_msgs/msg/Int8", typestore=typestore(ros))
+        writer.write(other, START_NS, b"\x07" if ros == 1 else b"\0\1\0\0\x07")
+        for topic, clouds in topics.items():
+            connection = writer.add_connection(topic, CLOUD, typestore=typestore(ros))
+            for time, data in _serialized(clouds, ros):
+                writer.write(connection, time, data)
+
+
+def write_ros1(path: Path, topics: Topics, compression: str | None = None) -> None:
+    writer = rosbag1.Writer(path)
+    if compression:
+        writer.set_compression(writer.CompressionFormat[compression])
+    _fill_bag(writer, topics, 1)
+
+
+def write_ros2(path: Path, topics: Topics, storage: str = "SQLITE3", mode: str = "") -> None:
+    writer = rosbag2.Writer(path, version=9, storage_plugin=rosbag2.StoragePlugin[storage])
+    if mode:
+        writer.set_compression(rosbag2.CompressionMode[mode], rosbag2.CompressionFormat.ZSTD)
+    _fill_bag(writer, topics, 2)
+
+
+def write_mcap(
+    path: Path, topics: Topics, ros: int = 2, compression: str = "NONE", **options: Any
+) -> None:
+    with path.open("wb") as file:
+        kind = mcap.writer.CompressionType[compression]
+        writer = mcap.writer.Writer(file, compression=kind, **options)
+        writer.start()
+        name = CLOUD.replace("msg/", "") if ros == 1 else CLOUD
+        schema = writer.register_schema(name, f"ros{ros}msg", b"")
+        for topic, clouds in topics.items():
+            channel = writer.register_channel(topic, "ros1" if ros == 1 else "cdr", schema)
+            for time, data in _serialized(clouds, ros):
+                writer.add_message(channel, time, data, time)
+        writer.finish()
+
+
+def write_pcd(path: Path, points: np.ndarray, encoding: str) -> None:
+    pypcd4.PointCloud.from_xyzi_points(points).save(path, pypcd4.Encoding(encoding))
+
+
+def write_ply(path: Path, points: np.ndarray, encoding: str) -> None:
+    properties = "".join(f"property float {name}\n" for name in XYZI.names or ())
+    header = f"ply\nformat {encoding} 1.0\nelement vertex {len(points)}\n{properties}end_header\n"
+    with path.open("wb") as file:
+        file.write(header.encode())
+        if encoding == "ascii":
+            np.savetxt(file, points, "%.9g")
+        else:
+            file.write(points.astype(">f4" if "big" in encoding else "<f4").tobytes())
+
+
+def write_las(path: Path, points: np.ndarray) -> None:
+    """Millimetre steps, and intensity from 0 to 1 stretched to 16 bits as LAS asks."""
+    las = laspy.create(point_format=6)
+    las.header.scales = np.full(3, 0.001)
+    las.x, las.y, las.z = points[:, :3].astype(np.float64).T
+    las.intensity = np.round(points[:, 3] * 65535).astype(np.uint16)
+    las.write(path)
+
+
+def _one_message(write: Callable, dtype: np.dtype = XYZI, **options: Any) -> Callable:
+    return lambda path, points: write(path, {"/points": [as_records(points, dtype)]}, **options)
+
+
+# By file name. Each takes a path and (N, 4) float32 points: x, y, z, intensity.
+WRITERS: dict[str, Callable[[Path, np.ndarray], None]] = {
+    "float32.bin": lambda path, points: points.tofile(path),
+    "float64.bin": lambda path, points: points.astype(np.float64).tofile(path),
+    "plain.npy": np.save,
+    "records.npy": lambda path, points: np.save(path, as_records(points)),
+    "binary.pcd": partial(write_pcd, encoding="binary"),
+    "binary.ply": partial(write_ply, encoding="binary_little_endian"),
+    "big_endian.ply": partial(write_ply, encoding="binary_big_endian"),
+    "points.las": write_las,
+    "ros1.bag": _one_message(write_ros1),
+    "ros1_ouster.bag": _one_message(write_ros1, OUSTER),
+    "ros2_sqlite": _one_message(write_ros2),
+    "ros2_sqlite_ouster": _one_message(write_ros2, OUSTER),
+    "ros2_mcap": _one_message(write_ros2, storage="MCAP"),
+    "ros1.mcap": _one_message(write_mcap, ros=1),
+    "ros2_ouster.mcap": _one_message(write_mcap, OUSTER),
+    "compressed.pcd": partial(write_pcd, encoding="binary_compressed"),
+    "points.laz": write_las,
+    "ros1_lz4.bag": _one_message(write_ros1, compression="LZ4"),
+    "ros1_bz2.bag": _one_message(write_ros1, compression="BZ2"),
+    "ros2_sqlite_zstd": _one_message(write_ros2, mode="MESSAGE"),
+    "zstd.mcap": _one_message(write_mcap, compression="ZSTD"),
+    "lz4.mcap": _one_message(write_mcap, compression="LZ4"),
+    "ascii.pcd": partial(write_pcd, encoding="ascii"),
+    "ascii.ply": partial(write_ply, encoding="ascii"),
+    "points.txt": lambda path, points: np.savetxt(path, points, "%.9g"),
+    "points.csv": lambda path, points: np.savetxt(
+        path, points, "%.9g", ",", header="x,y,z,intensity", comments=""
+    ),
+}
+
+
+def velodyne_packets(
+    count: int, metres: float, sender: int = 201, model: int = 0x22, period_us: int = 1327
+) -> list[tuple[float, bytes]]:
+    """Times and Ethernet frames of a sensor at 600 rpm with every return at one distance."""
+    block = np.dtype([("flag", "<u2"), ("azimuth", "<u2"), ("returns", "<u2,u1", 32)])
+    packets = []
+    for index in range(count):
+        blocks = np.zeros(12, block)
+        blocks["flag"] = 0xEEFF
+        blocks["azimuth"] = (index + np.arange(12) / 12) * period_us * 0.36 % 36000
+        blocks["returns"] = (round(metres / 0.002), 100)
+        payload = (
+            blocks.tobytes() + (index * period_us).to_bytes(4, "little") + bytes([0x37, model])
+        )
+        udp = dpkt.udp.UDP(sport=2368, dport=2368, ulen=len(payload) + 8, data=payload)
+        ip = dpkt.ip.IP(src=bytes([192, 168, 1, sender]), p=17, data=udp)
+        packets.append(
+            (START_NS / 1e9 + index * period_us / 1e6, bytes(dpkt.ethernet.Ethernet(data=ip)))
+        )
+    return packets
+
+
+def write_capture(path: Path, packets: Iterable[tuple[float, bytes]]) -> None:
+    with path.open("wb") as file:
+        writer = (dpkt.pcapng if path.suffix == ".pcapng" else dpkt.pcap).Writer(file, 65535)
+        for time, packet in sorted(packets):
+            writer.writepkt(packet, time)
