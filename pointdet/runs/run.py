@@ -40,18 +40,10 @@ class Run:
         self._worker, self._sink = worker, sink
         self.plan, self.tally = worker.plan, Tally()
         self.path = sink.path if isinstance(sink, ResultsFile) else None
-        file = sink if isinstance(sink, ResultsFile) else None
-        earlier = file.earlier_run(self.plan.identity) if file and output.resume else None
-        self._labels = self._label_folder(output, earlier)
-        if file and not earlier:
-            file.clear()
-        if file:
-            folder = str(output.kitti_out.resolve()) if output.kitti_out else None
-            write_record(file.path, Record(self.plan.identity, folder))
-            for line in file.finished_lines(self.plan.frames):
-                if self._labels:
-                    self._labels.write(line)
-                self.tally.add(orjson.loads(line))
+        if isinstance(sink, ResultsFile):
+            self._take_up(sink, output)
+        else:
+            self._labels = self._label_folder(output, output.overwrite)
         self.resumed = self.tally.frames
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -71,6 +63,20 @@ class Run:
             f"To finish, run the command again with --out {self.path} --resume."
         )
 
+    def _take_up(self, file: ResultsFile, output: Output) -> None:
+        earlier = file.earlier_run(self.plan.identity) if output.resume else None
+        own_folder = earlier.kitti_out if earlier else None
+        folder = str(output.kitti_out.resolve()) if output.kitti_out else own_folder
+        self._labels = self._label_folder(output, output.overwrite or folder == own_folder)
+        # In this order, a kill at any point leaves no lines under another run's record.
+        if not earlier:
+            file.clear()
+        write_record(file.path, Record(self.plan.identity, folder))
+        for line in file.finished_lines(self.plan.frames):
+            if self._labels:
+                self._labels.write(line)
+            self.tally.add(orjson.loads(line))
+
     def _write(self, line: bytes) -> None:
         try:
             if self._labels:
@@ -82,13 +88,12 @@ class Run:
         except OSError as error:
             raise SetupError(f"Cannot write results: {error}. {self.advice}") from None
 
-    def _label_folder(self, output: Output, earlier: Record | None) -> LabelFolder | None:
+    def _label_folder(self, output: Output, replace: bool) -> LabelFolder | None:
         if output.kitti_out is None:
             return None
         camera_view = self.plan.identity["sensor"].get("crop", {}).get("camera_view")
         calib = output.calib or Path(camera_view or self.plan.first_file.parent.parent / "calib")
-        ours = earlier is not None and earlier.kitti_out == str(output.kitti_out.resolve())
-        return LabelFolder(output.kitti_out, calib, self.plan.frames, ours or output.overwrite)
+        return LabelFolder(output.kitti_out, calib, self.plan.frames, replace)
 
 
 @contextmanager
