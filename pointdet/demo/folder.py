@@ -14,6 +14,9 @@ LEDGER = ".made-by-demo"  # a line of SHA-256 and name for each file that a run 
 @contextmanager
 def refilled(folder: Path, names: Sequence[str]) -> Iterator[Path]:
     """A scratch folder in which to write `names`, which then replace the last run's files."""
+    for path in {(folder / name).parent for name in names}:
+        if path.exists() and not path.is_dir():
+            raise ConfigError(f"{path} is a file, not a folder. Choose another folder with --out.")
     _own_files(folder, names)
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder, prefix=".") as temporary:

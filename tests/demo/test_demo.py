@@ -95,3 +95,10 @@ def test_an_interrupted_run_leaves_the_last_one_whole(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         run_demo(blind, tmp_path, 2, seed=1, on_frame=interrupt)
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("out", [".", "frames"])
+def test_a_file_where_a_folder_must_go_is_refused(tmp_path, out):
+    (tmp_path / "frames").write_text("mine")
+    with pytest.raises(ConfigError, match="is a file"):
+        run_demo(blind, tmp_path / out, 1)
