@@ -44,7 +44,7 @@ class Report:
         return "\n".join(lines + (["", self.sensor.as_yaml().rstrip()] if self.sensor else []))
 
     def _topic_rows(self) -> list[tuple[str, str]]:
-        rows = []
+        rows: list[tuple[str, str]] = []
         for topic in self.topics:
             read = "  (read)" if topic.name in self.topics_read else ""
             text = f"{topic.name}  {topic.type}  {topic.messages:,} messages{read}"

@@ -2,6 +2,7 @@
 
 import struct
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from pointdet.recordings.limits import check_bytes, check_points
 from pointdet.recordings.records import Scan, read_bytes, scan_from_columns
 
 _VLR_HEADER_BYTES = 54
+_LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}  # by point format; each extra byte adds one
 
 
 def read(path: str, layout: str | None) -> Scan:
@@ -25,8 +27,8 @@ def read(path: str, layout: str | None) -> Scan:
         check_points(header.point_count, 4)
         check_bytes(needed := header.point_count * header.point_format.size)
         if header.are_points_compressed and header.point_count:
-            require("lazrs", "formats", "Reading LAZ files")
             _check_chunk_table(path, start, size, header.point_count)
+            _check_layers(path, start, header)
         elif start + needed > size:
             raise InputError(f"it is truncated: it declares {header.point_count:,} points")
         records = reader.read_points(header.point_count)
@@ -44,3 +46,21 @@ def _check_chunk_table(path: str, start: int, size: int, points: int) -> None:
         raise InputError("it is truncated: its table of compressed chunks is missing")
     if struct.unpack("<4xI", read_bytes(path, table, 8).data)[0] > points + 1:
         raise InputError("its table of compressed chunks is damaged")
+
+
+def _check_layers(path: str, start: int, header: Any) -> None:
+    """A LAS 1.4 chunk begins with a raw point, a count, and the size of each of its layers."""
+    lazrs = require("lazrs", "formats", "Reading LAZ files")
+    point = header.point_format
+    if point.id not in _LAYERS:
+        return
+    with Path(path).open("rb") as file:
+        file.seek(start)
+        settings = lazrs.LazVlr(header.vlrs.get("LasZipVlr")[0].record_data)
+        chunks = lazrs.read_chunk_table(file, settings)
+    position, layers = start + 8, _LAYERS[point.id] + point.num_extra_bytes
+    for size in [size for _, size in chunks if size]:
+        declared = read_bytes(path, position + point.size + 4, 4 * layers).view("<u4")
+        if settings.item_size() != point.size or declared.sum() > size:
+            raise InputError("it is damaged: a compressed chunk declares more data than it holds")
+        position += size

@@ -87,7 +87,9 @@ class Reader(Container):
             times = [int.from_bytes(payload[-6:-2], "little") for payload in payloads]
             if np.median(np.diff(times)) > 1.1 * _HDL32E_PACKET_MICROSECONDS:
                 model = models["VLP16"]
-        return library.Config(model=model, calibration=calibration, max_range=400)
+        return library.Config(
+            model=model, calibration=calibration, max_range=400, timestamp_first_packet=True
+        )
 
 
 class _Turn:

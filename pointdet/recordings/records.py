@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
@@ -29,7 +30,10 @@ def read_bytes(path: str, start: int = 0, size: int | None = None) -> Bytes:
     """`size` bytes from `start`, or the whole file."""
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123
         if size is None:
-            size = os.fstat(file.fileno()).st_size
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode):
+                raise InputError("it is not a regular file")
+            size = status.st_size
         else:
             file.seek(start)
         check_bytes(size)

@@ -3,6 +3,8 @@
 import csv
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,20 +67,26 @@ def text_lines(data: Bytes) -> list[str]:
     text = str(data.data, "utf-8-sig", "replace")
     if "\0" in text[:1000]:
         raise InputError("it is not UTF-8 text. Save it as UTF-8 (not UTF-16)")
-    check_points(max(text.count("\n"), text.count("\r")), 1)
-    return text.splitlines()
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    check_points(text.count("\n") // 2, 1)  # some writers leave every other line blank
+    return text.split("\n")
 
 
 def parse_rows(
     rows: list[str], delimiter: str | None, used: Sequence[int] | None = None, above: int = 0
 ) -> NDArray[np.float64]:
     """(rows, columns), without blank rows. `above` is how many lines precede them in the file."""
-    filled = [row for row in rows if row.strip(_BLANK)]
+    filled = [row for row in rows if _is_data(row)]
     if not filled:
         return np.zeros((0, 0))
     check_points(len(filled), len(_cells(filled[0], delimiter)))
+    load = partial(np.loadtxt, filled, float, None, delimiter, usecols=used, ndmin=2, quotechar='"')
+    with suppress(ValueError):
+        return load()
     try:
-        return np.loadtxt(filled, delimiter=delimiter, usecols=used, ndmin=2, quotechar='"')
+        return load(
+            converters=lambda cell: float(cell.strip() or "nan")
+        )  # pandas writes NaN as nothing
     except ValueError as error:
         raise InputError(_first_fault(rows, delimiter, used, above) or str(error)) from None
 
@@ -104,12 +112,19 @@ def _first_row(lines: list[str]) -> tuple[int, str | None]:
         cells = _cells(line if delimiter == "," else line.replace(",", "."), delimiter)
         numbers = sum(map(_is_number, cells))
         words = sum(map(bool, cells)) - numbers
-        if numbers >= 3 and numbers >= words and not line.lstrip().startswith(("#", "//")):
+        no_echo = len(cells) > 3 and not any(cells[:3]) and numbers and not words
+        if (no_echo or numbers >= max(3, words)) and _is_data(line) and line[:2] != "//":
             return index, delimiter
     filled = [line for line in lines[:_LINES_ABOVE] if line.strip(_BLANK)]
     if len(lines) <= _LINES_ABOVE and (not filled or _header(filled[-1:], None, 0)):
         return len(lines), None
     raise InputError("no line near its start has three numbers. Expected a point on each line")
+
+
+def _is_data(line: str) -> bool:
+    """Not blank, and not a comment. A spreadsheet's #N/A is data, and is refused."""
+    line = line.lstrip(_BLANK)
+    return bool(line) and (line[0] != "#" or bool(re.match(r"#[A-Z]+(/A|/0!|!|\?)", line)))
 
 
 def _is_spaced(line: str) -> bool:
@@ -158,12 +173,12 @@ def _first_fault(
 ) -> str | None:
     width = max(used) + 1 if used else len(_cells(rows[0], delimiter))
     for number, row in enumerate(rows, above + 1):
-        if not (row := row.partition("#")[0]).strip(_BLANK):
+        if not _is_data(row):
             continue
         cells = _cells(row, delimiter)
         if len(cells) < width or (not used and len(cells) > width):
             return f"line {number} has {len(cells)} values; expected {width}"
         for index in used or range(width):
-            if not _is_number(cells[index]):
+            if cells[index] and not _is_number(cells[index]):
                 return f"line {number} has {cells[index]!r:.40} in column {index + 1}, not a number"
     return None

@@ -4,6 +4,7 @@ import re
 from datetime import UTC, datetime
 from pathlib import Path
 
+from pointdet.errors import PointdetError
 from pointdet.recordings.records import read_bytes
 
 # Seconds since 1970, from 2001 to 2065, with a fraction or in milli-, micro- or nanoseconds.
@@ -34,7 +35,7 @@ def _listed(folder: Path) -> list[float]:
             return [time.replace(tzinfo=UTC).timestamp() for time in times]
         if folder.name == "velodyne":  # odometry sequences
             return [float(line) for line in _lines(folder.parent / "times.txt")]
-    except (OSError, ValueError):
+    except (OSError, ValueError, PointdetError):
         pass
     return []
 

@@ -61,7 +61,7 @@ class Adapter:
         return other_feature(frame, name, self._info)
 
 
-def moved_boxes(boxes: Boxes, transform: NDArray[np.float64]) -> Boxes:
+def moved_boxes(boxes: Boxes, transform: NDArray[np.floating]) -> Boxes:
     """Headings and velocities are projected onto the new frame's xy plane."""
     planar = transform[:2, :2]
     x, y = planar @ np.array([np.cos(boxes.yaws), np.sin(boxes.yaws)])

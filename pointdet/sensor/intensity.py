@@ -21,8 +21,9 @@ def intensity_field(frame: Frame, stated: str | None) -> str | None:
 
 
 def no_intensity(frame: Frame, stated: str | None) -> InputError:
+    fields = ", ".join(frame.fields)
     return InputError(
-        f"Frame {frame.id} has no {stated or 'intensity'} field, only {', '.join(frame.fields)}. "
+        f"Frame {frame.id} has no values of {stated or 'intensity'}; its fields are {fields}. "
         "In the sensor YAML, set `intensity: {field: NAME}` or `intensity: {constant: 0.25}`"
         + ("." if stated else ", or add --auto-setup to use that constant.")
     )

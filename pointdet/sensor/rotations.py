@@ -24,7 +24,7 @@ def rotations_from_quaternions(xyzw: NDArray[np.float64]) -> NDArray[np.float64]
     return np.moveaxis(np.array(rows), -1, 0)
 
 
-def moved(xyz: NDArray[np.float32], transform: NDArray[np.float64]) -> NDArray[np.float32]:
+def moved(xyz: NDArray[np.float32], transform: NDArray[np.floating]) -> NDArray[np.float32]:
     """Points (N, 3) after a (4, 4) transform. Non-finite points stay non-finite."""
     matrix = transform.astype(np.float32)
     with np.errstate(invalid="ignore", over="ignore"):

@@ -120,6 +120,7 @@ def _settle_intensity(
         return given
     fields = [intensity.intensity_field(frame, given.field) for frame in frames]
     columns = [frame.column(field) for frame, field in zip(frames, fields, strict=True) if field]
+    columns = [column for column in columns if np.isfinite(column).any()]
     blank = not any((column > 0).any() for column in columns)
     if estimate and blank and given == Intensity():
         notes.append(f"There is no intensity, so a constant {intensity.TYPICAL} stands in for it.")

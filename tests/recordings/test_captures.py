@@ -18,8 +18,8 @@ def test_points_equal_those_of_velodyne_decoders_own_reader(tmp_path):
         frames = [recording[index] for index in (2, 1, 0)][::-1]
         points = np.vstack([frame.points[:, :4] for frame in frames])
         np.testing.assert_array_equal(points, np.vstack([turn[:, :4] for _, turn in expected]))
-        assert frames[0].timestamp == pytest.approx(expected[0].stamp.host, abs=2e-3, rel=0)
-        assert frames[1].timestamp - frames[0].timestamp == pytest.approx(0.1, abs=2e-3)
+        assert frames[0].timestamp == pytest.approx(PACKETS[0][0], abs=1e-5, rel=0)
+        assert frames[2].timestamp - frames[1].timestamp == pytest.approx(0.1, abs=2e-3)
 
 
 @pytest.mark.parametrize(("period_us", "beams", "lowest_deg"), [(1327, 16, -15), (553, 32, -30.67)])

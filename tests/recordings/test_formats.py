@@ -1,5 +1,6 @@
 import struct
 
+import laspy
 import lzf
 import numpy as np
 import pytest
@@ -118,3 +119,15 @@ def test_npy_shapes_and_orders(array, tmp_path):
 def test_npy_is_never_unpickled(tmp_path):
     np.save(tmp_path / "a.npy", np.array([{"x": 1}]))
     assert "pickled" in failure(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize("point_format", [0, 3, 6, 7, 8, 10])
+def test_laz_of_several_chunks_with_an_extra_field(point_format, tmp_path):
+    las = laspy.create(point_format=point_format)
+    las.add_extra_dim(laspy.ExtraBytesParams("Reflectivity", "u2"))
+    las.x = np.arange(60_000) / 100
+    las.Reflectivity = np.arange(60_000)
+    las.write(tmp_path / "a.laz")
+    frame = only_frame(tmp_path / "a.laz")
+    np.testing.assert_array_equal(frame.column("reflectivity"), np.arange(60_000))
+    np.testing.assert_allclose(frame.column("x"), np.arange(60_000) / 100, atol=1e-4)

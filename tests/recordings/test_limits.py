@@ -84,3 +84,12 @@ def test_damage_gives_a_frame_or_our_own_error(name, tmp_path):
         refusals += any(frame.error for frame in frames)
         assert all(frame.points.shape[1] == len(frame.fields) for frame in frames)
     assert refusals
+
+
+def test_a_laz_layer_of_absurd_size_is_refused(tmp_path):
+    WRITERS["points.laz"](path := tmp_path / "a.laz", street(2000))
+    data = bytearray(path.read_bytes())
+    first_layer = struct.unpack_from("<I", data, 96)[0] + 8 + 30 + 4
+    data[first_layer : first_layer + 4] = b"\xff\xff\xff\x7f"
+    path.write_bytes(data)
+    assert "declares more data" in failure(path)

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from tests.recordings.samples import XYZI, failure, only_frame
@@ -36,6 +37,7 @@ def test_text_as_people_save_it(style, tmp_path):
     ("content", "cause"),
     [
         (b"x,y,z,intensity\n1,2,3,4\n\n1,2,oops,4\n", "line 4 has 'oops' in column 3"),
+        (b"1,2,3,4\n#N/A,2,3,4\n", "line 2 has '#N/A'"),
         (b"1 2 3 4\n1 2 3\n", "line 2 has 3 values; expected 4"),
         (b"x,y,z,intensity\n1,5,2,5,3,5,0,5\n", "decimal commas"),
         (b"north,east,up,power\n1,2,3,4\n", "--layout"),
@@ -47,6 +49,12 @@ def test_text_as_people_save_it(style, tmp_path):
 def test_unusable_text_names_the_cause(content, cause, tmp_path):
     (path := tmp_path / "a.txt").write_bytes(content)
     assert cause in failure(path)
+
+
+def test_empty_cells_are_nan(tmp_path):
+    (path := tmp_path / "a.csv").write_text("x,y,z,intensity\n,,,0\n1,2,3,4\n1,,3,\n")
+    expected = [[np.nan, np.nan, np.nan, 0], [1, 2, 3, 4], [1, np.nan, 3, np.nan]]
+    np.testing.assert_array_equal(only_frame(path).points, expected)
 
 
 def test_a_layout_names_the_columns(tmp_path):

@@ -58,7 +58,7 @@ def test_a_field_or_a_constant_can_be_chosen():
 
 
 def test_missing_intensity_stops_the_run_unless_a_constant_stands_in():
-    with pytest.raises(InputError, match="no intensity field, only x, y, z"):
+    with pytest.raises(InputError, match="no values of intensity; its fields are x, y, z"):
         model_cloud([street()[:, :3]])
     assert set(model_cloud([street()[:, :3]], auto_setup=True)[:, 3]) == {0.25}
 
