@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 FIELD_OF_VIEW = 50  # degrees, from top to bottom
+_SPAN = 2 * np.tan(np.radians(FIELD_OF_VIEW / 2))  # the view's height at a depth of 1
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,25 @@ class Camera:
     def eye(self) -> NDArray[np.float64]:
         return self.target - self.distance * self.axes[0]
 
+    def pixels(self, points: NDArray, size: tuple[int, int]) -> NDArray | None:
+        """The columns and rows of (N, 3) points, or None if any is behind the camera."""
+        seen = (points - self.eye) @ self.axes.T
+        if (seen[:, 0] <= 0).any():
+            return None
+        return np.divide(size, 2) + seen[:, 1:] / seen[:, :1] * (1, -1) * size[1] / _SPAN
+
+    def points(self, pixels: NDArray, depth: float, size: tuple[int, int]) -> NDArray:
+        """The points at a depth that fall on (N, 2) pixels."""
+        slopes = (pixels - np.divide(size, 2)) * (1, -1) * _SPAN / size[1]
+        return self.eye + depth * (self.axes[0] + slopes @ self.axes[1:])
+
     def orbited(self, right: float, down: float) -> "Camera":
         dip = min(max(self.dip + 180 * down, -10), 90)
         return replace(self, heading=self.heading - 180 * right, dip=dip)
 
     def panned(self, right: float, down: float) -> "Camera":
         """Slide over the ground, so that it follows the pointer."""
-        metres = 2 * self.distance * np.tan(np.radians(FIELD_OF_VIEW / 2))
+        metres = self.distance * _SPAN
         foreshortening = max(np.sin(np.radians(self.dip)), 0.3)
         sideways = self.axes[1]
         ahead = np.cross((0, 0, 1), sideways)

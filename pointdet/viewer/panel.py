@@ -93,7 +93,8 @@ class Panel(Sheet):
         self.rule()
         self._ramp(scene, style)
         self.rule()
-        self.row("Score at least", f"{style.score_threshold:.2f}")
+        if style.classes:
+            self.row("Score at least", f"{style.score_threshold:.2f}")
         self._classes_y = self.y
         self._legend(scene, style)
         self.y += 10

@@ -15,8 +15,10 @@ from pointdet.recordings import Frame, Paths, Recording
 from pointdet.recordings.frame import XYZ
 from pointdet.results import FrameResult, printable, read_results
 from pointdet.sensor.adapter import Cloud
+from pointdet.sensor.geometry import estimate_geometry
 from pointdet.sensor.intensity import intensity_field
 from pointdet.streaming import Detects, Feed
+from pointdet.streaming.opening import opening_frames
 from pointdet.viewer.scene import Scene
 
 
@@ -61,6 +63,8 @@ def open_scenes(
     else:
         frames, notes = recording.open_frames(paths), ()
         saved = None if results is None else _results_by_frame(results, frames.ids)
+        if saved and not recording.sensor:
+            _require_metres(frames)
         classes = next(iter(saved.values())).boxes.classes if saved else ()
         load = partial(_replayed, frames, saved)
     indices = range(len(frames))[start:stop]
@@ -130,6 +134,14 @@ def _results_by_frame(path: Path | str, ids: Sequence[str]) -> dict[str, FrameRe
             f"{ids[0]!r}. Give the paths that `pointdet detect` was given."
         )
     return saved
+
+
+def _require_metres(frames: Recording) -> None:
+    if (units := estimate_geometry(opening_frames(frames)).units) != "m":
+        raise InputError(
+            f"The points seem to be in {units}, and results are in metres. Give the --sensor file "
+            "or --auto-setup that `pointdet detect` was given."
+        )
 
 
 def _truth_adder(

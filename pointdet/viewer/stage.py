@@ -11,7 +11,7 @@ from PIL import Image
 from pointdet.viewer import colors
 from pointdet.viewer.camera import CHASE, FIELD_OF_VIEW, Camera
 from pointdet.viewer.colors import Color
-from pointdet.viewer.drawing import Caption, draw_captions, place_captions
+from pointdet.viewer.drawing import Caption, draw_captions, place_captions, text_mask
 from pointdet.viewer.outlines import RING_STEP, outlines, ring_segments
 from pointdet.viewer.scene import Scene
 from pointdet.viewer.style import Style
@@ -20,6 +20,7 @@ _RADII = range(RING_STEP, 81, RING_STEP)
 _FONT_SIZE = 14  # Pillow's text at this size is about as wide as Open3D's labels
 # Unlike other colours, the background's is decoded from sRGB on its way to the screen.
 _BACKGROUND = 1.055 * np.divide(colors.BACKGROUND, 255) ** (1 / 2.4) - 0.055
+_PLATE = np.array([(0, 0), (0, 1), (1, 1), (0, 0), (1, 1), (1, 0)])  # two triangles
 _RAMP = colors.POINT_RAMP / np.float32(255)
 
 
@@ -36,7 +37,7 @@ class Stage:
         self._scale = window.scaling
         self._font_size = round(_FONT_SIZE * self._scale)
         self._named: list[tuple[str, Color, NDArray]] = []  # text, colour and (N, 3) corners
-        self._labelled_for: NDArray | None = None
+        self._laid_out_for: tuple[Camera, tuple[int, int]] | None = None
         self._labels: list[Any] = []
         self._camera = CHASE
         self._pointer = 0, 0
@@ -51,15 +52,6 @@ class Stage:
         ):
             origin[:2] = middle
         self._camera = view.shifted(origin)
-        self.aim()
-
-    def aim(self) -> None:
-        """Apply the camera, which a new frame never moves."""
-        camera, (width, height) = self._camera, self._size
-        near, far = camera.distance / 100, camera.distance + 500
-        vertical = rendering.Camera.FovType.Vertical
-        self._scene.camera.set_projection(FIELD_OF_VIEW, width / height, near, far, vertical)
-        self._scene.camera.look_at(camera.target, camera.eye, camera.axes[2])
 
     def show(self, scene: Scene) -> None:
         style = self._style
@@ -78,31 +70,27 @@ class Stage:
             self._add_lines(f"boxes {color}", group, color, 1.3 * width)
         self._named = [(box.caption, box.color, box.corners) for box in shown if style.show_labels]
         self._named += [(f"{r} m", colors.FAINT, np.array([[r, 0, ground]])) for r in _RADII]
-        self._labelled_for = None
+        self._laid_out_for = None
 
-    def update_labels(self) -> bool:
-        """Lay the captions out again if the camera or the boxes have changed, and say so."""
-        projection = self._projection()
-        if self._labelled_for is not None and np.array_equal(projection, self._labelled_for):
+    def refresh(self) -> bool:
+        """Apply the camera and lay out the captions if anything has changed, and say so."""
+        camera, (width, height) = self._camera, self._size
+        if self._laid_out_for == (camera, self._size):
             return False
-        self._labelled_for = projection
-        while self._labels:
-            self.widget.remove_3d_label(self._labels.pop())
-        captions, depths = self._captions(projection)
-        for index, left, top in place_captions(captions, self._size, self._font_size):
-            # Anchored at its box's depth, a label keeps up while the camera moves.
-            target = np.multiply((left, top, 1), depths[index]) - projection[:, 3]
-            anchor = np.linalg.solve(projection[:, :3], target)
-            label = self.widget.add_3d_label(anchor, captions[index].text)
-            label.color = gui.Color(*np.divide(captions[index].color, 255))
-            self._labels.append(label)
+        self._laid_out_for = camera, self._size
+        near, far = camera.distance / 100, camera.distance + 500
+        vertical = rendering.Camera.FovType.Vertical
+        self._scene.camera.set_projection(FIELD_OF_VIEW, width / height, near, far, vertical)
+        self._scene.camera.look_at(camera.target, camera.eye, camera.axes[2])
+        self._place_labels(depth=2 * near)
         return True
 
     def picture(self) -> Image.Image:
         """What the camera sees. Open3D leaves its labels out, so they are drawn here."""
+        self.refresh()
         rendered = gui.Application.instance.render_to_image(self._scene, *self._size)
         image = Image.fromarray(np.asarray(rendered)).convert("RGB")
-        draw_captions(image, self._captions(self._projection())[0], self._font_size)
+        draw_captions(image, self._captions(), self._font_size)
         return image
 
     @property
@@ -115,28 +103,40 @@ class Stage:
         self._pointer = event.x, event.y
         if event.type == gui.MouseEvent.Type.WHEEL:
             notches = event.wheel_dy / (10 if event.wheel_is_trackpad else 1)
-            self._camera = self._camera.zoomed(notches)
-            self.aim()
+            self._camera = self._camera.zoomed(-notches)
         elif event.type == gui.MouseEvent.Type.DRAG:
             orbit = event.is_button_down(gui.MouseButton.LEFT) and not event.modifiers
             self._camera = self._camera.orbited(*drag) if orbit else self._camera.panned(*drag)
-            self.aim()
         return gui.Widget.EventCallbackResult.CONSUMED
 
-    def _projection(self) -> NDArray:
-        """(3, 4), from a point to its pixel's column and row, both times depth, and its depth."""
-        camera, (x, y) = self._scene.camera, np.divide(self._size, 2)
-        clip = (camera.get_projection_matrix() @ camera.get_view_matrix())[[0, 1, 3]]
-        return np.array([[x, 0, x], [0, -y, y], [0, 0, 1]]) @ clip
-
-    def _captions(self, projection: NDArray) -> tuple[list[Caption], list[float]]:
-        captions, depths = [], []
+    def _captions(self) -> list[Caption]:
+        captions = []
         for text, color, corners in self._named:
-            seen = corners @ projection[:, :3].T + projection[:, 3]
-            if (seen[:, 2] > 0).all():
-                captions.append(Caption(text, color, seen[:, :2] / seen[:, 2:]))
-                depths.append(seen[:, 2].mean())
-        return captions, depths
+            if (pixels := self._camera.pixels(corners, self._size)) is not None:
+                captions.append(Caption(text, color, pixels))
+        return captions
+
+    def _place_labels(self, depth: float) -> None:
+        """Labels have no background of their own, so a dark plate goes behind each."""
+        while self._labels:
+            self.widget.remove_3d_label(self._labels.pop())
+        self._scene.remove_geometry("plates")
+        captions, plates = self._captions(), []
+        for index, left, top in place_captions(captions, self._size, self._font_size):
+            text, color, _ = captions[index]
+            size = np.add(text_mask(text, self._font_size).size, (4, 0))
+            pixels = np.vstack([(left, top), _PLATE * size + (left - 2, top)])
+            anchor, *plate = self._camera.points(pixels, depth, self._size)
+            plates += plate
+            self._labels.append(self.widget.add_3d_label(anchor, text))
+            self._labels[-1].color = gui.Color(*np.divide(color, 255))
+        if plates:
+            mesh = o3d.geometry.TriangleMesh(
+                o3d.utility.Vector3dVector(np.array(plates)),
+                o3d.utility.Vector3iVector(np.arange(len(plates), dtype=np.int32).reshape(-1, 3)),
+            )
+            mesh.paint_uniform_color(np.divide(colors.BACKGROUND, 255))
+            self._add("plates", mesh, "defaultUnlit", 1)
 
     def _add_lines(self, name: str, groups: list[NDArray], color: Color, width: float) -> None:
         ends = np.concatenate(groups).reshape(-1, 3)

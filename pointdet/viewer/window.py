@@ -76,7 +76,7 @@ class Window:
             self._update_panel()
             changed = True
         now = time.monotonic()
-        if self._stage.update_labels() or changed:
+        if self._stage.refresh() or changed:
             self._redraws = deque(now + delay for delay in _REDRAW_DELAYS)
         if self._redraws and now >= self._redraws[0]:
             self._redraws.popleft()
@@ -140,7 +140,7 @@ class Window:
         self._stage.widget.frame = gui.Rect(area.x + left, area.y, width, area.height)
         help_left = area.get_right() - self._help_image.width
         self._help.frame = gui.Rect(help_left, area.y, *self._help_image.size)
-        self._actions.append(self._stage.aim)
+        self._actions.append(self._update_panel)
 
     def _on_key(self, event: Any) -> bool:
         if event.type == gui.KeyEvent.Type.DOWN and event.key in self._keys:

@@ -91,6 +91,17 @@ def test_results_are_matched_by_frame_and_gaps_are_reported(folder):
     assert len(list((folder / "pictures").iterdir())) == 5
 
 
+def test_millimetres_are_never_drawn_under_boxes_in_metres(folder):
+    view("--results results.jsonl --out metres.png")
+    for file in (folder / "drive").iterdir():
+        (road() * np.float32([1000, 1000, 1000, 1])).tofile(file)
+    with pytest.raises(PointdetError, match=r"in mm.*--auto-setup"):
+        view("--results results.jsonl --out scaled.png")
+    view("--results results.jsonl --out scaled.png --auto-setup")
+    cars = [on_map(Image.open(name)).mean(axis=0) for name in ("metres.png", "scaled.png")]
+    np.testing.assert_allclose(*cars, atol=0.5)
+
+
 def test_a_detector_gives_boxes_and_its_time():
     scene = viewer.open_scenes("drive", detector=OneCarDetector(lambda: time.sleep(0.01)))[1]
     assert (scene.id, scene.boxes.labels) == ("000001", ["Car"])

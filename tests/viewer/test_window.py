@@ -11,15 +11,17 @@ import pytest
 from PIL import Image
 
 from pointdet.viewer import colors
+from pointdet.viewer.camera import TOP
 from pointdet.viewer.panel import WIDTH
 from tests.viewer.desktop import SIZE, Desktop
-from tests.viewer.samples import CAR, PEDESTRIAN, where, write_drive, write_labels
+from tests.viewer.samples import CAR, GROUND, PEDESTRIAN, where, write_drive, write_labels
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("Xvfb") and shutil.which("xdotool") and find_spec("open3d")),
     reason="needs Xvfb, xdotool and Open3D",
 )
 
+STAGE = SIZE[0] - WIDTH, SIZE[1]
 STUCK_DETECTOR = f"""
 import pathlib, time
 from pointdet import viewer
@@ -55,7 +57,13 @@ def car_at(screen):
     """Across the stage, from -1 at the left to 1 at the right."""
     if not has(screen, CAR):
         return np.nan
-    return where(stage(screen), CAR, 12)[:, 0].mean() / (SIZE[0] - WIDTH) * 2 - 1
+    return where(stage(screen), CAR, 12)[:, 0].mean() / STAGE[0] * 2 - 1
+
+
+def car_width(screen):
+    """Along its lowest side, which its caption does not touch."""
+    pixels = where(stage(screen), CAR, 12)
+    return np.ptp(pixels[pixels[:, 1] > pixels[:, 1].max() - 4, 0])
 
 
 def same_as(earlier):
@@ -96,7 +104,10 @@ def test_keys_and_mouse_drive_the_window(desktop, tmp_path):
     after("key Right", lambda screen: car_at(screen) > car_at(moved) + 0.1)
     after("key space", lambda screen: np.array_equal(screen[:, :WIDTH], last[:, :WIDTH]))
     after("key Home", same_as(moved))
-    after("key t", unlike(moved))
+    top = after("key t", unlike(moved))
+    centre = TOP.shifted(np.array([0, 0, GROUND])).pixels(np.array([[15, 8, -1]]), STAGE)[0]
+    np.testing.assert_allclose(where(stage(top), CAR, 12).mean(axis=0), centre, atol=10)
+    after("click --repeat 3 4", lambda screen: car_width(screen) > 1.2 * car_width(top))
     after("key c", same_as(first))
 
     after("key equal", lambda screen: has(screen, CAR) and not has(screen, PEDESTRIAN))
