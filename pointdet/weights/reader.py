@@ -28,7 +28,7 @@ _WTS_START = re.compile(rb"(\xef\xbb\xbf)?\s*\d+\s")
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")  # from DataParallel and torch.compile
 _COUNTERS = ("global_step", "num_batches_tracked")
 # What the parsers and decompressors raise on damaged input.
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE: tuple[Any, ...] = (  # zlib-ng's stubs declare its error as an instance
     *(ValueError, TypeError, LookupError, OverflowError, RuntimeError, EOFError, OSError),
     *(BadZipFile, zlib.error, zlib_ng.error, lzma.LZMAError),
 )
