@@ -1,0 +1,43 @@
+# OpenPCDet's modules, with its weight names. They build on the blocks in common.yaml.
+blocks:
+  subm:
+    parameters: {channels: null}
+    layers:
+      - {type: submanifold_bn_relu, weights: $weights.0, norm: $weights.1, channels: $channels}
+
+  down:
+    parameters: {channels: null, kernel: 3, stride: 2, padding: 1}
+    layers:
+      - {type: sparse_bn_relu, weights: $weights.0, norm: $weights.1, channels: $channels,
+         kernel: $kernel, stride: $stride, padding: $padding}
+
+  residual:
+    parameters: {channels: null, bias: true}
+    layers:
+      - {type: submanifold_bn_relu, weights: $weights.conv1, norm: $weights.bn1,
+         channels: $channels, bias: $bias}
+      - {type: submanifold_conv, weights: $weights.conv2, channels: $channels, bias: $bias}
+      - {type: batch_norm, weights: $weights.bn2, eps: 0.001}
+      - {type: add, name: $weights.sum, inputs: [$weights.bn2, $input]}
+      - {type: relu, name: $weights.relu}
+
+  # One level of the BEV backbone. `convs` and `norms` number the layers after its first.
+  level:
+    parameters: {channels: null, stride: null, convs: [4, 7, 10, 13, 16], norms: [5, 8, 11, 14, 17]}
+    layers:
+      - {type: conv_bn_relu, weights: $weights.1, norm: $weights.2, channels: $channels, stride: $stride}
+      - {type: conv_bn_relu, weights: $weights.$conv, norm: $weights.$norm, channels: $channels,
+         repeat: {conv: $convs, norm: $norms}}
+
+  deblock:
+    parameters: {channels: null, stride: null}
+    layers:
+      - {type: deconv_bn_relu, weights: $weights.0, norm: $weights.1, channels: $channels,
+         kernel: $stride, stride: $stride}
+
+  center_branch:
+    parameters: {channels: null, hidden: 64}
+    layers:
+      - {type: conv_bn_relu, weights: $weights.0.0, norm: $weights.0.1, channels: $hidden,
+         bias: true, eps: 0.00001}
+      - {type: conv, weights: $weights.1, channels: $channels, padding: 1, bias: true}

@@ -1,0 +1,162 @@
+"""Box decoding, one candidate to a thread, in FP32."""
+
+import math
+
+import triton
+import triton.language as tl
+
+from pointdet.device_functions import await_inputs, is_finite, raise_flag, rows_in_use
+
+PI = tl.constexpr(math.pi)
+
+
+@triton.jit
+def wrap_yaw(yaw: tl.tensor) -> tl.tensor:
+    wrapped = yaw - tl.floor(yaw * (0.5 / PI) + 0.5) * (2 * PI)
+    return tl.minimum(tl.maximum(wrapped, -3.1415925), 3.1415925)
+
+
+@triton.jit
+def in_range(x: tl.tensor, y: tl.tensor, z: tl.tensor, RANGE: tl.constexpr) -> tl.tensor:
+    inside = tl.full(x.shape, 1, tl.int1)
+    if len(RANGE) > 0:
+        inside = (x >= RANGE[0]) & (y >= RANGE[1]) & (z >= RANGE[2])
+        inside &= (x <= RANGE[3]) & (y <= RANGE[4]) & (z <= RANGE[5])
+    return inside
+
+
+@triton.jit
+def _atan2(y: tl.tensor, x: tl.tensor) -> tl.tensor:
+    # Two Newton steps from a guess that is within 0.072. libdevice's does not interpret.
+    scale = tl.maximum(tl.abs(x) + tl.abs(y), 1e-30)
+    y, x = y / scale, tl.where(scale > 1e-30, x / scale, 1.0)
+    angle = tl.where(y < 0, x - 1, 1 - x) * (PI / 2)
+    for _ in tl.static_range(2):
+        sin, cos = tl.sin(angle), tl.cos(angle)
+        angle += (y * cos - x * sin) / (x * cos + y * sin)
+    return angle
+
+
+@triton.jit
+def _store_columns(first: tl.tensor, columns: tl.tuple, live: tl.tensor, flag: tl.tensor) -> None:
+    finite = live
+    for column in tl.static_range(len(columns)):
+        tl.store(first + column, columns[column], live)
+        finite &= is_finite(columns[column])
+    raise_flag(flag, live & ~finite)
+
+
+@triton.jit
+def decode_anchors(
+    rows: tl.tensor,
+    cells: tl.tensor,
+    channels: tl.tensor,
+    scores: tl.tensor,
+    count: tl.tensor,
+    capacity: tl.tensor,
+    anchors: tl.tensor,
+    boxes: tl.tensor,
+    details: tl.tensor,
+    flag: tl.tensor,
+    ANCHORS: tl.constexpr,
+    CLASSES: tl.constexpr,
+    CLOCKWISE: tl.constexpr,
+    BINS: tl.constexpr,
+    BY_SIGN: tl.constexpr,
+    OFFSET: tl.constexpr,
+    LIMIT_OFFSET: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ORIGIN: tl.constexpr,
+    PITCH: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    await_inputs(OVERLAP)
+    box = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    live = box < rows_in_use(count, capacity)
+    cell, channel = tl.load(cells + box, live, 0), tl.load(channels + box, live, 0)
+    score = tl.load(scores + box, live, 0)
+    which = tl.minimum(tl.maximum(channel // CLASSES, 0), ANCHORS - 1)
+    anchor, row = anchors + which * 5, rows + box * COLUMNS
+    code = row + which * 7
+    length, width, height = tl.load(anchor), tl.load(anchor + 1), tl.load(anchor + 2)
+    diagonal = tl.sqrt(length * length + width * width)
+    dx, dy = tl.load(code, live, 0) * diagonal, tl.load(code + 1, live, 0) * diagonal
+    z = tl.load(anchor + 3) + tl.load(code + 2, live, 0) * height
+    length *= tl.exp(tl.load(code + (4 if CLOCKWISE else 3), live, 0))
+    width *= tl.exp(tl.load(code + (3 if CLOCKWISE else 4), live, 0))
+    height *= tl.exp(tl.load(code + 5, live, 0))
+    angle = tl.load(code + 6, live, 0) + tl.load(anchor + 4)
+
+    yaw = angle
+    direction = tl.zeros([BLOCK], tl.float32)
+    if BINS > 0:
+        best = tl.full([BLOCK], float("-inf"), tl.float32)
+        for option in tl.static_range(BINS):
+            logit = tl.load(row + 7 * ANCHORS + which * BINS + option, live, 0)
+            direction = tl.where(logit > best, option, direction)
+            best = tl.maximum(best, logit)
+        if BY_SIGN:
+            yaw += tl.where((angle > 0) != (direction == 1), PI, 0.0)
+        else:
+            turns = tl.floor((angle - OFFSET) * (BINS / (2 * PI)) + LIMIT_OFFSET)
+            yaw += (direction - turns) * (2 * PI / BINS)
+    if CLOCKWISE:
+        yaw = -yaw - PI / 2
+
+    if details is not None:
+        quality = (tl.load(row + (7 + BINS) * ANCHORS + which, live, 0) + 1) * 0.5
+        _store_columns(
+            details + box * 4, (quality, dx * dx + dy * dy, angle, direction), live, flag
+        )
+    x = (cell % WIDTH) * PITCH[0] + ORIGIN[0] + dx
+    y = (cell // WIDTH) * PITCH[1] + ORIGIN[1] + dy
+    label = (channel % CLASSES).to(tl.float32)
+    columns = (x, y, z, length, width, height, wrap_yaw(yaw), score, label)
+    _store_columns(boxes + box * 9, columns, live, flag)
+
+
+@triton.jit
+def decode_centers(
+    rows: tl.tensor,
+    cells: tl.tensor,
+    channels: tl.tensor,
+    scores: tl.tensor,
+    count: tl.tensor,
+    capacity: tl.tensor,
+    class_ids: tl.tensor,
+    classes: tl.tensor,
+    boxes: tl.tensor,
+    flag: tl.tensor,
+    RANGE: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ORIGIN: tl.constexpr,
+    PITCH: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    await_inputs(OVERLAP)
+    box = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    live = box < rows_in_use(count, capacity)
+    cell, channel = tl.load(cells + box, live, 0), tl.load(channels + box, live, 0)
+    row = rows + box * COLUMNS
+    x = (cell % WIDTH + tl.load(row, live, 0)) * PITCH[0] + ORIGIN[0]
+    y = (cell // WIDTH + tl.load(row + 1, live, 0)) * PITCH[1] + ORIGIN[1]
+    z = tl.load(row + 2, live, 0)
+    columns = (
+        x,
+        y,
+        z,
+        tl.exp(tl.load(row + 3, live, 0)),
+        tl.exp(tl.load(row + 4, live, 0)),
+        tl.exp(tl.load(row + 5, live, 0)),
+        wrap_yaw(_atan2(tl.load(row + 7, live, 0), tl.load(row + 6, live, 0))),
+        tl.where(in_range(x, y, z, RANGE), tl.load(scores + box, live, 0), -1.0),
+        tl.load(class_ids + channel, (channel >= 0) & (channel < classes), 0).to(tl.float32),
+    )
+    _store_columns(boxes + box * (COLUMNS + 1), columns, live, flag)
+    if COLUMNS > 8:
+        velocity = (tl.load(row + 8, live, 0), tl.load(row + 9, live, 0))
+        _store_columns(boxes + box * (COLUMNS + 1) + 9, velocity, live, flag)

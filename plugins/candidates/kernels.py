@@ -1,0 +1,145 @@
+"""Candidate selection. A key is the score's bits above the inverted index, so keys are distinct."""
+
+import triton
+import triton.language as tl
+
+from pointdet.device_functions import await_inputs, is_finite, raise_flag, rows_in_use, tile
+
+LAST_INDEX = tl.constexpr(2**31 - 1)
+
+
+@triton.jit
+def collect_keys(
+    logits: tl.tensor,
+    thresholds: tl.tensor,
+    ious: tl.tensor,
+    keys: tl.tensor,
+    found: tl.tensor,
+    flag: tl.tensor,
+    class_ids: tl.tensor,
+    CELLS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    CLASSES: tl.constexpr,
+    GROUP: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    await_inputs(OVERLAP)
+    cell, slot = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.program_id(1)
+    live = cell < CELLS
+    best = tl.full([BLOCK], float("-inf"), tl.float32)
+    channel = tl.zeros([BLOCK], tl.int32)
+    threshold = tl.zeros([BLOCK], tl.float32)
+    finite = live
+    for member in tl.static_range(GROUP):
+        this = slot * GROUP + member
+        logit = tl.load(logits + this * CELLS + cell, live, 0).to(tl.float32)
+        finite &= is_finite(logit)
+        channel = tl.where(logit > best, this, channel)
+        lowest = tl.load(thresholds + tl.load(class_ids + this % CLASSES))
+        threshold = tl.where(logit > best, lowest, threshold)
+        best = tl.maximum(best, logit)
+    raise_flag(flag, live & ~finite)
+    score = tl.sigmoid(best)
+    passes = finite & (score >= threshold)
+    passing = tl.sum(passes.to(tl.int32))
+    if passing > 0:
+        if ious is not None:
+            quality = (tl.load(ious + slot * CELLS + cell, live, 0).to(tl.float32) + 1) * 0.5
+            score *= quality * quality * quality * quality
+        bits = score.to(tl.int32, bitcast=True) & LAST_INDEX
+        key = (bits.to(tl.int64) << 32) | (LAST_INDEX - (cell * CHANNELS + channel))
+        first = tl.atomic_add(found, passing, sem="relaxed")
+        tl.store(keys + first + tl.cumsum(passes.to(tl.int32), 0) - 1, key, passes)
+
+
+@triton.jit
+def cut_flood(
+    keys: tl.tensor,
+    found: tl.tensor,
+    limit: tl.tensor,
+    most: tl.tensor,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """Bisects for a key that leaves between `limit` and `most` above it, and keeps those."""
+    await_inputs(OVERLAP)
+    total = tl.load(found)
+    if total > most:
+        lane = tl.arange(0, BLOCK)
+        low = tl.full([], 0, tl.int64)
+        high = tl.full([], 2**63 - 1, tl.int64)
+        above = total
+        while above > most:
+            middle = low + (high - low) // 2
+            counts = tl.zeros([BLOCK], tl.int32)
+            for start in range(0, total, BLOCK):
+                key = tl.load(keys + start + lane, start + lane < total, -1)
+                counts += (key >= middle).to(tl.int32)
+            count = tl.sum(counts)
+            above = tl.where(count >= limit, count, above)
+            low = tl.where(count >= limit, middle, low)
+            high = tl.where(count >= limit, high, middle)
+        kept = 0
+        for start in range(0, total, BLOCK):
+            key = tl.load(keys + start + lane, start + lane < total, -1)
+            stays = (key >= low).to(tl.int32)
+            tl.store(keys + kept + tl.cumsum(stays, 0) - 1, key, stays > 0)
+            kept += tl.sum(stays)
+        tl.store(found, kept)
+
+
+@triton.jit
+def rank_keys(
+    keys: tl.tensor,
+    found: tl.tensor,
+    limit: tl.tensor,
+    width: tl.tensor,
+    cells: tl.tensor,
+    channels: tl.tensor,
+    scores: tl.tensor,
+    count: tl.tensor,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """Sorts by counting the larger keys, which suits a few hundred of them."""
+    await_inputs(OVERLAP)
+    total = tl.load(found)
+    tl.store(count, tl.minimum(total, limit), tl.program_id(0) == 0)
+    if tl.program_id(0) * BLOCK < total:
+        own = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        key = tl.load(keys + own, own < total, -1)
+        larger = tl.zeros([BLOCK, 256], tl.int32)
+        for start in range(0, total, 256):
+            other = start + tl.arange(0, 256)
+            larger += (tl.load(keys + other, other < total, -1)[None, :] > key[:, None]).to(
+                tl.int32
+            )
+        rank = tl.sum(larger, 1)
+        kept = (own < total) & (rank < limit)
+        index = LAST_INDEX - (key & LAST_INDEX).to(tl.int32)
+        tl.store(cells + rank, index // width, kept)
+        tl.store(channels + rank, index % width, kept)
+        tl.store(scores + rank, (key >> 32).to(tl.int32).to(tl.float32, bitcast=True), kept)
+
+
+@triton.jit
+def gather_cells(
+    source: tl.tensor,
+    cells: tl.tensor,
+    count: tl.tensor,
+    capacity: tl.tensor,
+    output: tl.tensor,
+    CELLS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    await_inputs(OVERLAP)
+    row, column = tile(ROWS, COLUMNS)
+    live = row < rows_in_use(count, capacity)
+    cell = tl.load(cells + row, live, -1)
+    present = (cell >= 0) & (cell < CELLS) & (column < CHANNELS)
+    values = tl.load(source + column * CELLS + cell, present, 0)
+    tl.store(output + row * CHANNELS + column, values, live & (column < CHANNELS))

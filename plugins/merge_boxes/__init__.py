@@ -1,0 +1,59 @@
+"""Joins the boxes of several heads."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import ClassVar
+
+import numpy as np
+
+from pointdet.errors import ConfigError
+from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, ceil_div, power_of_two
+from pointdet.graph.network import Network
+from pointdet.plugins.box_decoding.common import CenterRange, in_range
+from pointdet.plugins.rotated_nms import SCORE, check_boxes, with_counts
+
+
+class MergeBoxes(Layer):
+    """All inputs' boxes with their centre in range, by falling score; ties keep input order."""
+
+    type: ClassVar[str] = "merge_boxes"
+
+    center_range: CenterRange = ()
+
+    def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
+        return super().add_to(network, name, with_counts(network, inputs), prefix)
+
+    def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        lists = [spec for spec in inputs if spec.shape]
+        for spec in lists:
+            check_boxes(spec)
+        if len(inputs) != 2 * len(lists) or len({spec.shape[1] for spec in lists}) != 1:
+            raise ConfigError("it needs distinct lists of boxes, all with a velocity or none.")
+        rows = Rows("count", sum(spec.sizes[0] for spec in lists))
+        return {"boxes": Spec((rows, lists[0].shape[1]), "float32"), "count": Spec((), "int32")}
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        counts = inputs[len(inputs) // 2 :]
+        boxes = np.concatenate([b[: int(n)] for b, n in zip(inputs, counts, strict=False)])
+        boxes = boxes[(boxes[:, SCORE] >= 0) & in_range(boxes[:, :3], self.center_range)]
+        return [boxes[np.argsort(-boxes[:, SCORE], kind="stable")], np.array(len(boxes), np.int32)]
+
+    def gpu(
+        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
+    ) -> None:
+        from pointdet.plugins.merge_boxes import kernels
+
+        lists, counts = tuple(inputs[: len(inputs) // 2]), tuple(inputs[len(inputs) // 2 :])
+        capacities = [boxes.sizes[0] for boxes in lists]
+        gpu.launch(
+            kernels.merge_boxes,
+            ceil_div(sum(capacities), 8),
+            lists,
+            counts,
+            *outputs,
+            STARTS=tuple(accumulate(capacities, initial=0)),
+            RANGE=self.center_range,
+            COLUMNS=outputs[0].sizes[1],
+            LONGEST=power_of_two(max(capacities)),
+            BLOCK=8,
+        )

@@ -1,0 +1,168 @@
+"""PointPillars' feature net."""
+
+from collections.abc import Sequence
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from pointdet.errors import ConfigError
+from pointdet.graph import (
+    Arrays,
+    Buffer,
+    Gpu,
+    Layer,
+    LayerType,
+    Spec,
+    Weights,
+    ceil_div,
+    power_of_two,
+)
+from pointdet.graph.layer import expect_inputs
+from pointdet.graph.network import Network
+from pointdet.layers.pointwise import BatchNorm
+
+BLOCK = 16
+
+
+class PillarFeatures(LayerType):
+    # One or two layers. A first layer's output is half its point's values, half their maximum.
+    channels: Annotated[
+        tuple[Annotated[int, Field(ge=2, le=256)], ...], Field(min_length=1, max_length=2)
+    ]
+    absolute_xyz: bool = True
+    distance: bool = False
+
+    def layer_shapes(self, features: int) -> list[tuple[int, int]]:
+        """Each linear layer's (outputs, inputs)."""
+        width = features + (6 if self.absolute_xyz else 3) + self.distance
+        if len(self.channels) == 1:
+            return [(self.channels[0], width)]
+        half = self.channels[0] // 2
+        return [(half, width), (self.channels[1], 2 * half)]
+
+
+class PillarEncoder(PillarFeatures):
+    """Takes `prefix.N.linear` and `prefix.N.norm`, as OpenPCDet's `vfe.pfn_layers` has them."""
+
+    type: ClassVar[str] = "pillar_encoder"
+
+    norm: bool = True
+    eps: Annotated[float, Field(gt=0)] = 1e-3
+
+    def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
+        expect_inputs(inputs, "voxel_feature")
+        sites, spec = network.sites_of(inputs[0]), network.graph.specs[inputs[0]]
+        weights = {}
+        for index, shape in enumerate(self.layer_shapes(spec.channels)):
+            weight = network.weights.take(f"{prefix}.{index}.linear", "weight", shape)
+            if self.norm:
+                norm = BatchNorm(eps=self.eps).folded(network, f"{prefix}.{index}.norm", shape[0])
+                weight, bias = weight * norm["weight"][:, None], norm["bias"]
+            else:
+                bias = network.weights.take(f"{prefix}.{index}.linear", "bias", shape[:1])
+            weights |= {f"weight{index}": weight, f"bias{index}": bias}
+        layer = EncodePillars(
+            channels=self.channels,
+            absolute_xyz=self.absolute_xyz,
+            distance=self.distance,
+            origin=network.space.point_cloud_range[:3],
+            voxel_size=network.space.voxel_size,
+        )
+        point_num = sites.count.removesuffix("voxel_num") + "voxel_point_num"
+        return network.add(name, layer, [inputs[0], sites.coords, sites.count, point_num], weights)
+
+
+class EncodePillars(PillarFeatures, Layer):
+    """A point's values, its offsets from the pillar's mean and centre, then linear, ReLU and max.
+
+    An unused slot is all zeros before the first layer, and takes part in the maximum.
+    """
+
+    type: ClassVar[str] = "encode_pillars"
+
+    origin: Annotated[tuple[float, ...], Field(min_length=3, max_length=3)]
+    voxel_size: Annotated[tuple[float, ...], Field(min_length=3, max_length=3)]
+
+    def weight_shapes(self, inputs: Sequence[Spec]) -> dict[str, tuple[int, ...]]:
+        shapes: dict[str, tuple[int, ...]] = {}
+        for index, shape in enumerate(self.layer_shapes(inputs[0].sizes[2])):
+            shapes |= {f"weight{index}": shape, f"bias{index}": shape[:1]}
+        return shapes
+
+    def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        expect_inputs(inputs, "voxel_feature", "coords", "voxel_num", "voxel_point_num")
+        if len(inputs[0].shape) != 3:
+            raise ConfigError(
+                f"its input has the shape {inputs[0]}; expected each pillar's points. "
+                "Give the voxel_generator `output: points`."
+            )
+        return {"features": Spec((inputs[0].shape[0], self.channels[-1]))}
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        points, coords, _, counts = inputs
+        # All of a pillar's unused slots are alike, so one stands for them.
+        used = np.minimum(counts + 1, points.shape[1])
+        pillar, slot = np.nonzero(np.arange(points.shape[1]) < used[:, None])
+        starts, raw = np.cumsum(used) - used, points[pillar, slot]
+        xyz = raw[:, :3]
+        means = np.add.reduceat(xyz, starts) / counts[:, None].astype(np.float32)
+        centers = ((coords[:, :0:-1] + 0.5) * self.voxel_size + self.origin).astype(np.float32)
+        columns = [
+            raw if self.absolute_xyz else raw[:, 3:],
+            xyz - means[pillar],
+            xyz - centers[pillar],
+        ]
+        if self.distance:
+            columns.append(np.linalg.norm(xyz, axis=1, keepdims=True))
+        values = np.concatenate(columns, 1) * (slot < counts[pillar])[:, None]
+        for index in range(len(self.channels)):
+            values = np.maximum(values @ weights[f"weight{index}"].T + weights[f"bias{index}"], 0)
+            largest = np.maximum.reduceat(values, starts)
+            if index + 1 < len(self.channels):
+                values = np.concatenate([values, largest[pillar]], 1)
+        return [largest]
+
+    def gpu(
+        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
+    ) -> None:
+        from pointdet.plugins.pillar_encoder import kernels
+
+        _, slots, features = inputs[0].sizes
+        depth = max(power_of_two(features + 7), 16)
+        hidden, last = (
+            max(power_of_two(len(weights[f"bias{i}"])), 16) for i in (0, len(self.channels) - 1)
+        )
+
+        def constant(array: np.ndarray, *shape: int) -> Buffer:
+            margins = [(0, size - used) for size, used in zip(shape, array.shape, strict=True)]
+            return gpu.constant(np.pad(array, margins))
+
+        skipped = 0 if self.absolute_xyz else 3
+        first = np.pad(weights["weight0"].T, ((skipped, 0), (0, 0)))
+        layers = [constant(first, depth, hidden), constant(weights["bias0"], hidden)]
+        if len(self.channels) == 2:
+            layers += [constant(half.T, hidden, last) for half in np.hsplit(weights["weight1"], 2)]
+            layers.append(constant(weights["bias1"], last))
+        gpu.launch(
+            kernels.encode_pillars,
+            ceil_div(outputs[0].shape[0], BLOCK),
+            *inputs,
+            outputs[0].shape[0],
+            tuple(layers),
+            outputs[0],
+            gpu.overflow_flag() if outputs[0].dtype == "float16" else None,
+            ORIGIN=self.origin,
+            VOXEL=self.voxel_size,
+            DISTANCE=self.distance,
+            SLOTS=slots,
+            FEATURES=features,
+            CHANNELS=self.channels[-1],
+            DEPTH=depth,
+            HIDDEN=hidden,
+            LAST=last,
+            BLOCK=BLOCK,
+        )
+
+
+LAYERS = (EncodePillars, PillarEncoder)

@@ -1,0 +1,104 @@
+"""The pillar encoder's kernel. A program walks the slots of a block of pillars."""
+
+import triton
+import triton.language as tl
+
+from pointdet.device_functions import await_inputs, overflows_half, raise_flag, rows_in_use
+
+
+@triton.jit
+def _matrix(values: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tensor:
+    return tl.load(values + tl.arange(0, ROWS)[:, None] * COLUMNS + tl.arange(0, COLUMNS)[None, :])
+
+
+@triton.jit
+def _first_layer(
+    record: tl.tensor,
+    used: tl.tensor,
+    origins: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    FEATURES: tl.constexpr,
+    DISTANCE: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> tl.tensor:
+    column = tl.arange(0, DEPTH)[None, :]
+    source = tl.where(column < FEATURES, column, (column - FEATURES) % 3)
+    present = used & (column < FEATURES + 6)
+    values = tl.where(present, tl.load(record + source, present, 0) - origins, 0.0)
+    if DISTANCE:
+        length = tl.sqrt(tl.sum(tl.where(column < 3, values * values, 0.0), 1))
+        values = tl.where(column == FEATURES + 6, length[:, None], values)
+    return tl.maximum(tl.dot(values, weight, input_precision="tf32x3") + bias, 0.0)
+
+
+@triton.jit
+def encode_pillars(
+    points: tl.tensor,
+    coords: tl.tensor,
+    count: tl.tensor,
+    point_num: tl.tensor,
+    capacity: tl.tensor,
+    layers: tl.tuple,
+    output: tl.tensor,
+    flag: tl.tensor,
+    ORIGIN: tl.constexpr,
+    VOXEL: tl.constexpr,
+    DISTANCE: tl.constexpr,
+    SLOTS: tl.constexpr,
+    FEATURES: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    HIDDEN: tl.constexpr,
+    LAST: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    await_inputs(OVERLAP)
+    total = rows_in_use(count, capacity)
+    if tl.program_id(0) * BLOCK < total:
+        pillar = (tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))[:, None]
+        live = pillar < total
+        filled = tl.load(point_num + pillar, live, 0)
+        first = points + pillar * SLOTS * FEATURES
+        # What each input column is measured from: zero, the pillar's mean or its centre.
+        column = tl.arange(0, DEPTH)[None, :]
+        lane = tl.arange(0, triton.next_power_of_2(SLOTS))[None, :]
+        origins = tl.zeros([BLOCK, DEPTH], tl.float32)
+        for axis in tl.static_range(3):
+            along = tl.load(first + lane * FEATURES + axis, live & (lane < SLOTS), 0)
+            mean = tl.sum(along, 1)[:, None] / tl.maximum(filled, 1)
+            center = (tl.load(coords + pillar * 4 + 3 - axis, live, 0) + 0.5) * VOXEL[axis]
+            origins = tl.where(column == FEATURES + axis, mean, origins)
+            origins = tl.where(column == FEATURES + 3 + axis, center + ORIGIN[axis], origins)
+
+        # One unused slot stands for all of them.
+        slots = tl.minimum(tl.max(filled) + 1, SLOTS)
+        weight = _matrix(layers[0], DEPTH, HIDDEN)
+        bias = _matrix(layers[1], 1, HIDDEN)
+        largest = tl.zeros([BLOCK, HIDDEN], tl.float32)
+        for slot in range(slots):
+            record = first + slot * FEATURES
+            values = _first_layer(
+                record, slot < filled, origins, weight, bias, FEATURES, DISTANCE, DEPTH
+            )
+            largest = tl.maximum(largest, values)
+
+        if len(layers) > 2:
+            own = _matrix(layers[2], HIDDEN, LAST)
+            shared = tl.dot(largest, _matrix(layers[3], HIDDEN, LAST), input_precision="tf32x3")
+            shared += _matrix(layers[4], 1, LAST)
+            largest = tl.zeros([BLOCK, LAST], tl.float32)
+            for slot in range(slots):
+                record = first + slot * FEATURES
+                values = _first_layer(
+                    record, slot < filled, origins, weight, bias, FEATURES, DISTANCE, DEPTH
+                )
+                largest = tl.maximum(
+                    largest, tl.dot(values, own, input_precision="tf32x3") + shared
+                )
+
+        channel = tl.arange(0, LAST)[None, :]
+        tl.store(output + pillar * CHANNELS + channel, largest, live & (channel < CHANNELS))
+        if flag is not None:
+            raise_flag(flag, live & overflows_half(tl.max(largest, 1))[:, None])

@@ -1,0 +1,71 @@
+"""Greedy suppression by bird's-eye rotated IoU."""
+
+from collections.abc import Sequence
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from pointdet.errors import ConfigError
+from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, power_of_two
+from pointdet.graph.layer import expect_inputs
+from pointdet.graph.network import Network
+from pointdet.overlap import rotated_nms
+from pointdet.plugins.candidates import CandidateLimit
+
+FOOTPRINT = [0, 1, 3, 4, 6]
+SCORE = 7
+
+
+def check_boxes(spec: Spec) -> None:
+    if spec.sizes[1:] not in ((9,), (11,)) or spec.dtype != "float32":
+        raise ConfigError(f"its input has the shape {spec}; expected boxes, as from a decoder.")
+
+
+def with_counts(network: Network, inputs: Sequence[str]) -> list[str]:
+    """`inputs`, then their counts unless the YAML file has named those too."""
+    specs = network.specs(inputs)
+    if any(spec.rows is None for spec in specs):
+        return list(inputs)
+    return [*inputs, *dict.fromkeys(spec.rows.count for spec in specs if spec.rows)]
+
+
+class RotatedNms(Layer):
+    """Drops a box whose IoU with a better, kept box is above `threshold`, whatever its class."""
+
+    type: ClassVar[str] = "rotated_nms"
+
+    threshold: Annotated[float, Field(ge=0, le=1)]
+    max_boxes: CandidateLimit = 500
+
+    def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
+        return super().add_to(network, name, with_counts(network, inputs), prefix)
+
+    def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        if inputs:
+            check_boxes(inputs[0])
+        expect_inputs(inputs, "boxes", "count")
+        boxes = Spec((Rows("count", self.max_boxes), inputs[0].shape[1]), "float32")
+        return {"boxes": boxes, "count": Spec((), "int32")}
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        boxes = inputs[0][: int(inputs[1])]
+        boxes = boxes[boxes[:, SCORE] >= 0]
+        kept = rotated_nms(boxes[:, FOOTPRINT], self.threshold, self.max_boxes)
+        return [boxes[kept], np.array(len(kept), np.int32)]
+
+    def gpu(
+        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
+    ) -> None:
+        from pointdet.plugins.rotated_nms import kernels
+
+        capacity, columns = inputs[0].sizes
+        words = power_of_two(-(-capacity // 32))
+        overlaps = gpu.scratch([capacity, words], "int32")
+        shared = *inputs, capacity, overlaps
+        programs = min(4 * gpu.target.multiprocessors, words * words * 4)
+        shape = {"COLUMNS": columns, "WORDS": words}
+        gpu.launch(
+            kernels.mark_overlaps, programs, *shared, self.threshold, ROWS=8, warps=8, **shape
+        )
+        gpu.launch(kernels.keep_greedily, 1, *shared, *outputs, self.max_boxes, warps=1, **shape)

@@ -1,0 +1,101 @@
+"""Builds and reads the occupancy index."""
+
+import triton
+import triton.language as tl
+
+from pointdet.device_functions import await_inputs, within
+
+
+@triton.jit
+def popcount(words: tl.tensor) -> tl.tensor:
+    bits = words.to(tl.uint32)
+    bits = bits - ((bits >> 1) & 0x55555555)
+    bits = (bits & 0x33333333) + ((bits >> 2) & 0x33333333)
+    return ((((bits + (bits >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24).to(tl.int32)
+
+
+@triton.jit
+def cell_key(z: tl.tensor, y: tl.tensor, x: tl.tensor, GRID: tl.constexpr) -> tl.tensor:
+    """-1 outside the grid."""
+    inside = (z >= 0) & (z < GRID[0]) & within(y, x, GRID[1], GRID[2])
+    return tl.where(inside, (z * GRID[1] + y) * GRID[2] + x, -1)
+
+
+@triton.jit
+def occupy(occupancy: tl.tensor, key: tl.tensor) -> None:
+    tl.atomic_or(occupancy + (key >> 5), 1 << (key & 31), key >= 0, sem="relaxed")
+
+
+@triton.jit
+def find_rows(
+    occupancy: tl.tensor, ranks: tl.tensor, key: tl.tensor, capacity: tl.tensor
+) -> tl.tensor:
+    """-1 for a key of -1, an empty cell, or a row past the buffer's end."""
+    shifted = tl.load(occupancy + (key >> 5), key >= 0, 0) << (31 - (key & 31))
+    row = tl.load(ranks + (key >> 5), shifted < 0, 0) + popcount(shifted) - 1
+    return tl.where((shifted < 0) & (row >= 0) & (row < capacity), row, -1)
+
+
+@triton.jit
+def load_site(
+    coords: tl.tensor, row: tl.tensor, live: tl.tensor
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    site = coords + row * 4
+    return tl.load(site + 1, live, 0), tl.load(site + 2, live, 0), tl.load(site + 3, live, 0)
+
+
+@triton.jit
+def store_site(
+    coords: tl.tensor, row: tl.tensor, key: tl.tensor, SAMPLE: tl.constexpr, GRID: tl.constexpr
+) -> None:
+    column = tl.arange(0, 4)[None, :]
+    line = (key // GRID[2])[:, None]
+    site = tl.where(
+        column < 2,
+        tl.where(column == 0, SAMPLE, line // GRID[1]),
+        tl.where(column == 2, line % GRID[1], (key % GRID[2])[:, None]),
+    )
+    tl.store(coords + row[:, None] * 4 + column, site, (row >= 0)[:, None])
+
+
+@triton.jit
+def _load_words(occupancy: tl.tensor, WORDS: tl.constexpr, BLOCK: tl.constexpr) -> tl.tensor:
+    word = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    return tl.load(occupancy + word, word < WORDS, 0)
+
+
+@triton.jit
+def count_bits(
+    occupancy: tl.tensor,
+    totals: tl.tensor,
+    WORDS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    await_inputs(OVERLAP)
+    tl.store(totals + tl.program_id(0), tl.sum(popcount(_load_words(occupancy, WORDS, BLOCK))))
+
+
+@triton.jit
+def rank_words(
+    occupancy: tl.tensor,
+    totals: tl.tensor,
+    ranks: tl.tensor,
+    count: tl.tensor,
+    WORDS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    BLOCKS: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    await_inputs(OVERLAP)
+    block = tl.program_id(0)
+    own = tl.load(totals + block)
+    last = block == tl.num_programs(0) - 1
+    if (own > 0) | last:
+        bits = popcount(_load_words(occupancy, WORDS, BLOCK))
+        earlier = tl.arange(0, BLOCKS)
+        base = tl.sum(tl.load(totals + earlier, earlier < block, 0))
+        word = block * BLOCK + tl.arange(0, BLOCK)
+        tl.store(ranks + word, base + tl.cumsum(bits, 0) - bits, bits > 0)
+        if count is not None:
+            tl.store(count, base + own, last)

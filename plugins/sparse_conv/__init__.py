@@ -1,0 +1,86 @@
+"""Sparse 3D convolution: find the output sites, table their neighbours, gather and multiply.
+
+Sites and tables depend on coordinates alone, so a backend can build them beside the features.
+"""
+
+from math import prod
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from pointdet.errors import ConfigError
+from pointdet.graph import LayerType
+from pointdet.graph.layer import Extent3, Margin3, Width, expect_inputs
+from pointdet.graph.network import Network, Sites
+from pointdet.layers.convolution import MAX_TAPS
+from pointdet.plugins.gather_conv import GatherConv
+from pointdet.plugins.sparse_conv.sites import MAX_SITES, SparseNeighbours, SparseSites
+
+
+class SubmanifoldConv(LayerType):
+    """The output has the input's sites. Kernel axes are z, y, x."""
+
+    type: ClassVar[str] = "submanifold_conv"
+
+    channels: Width
+    kernel: Extent3 = (3, 3, 3)
+    bias: bool = False
+
+    def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
+        expect_inputs(inputs, "sparse features")
+        source = network.sites_of(inputs[0])
+        spec = network.graph.specs[inputs[0]]
+        if len(spec.shape) != 2:
+            raise ConfigError(f"its input has the shape {spec}; expected (rows, channels).")
+        if prod(self.kernel) > MAX_TAPS:
+            raise ConfigError(f"the kernel is {self.kernel}; it may have {MAX_TAPS} taps.")
+        target, neighbours = self._geometry(network, name, source)
+        (table,) = network.add_once(
+            f"{name}.neighbours",
+            neighbours,
+            [target.coords, target.count, source.occupancy, source.ranks, source.coords],
+        )
+        weight = network.weights.take_sparse(
+            prefix, self.kernel, spec.channels, self.channels, max(neighbours.stride) > 1
+        )
+        weights = {"weight": weight.reshape(-1, self.channels)}
+        if self.bias:
+            weights["bias"] = network.weights.take(prefix, "bias", (self.channels,))
+        layer = GatherConv(channels=self.channels, widths=(spec.channels,), bias=self.bias)
+        return network.add(name, layer, [inputs[0], target.count, table], weights)
+
+    def _geometry(
+        self, network: Network, name: str, source: Sites
+    ) -> tuple[Sites, SparseNeighbours]:
+        if any(size % 2 == 0 for size in self.kernel):
+            raise ConfigError(f"the kernel is {self.kernel}; a submanifold kernel must be odd.")
+        z, y, x = (size // 2 for size in self.kernel)
+        return source, SparseNeighbours(grid=source.grid, kernel=self.kernel, padding=(z, y, x))
+
+
+class SparseConv(SubmanifoldConv):
+    """An output site is active if any input under its window is."""
+
+    type: ClassVar[str] = "sparse_conv"
+
+    stride: Extent3 = (1, 1, 1)
+    padding: Margin3 = (0, 0, 0)
+    max_sites: Annotated[int, Field(ge=1, le=MAX_SITES)] | None = None  # the starting capacity
+
+    def _geometry(
+        self, network: Network, name: str, source: Sites
+    ) -> tuple[Sites, SparseNeighbours]:
+        window = {"kernel": self.kernel, "stride": self.stride, "padding": self.padding}
+        # Lidar surfaces are thin, so the first such layer makes more sites than it was given.
+        voxels = next(iter(network.sites.values()))
+        growth = 2 if source is voxels else 1
+        capacity = self.max_sites or growth * network.graph.specs[source.coords].sizes[0]
+        layer = SparseSites(grid=source.grid, max_sites=min(capacity, MAX_SITES), **window)
+        coords, count, occupancy, ranks = network.add_once(
+            f"{name}.sites", layer, [source.coords, source.count]
+        )
+        network.sites[count] = Sites(coords, count, occupancy, ranks, layer.output_grid)
+        return network.sites[count], SparseNeighbours(grid=source.grid, **window)
+
+
+LAYERS = (SparseConv, SparseNeighbours, SparseSites, SubmanifoldConv)

@@ -1,0 +1,160 @@
+"""The coordinate work of a sparse convolution."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Annotated, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from pointdet.errors import ConfigError
+from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, ceil_div, power_of_two
+from pointdet.graph.layer import Extent3, Margin3, expect_inputs
+from pointdet.plugins.site_index import build_index, find_rows, index_spec, launch_ranking
+
+MAX_SITES = 1 << 24
+
+
+class SparseWindow(Layer):
+    grid: tuple[int, int, int]  # of the input: z, y, x
+    kernel: Extent3
+    stride: Extent3 = (1, 1, 1)
+    padding: Margin3 = (0, 0, 0)
+
+    @property
+    def geometry(self) -> dict[str, tuple[int, int, int]]:
+        return {"KERNEL": self.kernel, "STRIDE": self.stride, "PADDING": self.padding}
+
+
+def _keys(places: Sequence[NDArray], grid: Sequence[int]) -> NDArray[np.int32]:
+    """The key of every combination of z, y and x options, each (options, sites); -1 outside."""
+    z, y, x = (
+        np.where((place >= 0) & (place < size), place.astype(np.int64), -(1 << 31))
+        for place, size in zip(places, grid, strict=True)
+    )
+    keys = (z[:, None, None] * grid[1] + y[:, None]) * grid[2] + x
+    return np.maximum(keys, -1).astype(np.int32).reshape(len(z) * len(y) * len(x), -1)
+
+
+class SparseSites(SparseWindow):
+    type: ClassVar[str] = "sparse_sites"
+
+    max_sites: Annotated[int, Field(ge=1, le=MAX_SITES)]
+
+    @property
+    def downsampling(self) -> tuple[float, float]:
+        return self.stride[1:]
+
+    @property
+    def output_grid(self) -> tuple[int, int, int]:
+        z, y, x = (
+            (self.grid[a] + 2 * self.padding[a] - self.kernel[a]) // self.stride[a] + 1
+            for a in range(3)
+        )
+        return z, y, x
+
+    @property
+    def reach(self) -> tuple[int, ...]:
+        """How many outputs one input can touch along each axis."""
+        return tuple(-(-self.kernel[axis] // self.stride[axis]) for axis in range(3))
+
+    def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        expect_inputs(inputs, "coords", "count")
+        if min(self.output_grid) < 1:
+            raise ConfigError(f"the kernel {self.kernel} does not fit the grid {self.grid}.")
+        limit = min(prod(self.output_grid), MAX_SITES)
+        return {
+            "coords": Spec((Rows("count", min(self.max_sites, limit), limit), 4), "int32"),
+            "count": Spec((), "int32"),
+            "occupancy": index_spec(self.output_grid),
+            "ranks": index_spec(self.output_grid),
+        }
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        places = []
+        for axis in range(3):
+            shifted = inputs[0][: int(inputs[1]), axis + 1] + self.padding[axis]
+            place = shifted // self.stride[axis] - np.arange(self.reach[axis])[:, None]
+            places.append(
+                np.where(shifted - place * self.stride[axis] < self.kernel[axis], place, -1)
+            )
+        keys = _keys(places, self.output_grid)
+        keys = np.sort(keys[keys >= 0])
+        coords, occupancy, ranks = build_index(
+            keys[np.diff(keys, prepend=-1) > 0], self.output_grid
+        )
+        return [coords, np.array(len(coords), np.int32), occupancy, ranks]
+
+    def gpu(
+        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
+    ) -> None:
+        from pointdet.plugins.sparse_conv import kernels
+
+        coords, count, occupancy, ranks = outputs
+        options = power_of_two(prod(self.reach))
+        block = max(1024 // options, 1)
+
+        def visit(*arguments: Buffer | None) -> None:
+            gpu.launch(
+                kernels.visit_outputs,
+                ceil_div(inputs[0].shape[0], block),
+                *inputs,
+                inputs[0].shape[0],
+                *arguments,
+                coords.shape[0],
+                GRID=self.output_grid,
+                REACH=self.reach,
+                SAMPLE=gpu.sample,
+                OPTIONS=options,
+                BLOCK=block,
+                warps=8,
+                **self.geometry,
+            )
+
+        visit(gpu.zeroed(occupancy), None, None)
+        launch_ranking(gpu, occupancy, ranks, count)
+        visit(occupancy.read_only, ranks.read_only, coords)
+
+
+class SparseNeighbours(SparseWindow):
+    """For each tap and output site, the input row under it, or -1."""
+
+    type: ClassVar[str] = "sparse_neighbours"
+
+    def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        expect_inputs(inputs, "output coords", "output count", "occupancy", "ranks", "input coords")
+        if not inputs[2] == inputs[3] == index_spec(self.grid):
+            raise ConfigError(f"the occupancy and ranks are not those of the grid {self.grid}.")
+        return {"table": Spec((prod(self.kernel), inputs[0].shape[0]), "int32")}
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        coords, count, occupancy, ranks, _ = inputs
+        corners = coords[: int(count), 1:] * self.stride - self.padding
+        places = [corners[:, axis] + np.arange(self.kernel[axis])[:, None] for axis in range(3)]
+        return [find_rows(occupancy, ranks, _keys(places, self.grid))]
+
+    def gpu(
+        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
+    ) -> None:
+        from pointdet.plugins.sparse_conv import kernels
+
+        coords, count, occupancy, ranks, input_coords = inputs
+        taps = power_of_two(prod(self.kernel))
+        block = min(2048 // taps, 256)
+        gpu.launch(
+            kernels.find_neighbours,
+            ceil_div(coords.shape[0], block),
+            coords,
+            count,
+            coords.shape[0],
+            occupancy,
+            ranks,
+            input_coords.shape[0],
+            outputs[0],
+            GRID=self.grid,
+            TAPS=taps,
+            BLOCK=block,
+            warps=8,
+            **self.geometry,
+        )

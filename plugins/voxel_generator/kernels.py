@@ -1,0 +1,154 @@
+"""The voxel generator's kernels."""
+
+import triton
+import triton.language as tl
+
+from pointdet.device_functions import await_inputs, is_finite, rows_in_use
+from pointdet.plugins.site_index.kernels import cell_key, find_rows, occupy, store_site
+
+# A slot holds this less the point's index, so that earlier points are larger and empty is zero.
+FIRST_CLAIM = tl.constexpr(2**31 - 1)
+
+
+@triton.jit
+def _cell(
+    values: tl.tensor, ORIGIN: tl.constexpr, VOXEL: tl.constexpr, CELLS: tl.constexpr
+) -> tl.tensor:
+    # Triton's `/` is approximate, which would move points on a boundary to the next cell.
+    place = tl.div_rn(values - ORIGIN, tl.full(values.shape, VOXEL, tl.float32))
+    return tl.where((place >= 0) & (place < CELLS), place, -1.0).to(tl.int32)
+
+
+@triton.jit
+def locate_points(
+    keys: tl.tensor,
+    point_size: tl.tensor,
+    max_points: tl.tensor,
+    points: tl.tensor,
+    occupancy: tl.tensor,
+    dropped: tl.tensor,
+    ORIGIN: tl.constexpr,
+    VOXEL: tl.constexpr,
+    GRID: tl.constexpr,
+    FEATURES: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    await_inputs(OVERLAP)
+    total = rows_in_use(point_size, max_points)
+    if tl.program_id(0) * BLOCK < total:
+        point = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        live = point < total
+        record = points + point * FEATURES
+        finite = live
+        for column in tl.static_range(FEATURES):
+            finite &= is_finite(tl.load(record + column, live, 0))
+        x = _cell(tl.load(record, live, 0), ORIGIN[0], VOXEL[0], GRID[2])
+        y = _cell(tl.load(record + 1, live, 0), ORIGIN[1], VOXEL[1], GRID[1])
+        z = _cell(tl.load(record + 2, live, 0), ORIGIN[2], VOXEL[2], GRID[0])
+        key = tl.where(finite, cell_key(z, y, x, GRID), -1)
+        tl.store(keys + point, key, live)
+        occupy(occupancy, key)
+        bad = tl.sum((live & ~finite).to(tl.int32))
+        tl.atomic_add(dropped, bad, bad > 0, sem="relaxed")
+
+
+@triton.jit
+def claim_slots(
+    keys: tl.tensor,
+    point_size: tl.tensor,
+    max_points: tl.tensor,
+    occupancy: tl.tensor,
+    ranks: tl.tensor,
+    slots: tl.tensor,
+    max_voxels: tl.tensor,
+    coords: tl.tensor,
+    SLOTS: tl.constexpr,
+    SAMPLE: tl.constexpr,
+    GRID: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """A concurrent insertion sort. Each slot keeps the best claim and passes the other one on.
+
+    Whatever order the threads arrive in, slot i ends up with the voxel's i-th point.
+    """
+    await_inputs(OVERLAP)
+    total = rows_in_use(point_size, max_points)
+    if tl.program_id(0) * BLOCK < total:
+        point = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        key = tl.load(keys + point, point < total, -1)
+        voxel = find_rows(occupancy, ranks, key, max_voxels)
+        if coords is not None:
+            store_site(coords, voxel, key, SAMPLE, GRID)
+        claim = tl.where(voxel >= 0, FIRST_CLAIM - point, 0)
+        for slot in range(SLOTS):
+            held = tl.atomic_max(slots + voxel * SLOTS + slot, claim, claim > 0, sem="relaxed")
+            claim = tl.where(claim > 0, tl.minimum(held, claim), 0)
+
+
+@triton.jit
+def keep_first_voxels(
+    keys: tl.tensor,
+    point_size: tl.tensor,
+    max_points: tl.tensor,
+    occupancy: tl.tensor,
+    ranks: tl.tensor,
+    firsts: tl.tensor,
+    max_voxels: tl.tensor,
+    kept: tl.tensor,
+    limit: tl.tensor,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    await_inputs(OVERLAP)
+    total = rows_in_use(point_size, max_points)
+    seen = 0
+    for start in range(0, total, BLOCK):
+        point = start + tl.arange(0, BLOCK)
+        key = tl.load(keys + point, point < total, -1)
+        voxel = find_rows(occupancy, ranks, key, max_voxels)
+        opens = tl.load(firsts + voxel, voxel >= 0, 0) == FIRST_CLAIM - point
+        occupy(kept, tl.where(opens & (seen + tl.cumsum(opens.to(tl.int32), 0) <= limit), key, -1))
+        seen += tl.sum(opens.to(tl.int32))
+
+
+@triton.jit
+def gather_points(
+    points: tl.tensor,
+    slots: tl.tensor,
+    voxel_num: tl.tensor,
+    max_voxels: tl.tensor,
+    features: tl.tensor,
+    point_num: tl.tensor,
+    MEAN: tl.constexpr,
+    SLOTS: tl.constexpr,
+    LANES: tl.constexpr,
+    FEATURES: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    await_inputs(OVERLAP)
+    total = rows_in_use(voxel_num, max_voxels)
+    if tl.program_id(0) * BLOCK < total:
+        voxel = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        live = voxel < total
+        lane, column = tl.arange(0, LANES), tl.arange(0, COLUMNS)
+        slot = voxel[:, None] * SLOTS + lane[None, :]
+        present = live[:, None] & (lane < SLOTS)[None, :]
+        claim = tl.load(slots + slot, present, 0)
+        wanted = (column < FEATURES)[None, None, :]
+        record = tl.where(claim > 0, FIRST_CLAIM - claim, 0)[:, :, None] * FEATURES
+        values = tl.load(
+            points + record + column[None, None, :], (claim > 0)[:, :, None] & wanted, 0
+        )
+        count = tl.sum((claim > 0).to(tl.int32), 1)
+        tl.store(point_num + voxel, count, live)
+        if MEAN:
+            mean = tl.div_rn(tl.sum(values, 1), tl.maximum(count, 1).to(tl.float32)[:, None])
+            place = voxel[:, None] * FEATURES + column[None, :]
+            tl.store(features + place, mean, live[:, None] & (column < FEATURES)[None, :])
+        else:
+            place = slot[:, :, None] * FEATURES + column[None, None, :]
+            tl.store(features + place, values, present[:, :, None] & wanted)

@@ -1,0 +1,47 @@
+"""A backend is a module with `build(model, options) -> arrays` and `load(engine) -> Runtime`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from pointdet.errors import ConfigError, suggestion
+from pointdet.graph.tensors import Precision
+
+BACKENDS = ("cuda", "tensorrt", "cpu")
+
+Outputs = dict[str, NDArray]
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    backend: str
+    precision: Precision
+    arch: int | None = None  # cuda: 90 for sm_90
+    workspace_mb: int | None = None  # this and the rest: tensorrt
+    optimization_level: int | None = None
+    timing_cache: Path | None = None
+
+
+class Runtime(Protocol):
+    def start(self, points: Any, thresholds: NDArray) -> Callable[[], Outputs]:
+        """Begin a frame; the caller may then reuse `points`. Call the result exactly once.
+
+        `points` is a NumPy array or a `DeviceArray`. The outputs have no batch axis, and their
+        variable axes are cut to the frame's lengths.
+        """
+
+    def trace(self, points: NDArray, thresholds: NDArray) -> Outputs:
+        """Every tensor that the backend can show for one frame, by its name in the graph."""
+
+    def close(self) -> None: ...
+
+
+def backend_module(name: str) -> ModuleType:
+    if name not in BACKENDS:
+        raise ConfigError(f"There is no backend {name!r}. {suggestion(name, ['auto', *BACKENDS])}")
+    return import_module(f"pointdet.backends.{name}")

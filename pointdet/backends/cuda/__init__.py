@@ -1,0 +1,33 @@
+"""The cuda backend: every layer's launches, compiled ahead of time and run as one CUDA graph."""
+
+from typing import TYPE_CHECKING
+
+from numpy.typing import NDArray
+
+from pointdet.backends import BuildOptions, Runtime
+from pointdet.backends.cuda.program import Program
+from pointdet.engine import Engine
+from pointdet.errors import require
+
+if TYPE_CHECKING:
+    from pointdet.model import Model
+
+
+def build(model: "Model", options: BuildOptions) -> dict[str, NDArray]:
+    require("triton", "cuda", "Building a GPU engine")
+    from pointdet.backends.cuda.compiler import compile_recording, target_for
+    from pointdet.backends.cuda.recorder import record_graph
+    from pointdet.passes import optimise
+
+    assert options.arch is not None
+    recording = record_graph(optimise(model.graph), options.precision, target_for(options.arch))
+    return compile_recording(recording).to_arrays()
+
+
+def load(engine: Engine) -> Runtime:
+    from pointdet.backends.cuda.device import usable_device
+
+    usable_device()
+    from pointdet.backends.cuda.runtime import CudaRuntime
+
+    return CudaRuntime(Program.from_arrays(engine.arrays))

@@ -1,0 +1,86 @@
+"""Finds the GPU, or says why it cannot be used. Works without cuda-bindings."""
+
+import ctypes
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from pointdet.errors import SetupError, install_command
+
+MIN_ARCH = 80
+_NO_DEVICE = 100
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_OR_CPU = "Or pass --backend cpu to run without the GPU."
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    arch: int
+    cuda_version: int  # the driver's: 13000 for CUDA 13.0
+
+
+@cache
+def find_device() -> Device | None:
+    """The first visible GPU, or None if there is none. Raises if its driver does not work."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+        status = driver.cuInit(0)
+        problem = f"its driver fails to start (CUDA error {status}). Check `nvidia-smi`"
+    except OSError:
+        status, problem = None, "libcuda.so.1 cannot be loaded. Install NVIDIA's driver"
+    if status == 0:
+        return _describe(driver)
+    if status != _NO_DEVICE and _has_hardware():
+        raise SetupError(f"This machine has an NVIDIA GPU, but {problem}. {_OR_CPU}")
+    return None
+
+
+def _has_hardware() -> bool:
+    """A card with a working driver but no device file was kept from this container on purpose."""
+    if any(Path("/dev").glob("nvidia[0-9]*")):
+        return True
+    return any(
+        (card / "vendor").read_text().strip() == "0x10de"
+        and (card / "class").read_text().startswith("0x03")
+        and (card / "driver").resolve().name in ("driver", "nouveau")
+        for card in Path("/sys/bus/pci/devices").glob("*")
+    )
+
+
+def _describe(driver: ctypes.CDLL) -> Device:
+    name = ctypes.create_string_buffer(256)
+    major, minor, cuda = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    driver.cuDeviceGetName(name, len(name), 0)
+    driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, 0)
+    driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, 0)
+    driver.cuDriverGetVersion(ctypes.byref(cuda))
+    return Device(name.value.decode(), major.value * 10 + minor.value, cuda.value)
+
+
+def usable_device() -> Device:
+    if (device := find_device()) is None:
+        raise SetupError(
+            "No NVIDIA GPU is visible. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or run the "
+            "model with --backend cpu. To build an engine for another machine, give --arch."
+        )
+    if device.arch < MIN_ARCH:
+        raise SetupError(
+            f"The {device.name} is sm_{device.arch}; pointdet needs sm_{MIN_ARCH} (Ampere) or newer. "
+            "Pass --backend cpu to run without it."
+        )
+    try:
+        bindings = int(version("cuda-bindings").partition(".")[0])
+    except PackageNotFoundError:
+        raise SetupError(
+            f"Found the {device.name}, but cuda-bindings is not installed. Install it with: "
+            f"{install_command('cuda')}. {_OR_CPU}"
+        ) from None
+    if device.cuda_version < 1000 * bindings or device.cuda_version < 12030:
+        raise SetupError(
+            f"The driver supports CUDA {device.cuda_version // 1000}."
+            f"{device.cuda_version % 1000 // 10}, and cuda-bindings is version {bindings}. Update "
+            f"the driver or, from CUDA 12.3 on, run: pip install 'cuda-bindings<13'. {_OR_CPU}"
+        )
+    return device

@@ -1,0 +1,83 @@
+"""All that one frame in flight needs: an arena, pinned copies of its ends, a stream and a graph."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from pointdet.backends import Outputs
+from pointdet.backends.cuda.arena import Arena
+from pointdet.backends.cuda.driver import Resources, checked
+from pointdet.backends.cuda.frame_graph import instantiate
+from pointdet.backends.cuda.launcher import LoadedProgram
+from pointdet.backends.cuda.upload import Upload
+from pointdet.errors import PrecisionError
+from pointdet.graph.tensors import trimmed
+
+
+class Lane:
+    """Call its methods with the context current. `keep_all` makes every tensor an output."""
+
+    def __init__(
+        self, program: LoadedProgram, capacities: Mapping[str, int], keep_all: bool = False
+    ) -> None:
+        plan = program.plan
+        self.program, self.capacities = program, capacities
+        self.arena = arena = Arena(plan, program.constants, capacities, keep_all)
+        self.resources = Resources()
+        self.stream = self.resources.stream()
+        self.base = base = self.resources.device_memory(arena.size)
+        places = {name: arena.places[index] for name, index in plan.tensors.items()}
+        self.upload = Upload(self.resources, self.stream, base, [places[n] for n in plan.inputs])
+
+        start = arena.downloaded.start
+        report = self.resources.pinned_memory(len(arena.downloaded))
+        views = {
+            name: p.view(report, start)
+            for name, p in places.items()
+            if p.offset in arena.downloaded
+        }
+        views |= self.upload.views
+        self._counts = {name: views[name] for name in plan.variable_axes if name in views}
+        self._any_flag = report[: len(arena.flags)]
+        self._flags = [
+            (layer, arena.places[i].view(report, start)) for i, layer in plan.flags.items()
+        ]
+        outputs = {name: name for name in plan.tensors} if keep_all else plan.outputs
+        self._outputs = [
+            (name, views[tensor], plan.buffers[plan.tensors[tensor]].shape)
+            for name, tensor in outputs.items()
+        ]
+
+        addresses = {index: base + place.offset for index, place in arena.places.items()}
+        self.launches = [program.bind(launch, addresses, capacities) for launch in plan.launches]
+        self._graph = instantiate(
+            self.resources,
+            self.launches,
+            [launch.after for launch in plan.launches],
+            (base + arena.zeroed.start, len(arena.zeroed)),
+            (report.ctypes.data, base + start, len(report)),
+        )
+
+    def launch(self) -> None:
+        checked(cu.cuGraphLaunch(self._graph, self.stream))
+
+    def wait(self) -> dict[str, int]:
+        """The length that the frame needs on each variable axis that was downloaded."""
+        checked(cu.cuStreamSynchronize(self.stream))
+        return {name: int(view) for name, view in self._counts.items()}
+
+    def outputs(self, counts: Mapping[str, int]) -> Outputs:
+        return {name: trimmed(view, shape, counts).copy() for name, view, shape in self._outputs}
+
+    def check_overflow(self) -> None:
+        if np.count_nonzero(self._any_flag):
+            layer = next(layer for layer, flag in self._flags if flag)
+            raise PrecisionError(overflow_message(layer))
+
+
+def overflow_message(layer: str) -> str:
+    return (
+        f"Values overflowed in layer {layer!r} (FP16 holds up to 65504). Check the scale of the "
+        "points and their intensity, or use --precision fp32."
+    )

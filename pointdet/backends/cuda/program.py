@@ -1,0 +1,98 @@
+"""What an engine holds for the GPU: a launch plan, compiled kernels and constants."""
+
+from dataclasses import dataclass
+
+from numpy.typing import NDArray
+
+from pointdet.engine import as_array
+from pointdet.errors import EngineError
+from pointdet.graph.tensors import Rows, Size
+from pointdet.settings import Settings
+
+
+@dataclass(frozen=True)
+class Storage:
+    shape: tuple[Size, ...]
+    dtype: str
+    zeroed: bool = False
+
+
+@dataclass(frozen=True)
+class Pointer:
+    buffer: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    layer: str
+    kernel: int
+    grid: tuple[Size, ...]
+    arguments: tuple[Pointer | Size | float, ...]
+    after: tuple[int, ...]  # the launches that must finish first
+
+    @property
+    def buffers(self) -> list[int]:
+        return [argument.buffer for argument in self.arguments if isinstance(argument, Pointer)]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Buffers and launches are referred to by their place in these lists."""
+
+    buffers: list[Storage]
+    launches: list[Launch]
+    tensors: dict[str, int]
+    inputs: list[str]
+    outputs: dict[str, str]  # the user's name to the tensor's
+    flags: dict[int, str]  # each overflow flag's layer
+
+    @property
+    def variable_axes(self) -> dict[str, Rows]:
+        shapes = (self.buffers[index].shape for index in self.tensors.values())
+        return {dim.count: dim for shape in shapes for dim in shape if isinstance(dim, Rows)}
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    threads: int
+    shared_memory: int
+    overlaps: bool  # it waits for its inputs itself, so it may start early
+
+
+class Manifest(Settings):
+    arch: int
+    plan: Plan
+    kernels: list[Kernel]
+    constants: list[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    arch: int
+    plan: Plan
+    kernels: list[Kernel]
+    cubins: list[bytes]
+    constants: dict[int, NDArray]  # by buffer
+
+    def to_arrays(self) -> dict[str, NDArray]:
+        manifest = Manifest(
+            arch=self.arch, plan=self.plan, kernels=self.kernels, constants=list(self.constants)
+        )
+        return {
+            "manifest": as_array(manifest.model_dump_json().encode()),
+            **{f"cubin/{index}": as_array(cubin) for index, cubin in enumerate(self.cubins)},
+            **{f"constant/{index}": array for index, array in self.constants.items()},
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, NDArray]) -> "Program":
+        try:
+            manifest = Manifest.model_validate_json(arrays["manifest"].tobytes())
+            cubins = [arrays[f"cubin/{index}"].tobytes() for index in range(len(manifest.kernels))]
+            constants = {index: arrays[f"constant/{index}"] for index in manifest.constants}
+        except (KeyError, ValueError) as error:
+            raise EngineError(
+                "The engine's launch plan is unreadable. Make a new engine with `pointdet build`."
+            ) from error
+        return cls(manifest.arch, manifest.plan, manifest.kernels, cubins, constants)

@@ -1,0 +1,140 @@
+"""Records layers' launches into a plan, and works out which must wait for which."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pointdet.backends.cuda.program import Launch, Plan, Pointer, Storage
+from pointdet.errors import PrecisionError
+from pointdet.graph.graph import Graph
+from pointdet.graph.launches import Argument, Buffer, Target
+from pointdet.graph.tensors import Precision, Rows, Size, Spec, numpy_type
+
+_POINTER_TYPES = {"float16": "*fp16", "float32": "*fp32", "int32": "*i32", "int64": "*i64"}
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    """A Triton function with all that specialises it."""
+
+    function: Any
+    signature: tuple[str | tuple[str, ...] | None, ...]  # of the positional arguments
+    constants: tuple[tuple[str, Any], ...]
+    warps: int
+    stages: int
+
+
+@dataclass(eq=False)
+class Recorder:
+    """The `Gpu` that layers describe their work to."""
+
+    target: Target
+    precision: Precision
+    sample: int = 0
+    layer: str = ""
+    plan: Plan = field(default_factory=lambda: Plan([], [], {}, [], {}, {}))
+    sources: list[KernelSource] = field(default_factory=list)
+    constants: dict[int, NDArray] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.float_type = numpy_type("float", self.precision)
+        self._writer: dict[int, int] = {}
+        self._readers: defaultdict[int, set[int]] = defaultdict(set)
+        self._ancestors: list[set[int]] = []
+
+    def tensor(self, name: str, spec: Spec) -> Buffer:
+        buffer = self.scratch(spec.shape, numpy_type(spec.dtype, self.precision))
+        self.plan.tensors[name] = buffer.index
+        rows = spec.shape[0] if spec.shape else None
+        if isinstance(rows, Rows) and rows.count in self.plan.tensors:
+            return replace(buffer, count=Buffer(self.plan.tensors[rows.count], (), "int32", False))
+        return buffer
+
+    def scratch(self, shape: Sequence[Size], dtype: str) -> Buffer:
+        self.plan.buffers.append(Storage(tuple(shape), dtype))
+        return Buffer(len(self.plan.buffers) - 1, tuple(shape), dtype)
+
+    def zeroed(self, buffer: Buffer) -> Buffer:
+        self.plan.buffers[buffer.index] = replace(self.plan.buffers[buffer.index], zeroed=True)
+        return buffer
+
+    def constant(self, array: NDArray) -> Buffer:
+        buffer = self.scratch(array.shape, array.dtype.name)
+        self.constants[buffer.index] = np.array(array, order="C")
+        return buffer.read_only
+
+    def overflow_flag(self) -> Buffer:
+        flag = self.zeroed(self.scratch([], "int32"))
+        self.plan.flags[flag.index] = self.layer
+        return flag
+
+    def launch(
+        self,
+        kernel: Any,
+        grid: Size | Sequence[Size],
+        *arguments: Argument,
+        warps: int = 4,
+        stages: int = 2,
+        **constants: Any,
+    ) -> None:
+        signature = tuple(_type_of(argument) for argument in arguments)
+        source = KernelSource(kernel, signature, tuple(constants.items()), warps, stages)
+        if source not in self.sources:
+            self.sources.append(source)
+        groups = (
+            argument if isinstance(argument, tuple) else (argument,) for argument in arguments
+        )
+        flat = [argument for group in groups for argument in group if argument is not None]
+        self.plan.launches.append(
+            Launch(
+                self.layer,
+                self.sources.index(source),
+                tuple(grid) if isinstance(grid, Sequence) else (grid,),
+                tuple(Pointer(a.index) if isinstance(a, Buffer) else a for a in flat),
+                self._schedule([argument for argument in flat if isinstance(argument, Buffer)]),
+            )
+        )
+
+    def _schedule(self, buffers: Sequence[Buffer]) -> tuple[int, ...]:
+        """The fewest earlier launches that order this one after all that it conflicts with."""
+        this = len(self._ancestors)
+        written = {buffer.index for buffer in buffers if buffer.writable}
+        after = {self._writer[buffer.index] for buffer in buffers if buffer.index in self._writer}
+        for index in written:
+            after |= self._readers.pop(index, set())
+            self._writer[index] = this
+        for index in {buffer.index for buffer in buffers} - written:
+            self._readers[index].add(this)
+        implied = set().union(*(self._ancestors[launch] for launch in after))
+        self._ancestors.append(after | implied)
+        return tuple(sorted(after - implied))
+
+
+def _type_of(argument: Argument) -> Any:
+    if isinstance(argument, tuple):
+        return tuple(_type_of(member) for member in argument)
+    if isinstance(argument, Buffer):
+        return _POINTER_TYPES[argument.dtype]
+    if argument is None:
+        return None
+    return "fp32" if isinstance(argument, float) else "i32"
+
+
+def record_graph(graph: Graph, precision: Precision, target: Target) -> Recorder:
+    recorder = Recorder(target, precision)
+    buffers = {name: recorder.tensor(name, spec) for name, spec in graph.inputs.items()}
+    recorder.plan.inputs.extend(graph.inputs)
+    recorder.plan.outputs.update(graph.outputs)
+    for node in graph.nodes:
+        recorder.layer = node.name
+        buffers |= {name: recorder.tensor(name, graph.specs[name]) for name in node.outputs}
+        inputs = [buffers[name].read_only for name in node.inputs]
+        try:
+            node.layer.gpu(recorder, inputs, [buffers[name] for name in node.outputs], node.weights)
+        except PrecisionError as error:
+            raise PrecisionError(f"In layer {node.name!r}, {error}") from None
+    return recorder

@@ -1,0 +1,59 @@
+"""Triton functions that several layers' kernels call."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def await_inputs(OVERLAP: tl.constexpr) -> None:
+    """A kernel with an `OVERLAP` parameter calls this before it touches any buffer.
+
+    On sm_90 and later the backend then starts it while the kernel before it is still running,
+    which hides the launch.
+    """
+    if OVERLAP:
+        tl.extra.cuda.gdc_wait()
+        tl.extra.cuda.gdc_launch_dependents()
+
+
+@triton.jit
+def rows_in_use(count: tl.tensor, capacity: tl.tensor) -> tl.tensor:
+    return tl.minimum(tl.maximum(tl.load(count), 0), capacity)
+
+
+@triton.jit
+def is_finite(values: tl.tensor) -> tl.tensor:
+    return tl.abs(values) < float("inf")
+
+
+@triton.jit
+def raise_flag(flag: tl.tensor, condition: tl.tensor) -> None:
+    tl.store(flag + tl.zeros(condition.shape, tl.int32), 1, mask=condition)
+
+
+@triton.jit
+def overflows_half(values: tl.tensor) -> tl.tensor:
+    return ~(tl.abs(values) <= 65504.0)
+
+
+@triton.jit
+def tap_position(
+    y: tl.tensor, x: tl.tensor, tap: tl.tensor, WINDOW: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """The input cell that output cell (y, x) reads at `tap`. WINDOW is `Window.constants`."""
+    return (
+        y * WINDOW[4] - WINDOW[6] + tap // WINDOW[3] * WINDOW[8],
+        x * WINDOW[5] - WINDOW[7] + tap % WINDOW[3] * WINDOW[9],
+    )
+
+
+@triton.jit
+def within(y: tl.tensor, x: tl.tensor, HEIGHT: tl.constexpr, WIDTH: tl.constexpr) -> tl.tensor:
+    return (y >= 0) & (y < HEIGHT) & (x >= 0) & (x < WIDTH)
+
+
+@triton.jit
+def tile(ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    row = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
+    return row[:, None], column[None, :]

@@ -1,0 +1,89 @@
+"""A list of layers in running order, with every tensor's type."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from math import prod
+
+from pointdet.errors import ConfigError, LimitError
+from pointdet.graph.layer import Layer, Weights
+from pointdet.graph.tensors import MAX_ELEMENTS, Rows, Spec
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    layer: Layer
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    weights: Weights
+
+
+@dataclass
+class Graph:
+    inputs: dict[str, Spec]
+    nodes: list[Node] = field(default_factory=list)
+    specs: dict[str, Spec] = field(default_factory=dict)
+    outputs: dict[str, str] = field(default_factory=dict)  # the user's name to the tensor's
+
+    def __post_init__(self) -> None:
+        self.specs = self.inputs | self.specs
+
+    def add(
+        self,
+        name: str,
+        layer: Layer,
+        inputs: Sequence[str],
+        weights: Weights | None = None,
+        outputs: Sequence[str] | None = None,
+    ) -> list[str]:
+        """Append a node. Its outputs are called `name`, or `name.port` if there are several."""
+        ports = layer.infer([self.specs[tensor] for tensor in inputs])
+        if outputs is None:
+            outputs = [name] if len(ports) == 1 else [f"{name}.{port}" for port in ports]
+        names = dict(zip(ports, outputs, strict=True))
+        for port, spec in ports.items():
+            if names[port] in self.specs:
+                raise ConfigError(f"the name {names[port]!r} is taken. Give it another `name`.")
+            if min(spec.sizes, default=1) < 1:
+                raise ConfigError(f"its output would have the empty shape {spec}.")
+            if prod(spec.sizes) > MAX_ELEMENTS:
+                raise LimitError(
+                    f"{name} would have the shape {spec.sizes}; a tensor may hold "
+                    f"{MAX_ELEMENTS:,} values. Use a smaller range or larger voxels."
+                )
+            shape = tuple(
+                replace(dim, count=names.get(dim.count, dim.count))
+                if isinstance(dim, Rows)
+                else dim
+                for dim in spec.shape
+            )
+            self.specs[names[port]] = replace(spec, shape=shape)
+        self.nodes.append(Node(name, layer, tuple(inputs), tuple(outputs), weights or {}))
+        return list(outputs)
+
+    def append(self, node: Node) -> None:
+        self.add(node.name, node.layer, node.inputs, node.weights, node.outputs)
+
+    def rebuilt(self, nodes: Sequence[Node]) -> "Graph":
+        """A graph with the same inputs and outputs, of those `nodes` that the outputs need."""
+        needed, kept = set(self.outputs.values()), []
+        for node in reversed(nodes):
+            if needed.intersection(node.outputs):
+                needed.update(node.inputs)
+                kept.append(node)
+        graph = Graph(self.inputs, outputs=self.outputs)
+        for node in reversed(kept):
+            graph.append(node)
+        return graph
+
+    def input_specs(self, node: Node) -> list[Spec]:
+        return [self.specs[tensor] for tensor in node.inputs]
+
+    def producers(self) -> dict[str, Node]:
+        return {tensor: node for node in self.nodes for tensor in node.outputs}
+
+    def uses(self) -> Counter[str]:
+        """How often each tensor is read. Being an output counts, which keeps it through passes."""
+        read = [tensor for node in self.nodes for tensor in node.inputs]
+        return Counter([*read, *self.outputs.values()])

@@ -1,0 +1,75 @@
+"""How a layer describes its GPU work. Backends record these calls once, at build time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from pointdet.graph.tensors import Size, product, resolve
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """One frame's contiguous device array, aligned to 16 bytes. A kernel receives its pointer."""
+
+    index: int
+    shape: tuple[Size, ...]
+    dtype: str  # a NumPy name
+    writable: bool = True
+    count: "Buffer | None" = None  # the rows in use, where the backend can supply it
+
+    @property
+    def size(self) -> Size:
+        return product(self.shape)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The shape at the starting capacity. Pass `shape`'s entries to kernels, not these."""
+        return tuple(resolve(dim) for dim in self.shape)
+
+    @property
+    def read_only(self) -> "Buffer":
+        """Tells the scheduler that other readers need not wait for this launch."""
+        return replace(self, writable=False)
+
+
+Argument = Buffer | Size | float | None | tuple[Buffer, ...]
+
+
+@dataclass(frozen=True)
+class Target:
+    """The GPU that kernels are compiled for."""
+
+    arch: int  # 90 for sm_90
+    multiprocessors: int
+    shared_memory: int  # bytes that one block may use
+
+
+class Gpu(Protocol):
+    target: Target
+    float_type: str  # the engine's: "float16" or "float32"
+    sample: int  # the frame's index in its batch
+
+    def launch(
+        self,
+        kernel: Any,
+        grid: Size | Sequence[Size],
+        *arguments: Argument,
+        warps: int = 4,
+        stages: int = 2,
+        **constants: Any,
+    ) -> None:
+        """Run a `triton.jit` kernel. `constants` are its `tl.constexpr` parameters."""
+
+    def scratch(self, shape: Sequence[Size], dtype: str) -> Buffer:
+        """Memory with undefined contents that lasts for this layer."""
+
+    def zeroed(self, buffer: Buffer) -> Buffer:
+        """Have an output or scratch buffer hold zeros when the layer starts."""
+
+    def constant(self, array: NDArray) -> Buffer:
+        """An array stored in the engine."""
+
+    def overflow_flag(self) -> Buffer:
+        """A zeroed int32. A kernel that sets it has the frame refused, naming this layer."""

@@ -1,0 +1,100 @@
+"""What a layer declares: typed fields, a shape rule, a CPU implementation and GPU launches."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+from numpy.typing import NDArray
+from pydantic import BeforeValidator, Field
+
+from pointdet.errors import ConfigError
+from pointdet.graph.launches import Buffer, Gpu
+from pointdet.graph.tensors import Spec
+from pointdet.settings import Settings
+
+if TYPE_CHECKING:
+    from pointdet.graph.network import Network
+
+Arrays = Sequence[NDArray]
+Weights = Mapping[str, NDArray]
+
+
+def _on_every_axis(axes: int) -> BeforeValidator:
+    return BeforeValidator(lambda value: (value,) * axes if isinstance(value, int) else value)
+
+
+Width = Annotated[int, Field(ge=1, le=8192)]
+Extent = Annotated[int, Field(ge=1, le=16384)]
+Margin = Annotated[int, Field(ge=0, le=16384)]
+Extent2 = Annotated[tuple[Extent, Extent], _on_every_axis(2)]
+Extent3 = Annotated[tuple[Extent, Extent, Extent], _on_every_axis(3)]
+Margin2 = Annotated[tuple[Margin, Margin], _on_every_axis(2)]
+Margin3 = Annotated[tuple[Margin, Margin, Margin], _on_every_axis(3)]
+
+
+class LayerType(Settings):
+    """Anything that a YAML file can name. Its fields are the keys that it takes there."""
+
+    type: ClassVar[str]
+
+    def add_to(self, network: "Network", name: str, inputs: list[str], prefix: str) -> list[str]:
+        """Add nodes, taking weights named `prefix.*`. Returns the output tensors' names."""
+        raise NotImplementedError
+
+
+class Layer(LayerType):
+    """One node of a graph. Every method describes a single frame."""
+
+    version: ClassVar[str] = "1"
+
+    def weight_shapes(self, inputs: Sequence[Spec]) -> dict[str, tuple[int, ...]]:
+        """The tensors wanted from the weights file, by their names after the layer's prefix."""
+        return {}
+
+    def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        """The outputs by name, in order. Raises ConfigError for inputs that do not fit."""
+        raise NotImplementedError
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        """The outputs in float32 or int32. Variable axes have their true length."""
+        raise NotImplementedError
+
+    def gpu(
+        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
+    ) -> None:
+        """Describe the launches that fill `outputs`. Import Triton in here, not at the top."""
+        raise NotImplementedError
+
+    def prepare_cpu(self, inputs: Sequence[Spec], weights: Weights) -> Callable[[Arrays], Arrays]:
+        """Override to do once what `cpu` would repeat for each frame."""
+        return partial(self.cpu, weights=weights)
+
+    @property
+    def downsampling(self) -> tuple[float, float]:
+        """How many input cells, in y and x, make one output cell."""
+        return 1, 1
+
+    def add_to(self, network: "Network", name: str, inputs: list[str], prefix: str) -> list[str]:
+        specs = network.specs(inputs)
+        self.infer(specs)
+        shapes = self.weight_shapes(specs)
+        weights = {key: network.weights.take(prefix, key, shape) for key, shape in shapes.items()}
+        return network.add(name, self, inputs, weights)
+
+
+def expect_inputs(inputs: Sequence[Any], *names: str) -> None:
+    if len(inputs) != len(names):
+        raise ConfigError(
+            f"it has {len(inputs)} inputs; expected {len(names)}: {', '.join(names)}."
+        )
+
+
+def dense_shape(spec: Spec) -> tuple[int, int, int]:
+    """Channels, height and width, or an error if `spec` is not a dense map."""
+    if spec.rows or len(spec.shape) != 3 or spec.dtype == "int32":
+        raise ConfigError(
+            f"its input has shape {spec}; expected a map (channels, height, width). "
+            "Sparse features become one through bev_scatter."
+        )
+    channels, height, width = spec.sizes
+    return channels, height, width

@@ -1,0 +1,102 @@
+"""Hands weights to layers, and gathers everything that does not fit into one report."""
+
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from math import prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pointdet.errors import ConfigError, LimitError, WeightsError
+from pointdet.weights.layout import SparseLayout, detect_layout, to_taps
+
+MAX_PARAMETERS = 1 << 29
+_LAYER_KEYS = ("weight", "bias", "running_mean", "running_var")
+
+
+class WeightStore:
+    """With `tensors` None it hands out zeros, which is enough to work out shapes."""
+
+    def __init__(self, tensors: Mapping[str, NDArray] | None, layout: SparseLayout | None) -> None:
+        self.tensors = tensors
+        self.layout = detect_layout(tensors or {}) or layout
+        self.wanted: dict[str, tuple[int, ...]] = {}
+        self._problems: list[str] = []
+        self._parameters = 0
+
+    def take(self, prefix: str, key: str, shape: tuple[int, ...]) -> NDArray[np.float32]:
+        name = f"{prefix}.{key}"
+        array = self._find(name, shape)
+        if array is not None and array.ndim > 1 and _squeezed(array.shape) != _squeezed(shape):
+            self._problems.append(f"wrong shape: {name} is {array.shape}, expected {shape}")
+            array = None
+        return _zeros(shape) if array is None else array.reshape(shape)
+
+    def take_sparse(
+        self, prefix: str, kernel: Sequence[int], c_in: int, c_out: int, strided: bool
+    ) -> NDArray[np.float32]:
+        """A sparse kernel as (taps, c_in, c_out), whichever way the file stores it."""
+        if self.layout is None:
+            raise ConfigError(
+                "the model does not say how its sparse kernels are stored. Add `sparse_layout: "
+                "spconv2` (spconv 2.2 and later) or `sparse_layout: spconv1` at the top level."
+            )
+        name, shape = f"{prefix}.weight", (prod(kernel), c_in, c_out)
+        if (array := self._find(name, shape)) is not None:
+            try:
+                return to_taps(array, self.layout, kernel, c_in, c_out, strided=strided)
+            except WeightsError as error:
+                self._problems.append(f"wrong shape: {name}. {error}")
+        return _zeros(shape)
+
+    def _find(self, name: str, shape: tuple[int, ...]) -> NDArray | None:
+        self.wanted[name] = shape
+        self._parameters += prod(shape)
+        if self._parameters > MAX_PARAMETERS:
+            raise LimitError(f"The model has more than {MAX_PARAMETERS:,} parameters.")
+        if self.tensors is None:
+            return None
+        array = self.tensors.get(name)
+        if array is None:
+            self._problems.append(f"missing: {name}")
+        elif array.size != prod(shape):
+            self._problems.append(
+                f"wrong size: {name} has {array.size:,} values, expected {prod(shape):,} {shape}"
+            )
+        elif bad := np.count_nonzero(~np.isfinite(array)):
+            self._problems.append(f"not finite: {name} has {bad:,} NaN or infinite values")
+        elif name.endswith(".running_var") and array.min() < 0:
+            self._problems.append(f"negative variance: {name}")
+        else:
+            return array
+        return None
+
+    def check(self, model: str, ignored: Sequence[str]) -> None:
+        """Refuse unused layer weights too: a layer left out of the YAML gives wrong boxes."""
+        unused = [
+            name
+            for name in self.tensors or ()
+            if name not in self.wanted
+            and name.rpartition(".")[2] in _LAYER_KEYS
+            and not name.startswith(tuple(ignored))
+        ]
+        if not self._problems and not unused:
+            return
+        lines = [*self._problems, *(f"unused: {name}" for name in unused)]
+        advice = "Check that the classes, widths and weight prefixes are those it was trained with."
+        missing = [name for name in self.wanted if name not in (self.tensors or ())]
+        if missing and (close := get_close_matches(missing[0], unused, n=1)):
+            advice += f" Is {missing[0]} called {close[0]} there?"
+        if unused:
+            advice += " List the prefixes of training-only layers under `ignore_weights`."
+        raise WeightsError(
+            "\n  ".join([f"The weights do not fit {model}:", *lines]) + f"\n{advice}"
+        )
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _zeros(shape: tuple[int, ...]) -> NDArray[np.float32]:
+    return np.broadcast_to(np.float32(0), shape)

@@ -1,0 +1,155 @@
+"""Layers that work element by element, on dense maps and sparse features alike."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from pointdet.errors import ConfigError
+from pointdet.graph import Arrays, Buffer, Gpu, Layer, LayerType, Spec, Weights
+from pointdet.graph.layer import expect_inputs
+from pointdet.layers.strided import View, map_elements, whole
+
+if TYPE_CHECKING:
+    from pointdet.graph.network import Network
+
+
+def sigmoid(values: NDArray) -> NDArray:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-values))
+
+
+def float_input(inputs: Sequence[Spec]) -> Spec:
+    expect_inputs(inputs, "a tensor")
+    if inputs[0].dtype == "int32" or not inputs[0].shape:
+        raise ConfigError(
+            f"its input is {inputs[0].dtype} {inputs[0]}; expected features or a map."
+        )
+    return inputs[0]
+
+
+class Pointwise(Layer):
+    def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        return {"result": float_input(inputs)}
+
+    def gpu(
+        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
+    ) -> None:
+        shape = outputs[0].shape
+        sources = [whole(buffer, len(shape)) for buffer in inputs]
+        slope = self.slope if isinstance(self, LeakyRelu) else 0.0
+        map_elements(gpu, shape, whole(outputs[0]), sources, self.type, slope)
+
+
+class Relu(Pointwise):
+    type: ClassVar[str] = "relu"
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        return [np.maximum(inputs[0], 0)]
+
+
+class LeakyRelu(Pointwise):
+    type: ClassVar[str] = "leaky_relu"
+
+    slope: float = 0.01
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        return [np.where(inputs[0] < 0, inputs[0] * np.float32(self.slope), inputs[0])]
+
+
+class Sigmoid(Pointwise):
+    type: ClassVar[str] = "sigmoid"
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        return [sigmoid(inputs[0])]
+
+
+class Binary(Pointwise):
+    """Two tensors of equal rank. An axis of length 1 is repeated to match the other."""
+
+    function: ClassVar[np.ufunc]
+
+    def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        expect_inputs(inputs, "left", "right")
+        a, b = (float_input([spec]) for spec in inputs)
+        pairs = list(zip(a.shape, b.shape, strict=False))
+        if len(a.shape) != len(b.shape) or any(p != q and 1 not in (p, q) for p, q in pairs):
+            raise ConfigError(
+                f"its inputs have the shapes {a} and {b}; expected equal lengths, or 1, on every "
+                "axis, and the same sites if they are sparse."
+            )
+        shape = tuple(q if p == 1 else p for p, q in pairs)
+        return {"result": Spec(shape, a.dtype if a.dtype == b.dtype else "float")}
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        return [self.function(*inputs)]
+
+
+class Add(Binary):
+    type: ClassVar[str] = "add"
+    function: ClassVar[np.ufunc] = np.add
+
+
+class Sub(Binary):
+    type: ClassVar[str] = "sub"
+    function: ClassVar[np.ufunc] = np.subtract
+
+
+class Mul(Binary):
+    type: ClassVar[str] = "mul"
+    function: ClassVar[np.ufunc] = np.multiply
+
+
+class Scale(Pointwise):
+    """`x * weight + bias`, with one weight and bias for each entry along `axis`."""
+
+    type: ClassVar[str] = "scale"
+
+    axis: Annotated[int, Field(ge=0)] = 0
+
+    def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        spec = float_input(inputs)
+        if self.axis >= len(spec.shape) or not isinstance(spec.shape[self.axis], int):
+            raise ConfigError(f"axis is {self.axis}; the input {spec} has no such fixed axis.")
+        return {"result": spec}
+
+    def weight_shapes(self, inputs: Sequence[Spec]) -> dict[str, tuple[int, ...]]:
+        return dict.fromkeys(("weight", "bias"), (inputs[0].sizes[self.axis],))
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        shape = (-1,) + (1,) * (inputs[0].ndim - self.axis - 1)
+        return [inputs[0] * weights["weight"].reshape(shape) + weights["bias"].reshape(shape)]
+
+    def gpu(
+        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
+    ) -> None:
+        shape = outputs[0].shape
+        strides = [int(axis == self.axis) for axis in range(len(shape))]
+        factors = [View(gpu.constant(weights[key]), strides) for key in ("weight", "bias")]
+        map_elements(gpu, shape, whole(outputs[0]), [whole(inputs[0]), *factors], self.type)
+
+
+class BatchNorm(LayerType):
+    """Becomes a `scale`, which is then folded into the layer before it."""
+
+    type: ClassVar[str] = "batch_norm"
+
+    eps: Annotated[float, Field(gt=0)] = 1e-5
+
+    def add_to(self, network: "Network", name: str, inputs: list[str], prefix: str) -> list[str]:
+        spec = float_input(network.specs(inputs))
+        weights = self.folded(network, prefix, spec.channels)
+        return network.add(name, Scale(axis=spec.channel_axis), inputs, weights)
+
+    def folded(self, network: "Network", prefix: str, channels: int) -> dict[str, NDArray]:
+        weight, bias, mean, variance = (
+            network.weights.take(prefix, key, (channels,)).astype(np.float64)
+            for key in ("weight", "bias", "running_mean", "running_var")
+        )
+        scale = weight / np.sqrt(variance + self.eps)
+        return {
+            "weight": scale.astype(np.float32),
+            "bias": (bias - mean * scale).astype(np.float32),
+        }

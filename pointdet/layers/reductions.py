@@ -1,0 +1,116 @@
+"""Pooling and softmax."""
+
+from collections.abc import Sequence
+from functools import reduce
+from math import prod
+from typing import ClassVar
+
+import numpy as np
+from pydantic import NonNegativeInt
+
+from pointdet.errors import ConfigError
+from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, ceil_div, power_of_two
+from pointdet.graph.layer import Extent2, dense_shape, expect_inputs
+from pointdet.graph.tensors import product
+from pointdet.layers.convolution import Padding
+from pointdet.layers.pointwise import float_input
+from pointdet.layers.shapes import fixed_length
+from pointdet.layers.window import Window
+
+BLOCK = 256
+
+
+class Pool(Layer):
+    kernel: Extent2
+    stride: Extent2 = (1, 1)
+    padding: Padding = (0, 0, 0, 0)
+
+    @property
+    def downsampling(self) -> tuple[float, float]:
+        return self.stride
+
+    def window(self, size: Sequence[int]) -> Window:
+        height, width = (
+            (size[a] + self.padding[a] + self.padding[a + 2] - self.kernel[a]) // self.stride[a] + 1
+            for a in (0, 1)
+        )
+        return Window((height, width), self.kernel, self.stride, self.padding[:2])
+
+    def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        expect_inputs(inputs, "a map")
+        channels, *size = dense_shape(inputs[0])
+        if any(pad >= self.kernel[side % 2] for side, pad in enumerate(self.padding)):
+            raise ConfigError(f"padding is {self.padding}; it must be less than {self.kernel}.")
+        return {"map": Spec((channels, *self.window(size).size), inputs[0].dtype)}
+
+    def gpu(
+        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
+    ) -> None:
+        from pointdet.layers import kernels
+
+        channels, height, width = inputs[0].sizes
+        window = self.window((height, width))
+        gpu.launch(
+            kernels.pool,
+            (ceil_div(prod(window.size), BLOCK), channels),
+            inputs[0],
+            outputs[0],
+            HEIGHT=height,
+            WIDTH=width,
+            WINDOW=window.constants,
+            AVERAGE=isinstance(self, AveragePool),
+            COUNT_PADDING=isinstance(self, AveragePool) and self.count_padding,
+            BLOCK=BLOCK,
+        )
+
+
+class MaxPool(Pool):
+    type: ClassVar[str] = "max_pool"
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        return [reduce(np.maximum, self.window(inputs[0].shape[1:]).views(inputs[0], -np.inf))]
+
+
+class AveragePool(Pool):
+    type: ClassVar[str] = "average_pool"
+
+    count_padding: bool = False
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        window = self.window(inputs[0].shape[1:])
+        counts = reduce(np.add, window.views(np.ones_like(inputs[0][0]), self.count_padding))
+        return [reduce(np.add, window.views(inputs[0], 0)) / counts]
+
+
+class Softmax(Layer):
+    type: ClassVar[str] = "softmax"
+
+    axis: NonNegativeInt = 0
+
+    def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        fixed_length(float_input(inputs), self.axis)
+        return {"result": inputs[0]}
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        powers = np.exp(inputs[0] - inputs[0].max(self.axis, keepdims=True))
+        return [powers / powers.sum(self.axis, keepdims=True)]
+
+    def gpu(
+        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
+    ) -> None:
+        from pointdet.layers import kernels
+
+        shape, sizes = inputs[0].shape, inputs[0].sizes
+        lines = product([*shape[: self.axis], *shape[self.axis + 1 :]])
+        step = min(power_of_two(sizes[self.axis]), BLOCK)
+        gpu.launch(
+            kernels.softmax,
+            ceil_div(lines, BLOCK // step),
+            inputs[0],
+            outputs[0],
+            lines,
+            LENGTH=sizes[self.axis],
+            INNER=prod(sizes[self.axis + 1 :]),
+            STEP=step,
+            BLOCK=BLOCK // step,
+        )

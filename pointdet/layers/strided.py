@@ -1,0 +1,58 @@
+"""One launch serves every layer that maps elements to elements through strides."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from pointdet.graph import Buffer, Gpu, ceil_div
+from pointdet.graph.tensors import Size, product
+
+BLOCK = 1024
+
+
+@dataclass(frozen=True)
+class View:
+    buffer: Buffer
+    strides: Sequence[int]
+    offset: int = 0
+
+
+def strides_of(sizes: Sequence[int]) -> list[int]:
+    return [prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+
+
+def whole(buffer: Buffer, rank: int | None = None) -> View:
+    """All of `buffer`, broadcast to `rank` axes as NumPy would."""
+    strides = [
+        0 if size == 1 else stride
+        for size, stride in zip(buffer.shape, strides_of(buffer.sizes), strict=True)
+    ]
+    return View(buffer, [0] * ((rank or len(strides)) - len(strides)) + strides)
+
+
+def map_elements(
+    gpu: Gpu,
+    shape: Sequence[Size],
+    output: View,
+    sources: Sequence[View],
+    operation: str = "copy",
+    slope: float = 0.0,
+) -> None:
+    from pointdet.layers import kernels
+
+    views = [*sources, output]
+    checked = operation != "copy" and output.buffer.dtype == "float16"
+    gpu.launch(
+        kernels.map_elements,
+        ceil_div(product(shape), BLOCK),
+        tuple(view.buffer for view in views),
+        output.buffer.count,
+        shape[0],
+        gpu.overflow_flag() if checked else None,
+        slope,
+        INNER=tuple(shape[1:]),
+        STRIDES=tuple(tuple(view.strides) for view in views),
+        OFFSETS=tuple(view.offset for view in views),
+        OPERATION=operation,
+        BLOCK=BLOCK,
+    )

@@ -1,0 +1,46 @@
+"""The geometry that convolution and pooling share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pair = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Output cell o reads the input at `o * stride - padding + tap * dilation`. Pairs are y, x."""
+
+    size: Pair  # of the output
+    kernel: Pair = (1, 1)
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)  # before the first cell
+    dilation: Pair = (1, 1)
+
+    @property
+    def taps(self) -> int:
+        return self.kernel[0] * self.kernel[1]
+
+    def positions(self, ys: NDArray, xs: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
+        """For each tap, x fastest, the input cells that these output cells read."""
+        for ky, kx in np.ndindex(self.kernel):
+            yield (
+                ys * self.stride[0] - self.padding[0] + ky * self.dilation[0],
+                xs * self.stride[1] - self.padding[1] + kx * self.dilation[1],
+            )
+
+    def views(self, array: NDArray, outside: float) -> Iterator[NDArray]:
+        """For each tap, what every output cell reads from the last two axes of `array`."""
+        height, width = array.shape[-2:]
+        for ys, xs in self.positions(np.arange(self.size[0]), np.arange(self.size[1])):
+            view = array.take(ys, -2, mode="clip").take(xs, -1, mode="clip")
+            view[..., (ys < 0) | (ys >= height), :] = outside
+            view[..., (xs < 0) | (xs >= width)] = outside
+            yield view
+
+    @property
+    def constants(self) -> tuple[int, ...]:
+        """The form that `tap_position` takes in a kernel."""
+        return (*self.size, *self.kernel, *self.stride, *self.padding, *self.dilation)

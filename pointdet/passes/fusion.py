@@ -1,0 +1,44 @@
+"""Folds batch norms, residual sums and ReLUs into the convolutions before them."""
+
+from dataclasses import replace
+
+from pointdet.graph.graph import Graph, Node
+from pointdet.layers.convolution import Linear
+from pointdet.layers.pointwise import Add, Relu, Scale
+from pointdet.plugins.gather_conv import GatherConv
+
+
+def fuse(graph: Graph) -> Graph:
+    """A fused node has the convolution's name and the last layer's output."""
+    uses, producers = graph.uses(), dict[str, Node]()
+    nodes = []
+    for node in graph.nodes:
+        candidates = (producers.get(tensor) for tensor in node.inputs if uses[tensor] == 1)
+        fused = (_absorb(graph, first, node) for first in candidates if first)
+        nodes.append(next(filter(None, fused), node))
+        producers |= dict.fromkeys(node.outputs, nodes[-1])
+    return graph.rebuilt(nodes)
+
+
+def _absorb(graph: Graph, first: Node, second: Node) -> Node | None:
+    layer, spec = first.layer, graph.specs[first.outputs[0]]
+    if not isinstance(layer, Linear) or layer.relu:
+        return None
+    joined = replace(first, outputs=second.outputs)
+    if isinstance(second.layer, Relu):
+        return replace(joined, layer=layer.model_copy(update={"relu": True}))
+    if isinstance(layer, GatherConv) and layer.residual:
+        return None
+    if isinstance(second.layer, Scale) and second.layer.axis == spec.channel_axis:
+        scale, shift = second.weights["weight"], second.weights["bias"]
+        weights = {
+            "weight": layer.scale_outputs(first.weights["weight"], scale),
+            "bias": first.weights.get("bias", 0) * scale + shift,
+        }
+        return replace(joined, layer=layer.model_copy(update={"bias": True}), weights=weights)
+    if isinstance(second.layer, Add) and isinstance(layer, GatherConv):
+        (other,) = set(second.inputs) - set(first.outputs)
+        if graph.specs[other].shape == spec.shape:
+            layer = layer.model_copy(update={"residual": True})
+            return replace(joined, layer=layer, inputs=(*first.inputs, other))
+    return None

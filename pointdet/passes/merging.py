@@ -1,0 +1,54 @@
+"""Turns side-by-side chains of convolutions that end in a concatenation into one chain."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pointdet.graph.graph import Graph, Node
+from pointdet.layers.convolution import Conv
+from pointdet.layers.shapes import Concat
+
+
+def merge_branches(graph: Graph) -> Graph:
+    uses = graph.uses()
+    private = {tensor: node for tensor, node in graph.producers().items() if uses[tensor] == 1}
+    nodes = []
+    for node in graph.nodes:
+        joins = isinstance(node.layer, Concat) and node.layer.axis == 0
+        nodes += (joins and _merged(node.inputs, node.outputs[0], private)) or [node]
+    return graph.rebuilt(nodes)
+
+
+def _merged(tensors: Sequence[str], output: str, private: dict[str, Node]) -> list[Node]:
+    """Nodes that give the concatenation of `tensors`; none unless all grow from one input."""
+    branches = [private[tensor] for tensor in tensors if tensor in private]
+    layers = [node.layer for node in branches if isinstance(node.layer, Conv)]
+    kinds = {layer.model_copy(update={"channels": 1, "bias": True}) for layer in layers}
+    if len(layers) != len(tensors) or len(kinds) != 1 or layers[0].groups != 1:
+        return []
+    sources = [node.inputs[0] for node in branches]
+    kernels = [node.weights["weight"] for node in branches]
+    earlier: list[Node] = []
+    if len(set(sources)) > 1:
+        if not (earlier := _merged(sources, f"{output}@input", private)):
+            return []
+        ends = np.cumsum([kernel.shape[1] for kernel in kernels])
+        kernels = [
+            np.pad(kernel, [(0, 0), (end - kernel.shape[1], ends[-1] - end), (0, 0), (0, 0)])
+            for kernel, end in zip(kernels, ends, strict=True)
+        ]
+    biases = [
+        node.weights.get("bias", np.zeros(len(kernel), np.float32))
+        for node, kernel in zip(branches, kernels, strict=True)
+    ]
+    weights = {"weight": np.concatenate(kernels), "bias": np.concatenate(biases)}
+    merged = replace(
+        branches[0],
+        name=" + ".join(node.name for node in branches),
+        layer=kinds.pop().model_copy(update={"channels": len(weights["bias"])}),
+        inputs=earlier[-1].outputs if earlier else (sources[0],),
+        outputs=(output,),
+        weights=weights,
+    )
+    return [*earlier, merged]
