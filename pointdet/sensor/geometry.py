@@ -10,12 +10,10 @@ from pointdet.recordings import Frame
 from pointdet.sensor.ground import Ground, find_ground, is_hill
 from pointdet.sensor.settings import MAX_SHIFT, METRES, Mount, Units
 
-# Roads alone move the estimate by up to 0.25 m and 4 degrees in KITTI's frames.
-HEIGHT_TOLERANCE = 0.4
-TILT_TOLERANCE = 6.0
-# Smaller differences are more often the road's than the mount's, and are left alone.
-_LEAST_SHIFT = 0.1
-_LEAST_TILT = 2.0
+# Height in metres, roll and pitch in degrees. In KITTI's frames, slope and camber alone move the
+# estimates by up to 0.23, 3.8 and 1.5.
+_REFUSED_FROM = (0.4, 6.0, 4.0)
+_CORRECTED_FROM = (0.1, 2.5, 1.0)  # less is more often the road's doing than the mount's
 _LEAST_POINTS = 500
 
 
@@ -41,7 +39,7 @@ class Geometry:
     def suits(self, ground_z: float) -> bool:
         """False only if a ground is found and no frame's is where the model expects it."""
         return not any(self.grounds) or any(
-            (abs(ground.height + ground_z) < HEIGHT_TOLERANCE and ground.tilt < TILT_TOLERANCE)
+            (np.abs(_correction(ground, ground_z)) < _REFUSED_FROM).all()
             or is_hill(ground, cloud, ground_z)
             for ground, cloud in zip(self.grounds, self.clouds, strict=True)
             if ground
@@ -51,13 +49,13 @@ class Geometry:
         """What levels the ground and puts it at `ground_z`."""
         if (ground := self.ground) is None:
             return None
-        x, y, z = ground.up.tolist() if ground.tilt >= _LEAST_TILT else (0, 0, 1)
-        roll, pitch = np.degrees([np.arctan2(y, z), -np.arcsin(x)]).round(2).tolist()
-        shift = round(ground.height + ground_z, 2)
-        return Mount(
-            translation=(0, 0, shift if abs(shift) >= _LEAST_SHIFT else 0),
-            rotation_deg=(roll + 0, pitch + 0, 0),  # adding 0 turns -0.0 into 0.0
-        )
+        correction = _correction(ground, ground_z).round(2)
+        shift, roll, pitch = np.where(np.abs(correction) < _CORRECTED_FROM, 0, correction).tolist()
+        return Mount(translation=(0, 0, shift), rotation_deg=(roll, pitch, 0))
+
+
+def _correction(ground: Ground, ground_z: float) -> NDArray[np.float64]:
+    return np.array([ground.height + ground_z, *ground.angles])
 
 
 def estimate_geometry(frames: Sequence[Frame], units: Units | None = None) -> Geometry:

@@ -1,5 +1,6 @@
 """Finding the road around a sensor."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,12 @@ class Ground:
     up: NDArray[np.float64]  # (3,) the plane's unit normal in the sensor's frame
     height: float  # of the sensor's origin above the plane, in metres
     support: int = 0  # cells on the plane, less those beneath it
+
+    @property
+    def angles(self) -> tuple[float, float]:
+        """The roll and pitch that level the plane, in degrees."""
+        x, y, z = self.up.tolist()
+        return math.degrees(math.atan2(y, z)), math.degrees(math.atan2(-x, math.hypot(y, z)))
 
     @property
     def tilt(self) -> float:

@@ -11,7 +11,7 @@ from pointdet.errors import InputError
 from pointdet.model_info import ModelInfo
 from pointdet.recordings import Frame
 from pointdet.sensor import intensity
-from pointdet.sensor.geometry import TILT_TOLERANCE, Geometry, estimate_geometry
+from pointdet.sensor.geometry import Geometry, estimate_geometry
 from pointdet.sensor.ground import Ground
 from pointdet.sensor.settings import Intensity, Sensor
 
@@ -19,6 +19,7 @@ _FIX = (
     "Add --auto-setup (auto_setup=True in Python) to apply this estimate. To review it first, or "
     "to state your own, see `pointdet inspect`."
 )
+_NOTED_PITCH = 1.75  # degrees
 _UNIT_NAMES = {"cm": "centimetres", "mm": "millimetres"}
 
 
@@ -49,6 +50,11 @@ def settle(frames: Sequence[Frame], stated: Sensor, info: ModelInfo, estimate: b
             sensor = _with_estimate(stated, geometry, info, notes)
         else:
             _refuse_unsuitable(frames, stated, geometry, info)
+            if geometry.ground and abs(pitch := geometry.ground.angles[1]) >= _NOTED_PITCH:
+                notes.append(
+                    f"The ground slopes by {abs(pitch):.1f} degrees. If that is the sensor's pitch "
+                    "and not a hill, add --auto-setup, or far objects are missed."
+                )
         if geometry.clouds and not geometry.ground and not stated.mount:
             notes.append("No ground was found near the sensor, so its mount is unchecked.")
     if sensor.mount and abs(sensor.mount.transform()[2, 2]) < 0.966:
@@ -77,11 +83,7 @@ def other_feature(frame: Frame, name: str, info: ModelInfo) -> NDArray[np.float3
 
 def describe(ground: Ground) -> str:
     side = "above" if ground.height >= 0 else "below"
-    pose = (
-        "upside down"
-        if ground.tilt > 180 - TILT_TOLERANCE
-        else f"tilted by {ground.tilt:.1f} degrees"
-    )
+    pose = "upside down" if ground.tilt > 170 else f"tilted by {ground.tilt:.1f} degrees"
     return f"origin {abs(ground.height):.2f} m {side} the ground, {pose}"
 
 
@@ -131,7 +133,7 @@ def _settle_intensity(
         return given
     full_scale = intensity.estimate_full_scale(columns)
     if blank:
-        notes.append("Intensity is never above zero, which costs accuracy; was it lost on export?")
+        notes.append("Intensity is never above zero. Was it lost on export?")
     else:
         notes.append(f"Intensity is taken to run from 0 to {full_scale:g}.")
     return Intensity(field=given.field, full_scale=full_scale)

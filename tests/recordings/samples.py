@@ -79,3 +79,9 @@ def marked(*centers):
     points = street()
     points[:, 3] = np.minimum(points[:, 3], 0.9)
     return np.vstack([points, *[[*center, 1] for center in centers]]).astype(np.float32)
+
+
+def seen_from(mount, points, scale=1):
+    transform, points = mount.transform(), points.copy()
+    points[:, :3] = (points[:, :3] - transform[:3, 3]) @ transform[:3, :3] * scale
+    return points

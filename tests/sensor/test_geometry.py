@@ -9,24 +9,20 @@ from pointdet.recordings import open_recording
 from pointdet.sensor import Mount
 from pointdet.sensor.geometry import estimate_geometry
 from pointdet.streaming import stream
-from tests.recordings.samples import KITTI, MarkerDetector, marked, street
+from tests.recordings.samples import KITTI, MarkerDetector, marked, seen_from, street
 
 CAR = (12, 2, -1)
 MOUNTS = {
     "raised": (Mount(translation=(0, 0, 0.8)), 1, r"2\.5\d m above"),
     "on_the_ground": (Mount(translation=(0, 0, -1.73)), 1, r"0\.0\d m"),
     "pitched": (Mount(rotation_deg=(0, 9, 0)), 1, r"tilted by (8\.9|9\.[01])"),
+    "slightly_pitched": (Mount(rotation_deg=(0, -4.5, 0)), 1, r"tilted by 4\.[456]"),
+    "raised_and_pitched": (Mount(translation=(0, 0, 1), rotation_deg=(0, 10, 0)), 1, r"2\.7\d m"),
     "on_a_pole": (Mount(translation=(0, 0, 4), rotation_deg=(-4, 25, 0)), 1, r"5\.7\d m above"),
     "upside_down": (Mount(rotation_deg=(180, 0, 0)), 1, "upside down"),
     "millimetres": (Mount(), 1000, "millimetres"),
     "centimetres": (Mount(translation=(0, 0, 1)), 100, "centimetres.*2.7"),
 }
-
-
-def seen_from(mount, points, scale=1):
-    transform, points = mount.transform(), points.copy()
-    points[:, :3] = (points[:, :3] - transform[:3, 3]) @ transform[:3, :3] * scale
-    return points
 
 
 @pytest.mark.parametrize("case", MOUNTS)
@@ -70,6 +66,11 @@ def test_a_steep_hill_ahead_is_not_taken_for_a_tilt(grade, foot):
     points = street(2)
     ahead = points[(np.abs(points[:, 1]) < 0.8 * points[:, 0]) & (points[:, 0] > 5.5)]
     assert RecordingSpec().open([on_a_hill(ahead, grade, foot)], KITTI).setup.sensor.mount is None
+
+
+def test_a_pitch_that_could_be_a_hill_runs_with_a_note():
+    points = seen_from(Mount(rotation_deg=(0, 2.5, 0)), street())
+    assert "slopes by 2.5 degrees" in RecordingSpec().open([points], KITTI).setup.notes[0]
 
 
 def test_map_coordinates_are_refused():
