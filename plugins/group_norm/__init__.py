@@ -1,0 +1,96 @@
+"""GroupNorm, written as a layer from another package would be."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from pointdet.errors import ConfigError
+from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, ceil_div, power_of_two
+
+BLOCK = 4096
+
+
+class GroupNorm(Layer):
+    """Normalises each group of a map's channels over all cells, or sparse features row by row.
+
+    Those are what `torch.nn.GroupNorm` does to (N, C, H, W) and to (N, C).
+    """
+
+    type: ClassVar[str] = "group_norm"
+
+    groups: Annotated[int, Field(ge=1, le=8192)]
+    eps: Annotated[float, Field(gt=0)] = 1e-5
+    affine: bool = True
+
+    def weight_shapes(self, inputs: Sequence[Spec]) -> dict[str, tuple[int, ...]]:
+        return dict.fromkeys(("weight", "bias") if self.affine else (), (inputs[0].channels,))
+
+    def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        spec = inputs[0] if len(inputs) == 1 else None
+        if spec is None or spec.dtype == "int32" or len(spec.shape) != (2 if spec.rows else 3):
+            raise ConfigError(
+                f"its inputs are {', '.join(map(str, inputs)) or 'none'}; expected one map "
+                "(channels, height, width) or sparse features (rows, channels)."
+            )
+        if spec.channels % self.groups:
+            raise ConfigError(f"groups is {self.groups}; it must divide {spec.channels} channels.")
+        return {"result": spec}
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        (values,) = inputs
+        rows = values.ndim == 2
+        groups = values.reshape(-1, (values.shape[1] if rows else values.size) // self.groups)
+        centred = groups - groups.mean(1, keepdims=True)
+        spread = np.sqrt(np.square(centred).mean(1, keepdims=True) + np.float32(self.eps))
+        result = (centred / spread).reshape(values.shape)
+        if self.affine:
+            shape = (-1,) if rows else (-1, 1, 1)
+            result = result * weights["weight"].reshape(shape) + weights["bias"].reshape(shape)
+        return [result]
+
+    def gpu(
+        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
+    ) -> None:
+        from pointdet.plugins.group_norm import kernels
+
+        (source,), (output,) = inputs, outputs
+        affine = [gpu.constant(weights[key]) if self.affine else None for key in ("weight", "bias")]
+        flag = gpu.overflow_flag() if output.dtype == "float16" else None
+        finish = self.eps, *affine, output, flag
+        if len(source.shape) == 2:
+            members = source.sizes[1] // self.groups
+            lanes = power_of_two(members)
+            block = max(BLOCK // lanes // 4, 1)
+            gpu.launch(
+                kernels.normalise_rows,
+                ceil_div(source.size, block * members),
+                source,
+                source.count,
+                source.shape[0],
+                *finish,
+                GROUPS=self.groups,
+                MEMBERS=members,
+                LANES=lanes,
+                BLOCK=block,
+            )
+            return
+        length = prod(source.sizes) // self.groups
+        parts = -(-length // BLOCK)
+        moments = gpu.scratch([self.groups, parts, 2], "float32")
+        grid, shape = (parts, self.groups), {"LENGTH": length, "PARTS": parts, "BLOCK": BLOCK}
+        gpu.launch(kernels.measure_parts, grid, source, moments, warps=8, stages=1, **shape)
+        gpu.launch(
+            kernels.normalise_map,
+            grid,
+            source,
+            moments.read_only,
+            *finish,
+            CELLS=prod(source.sizes[1:]),
+            LANES=power_of_two(parts),
+            warps=8,
+            stages=1,
+            **shape,
+        )

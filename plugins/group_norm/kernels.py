@@ -1,0 +1,101 @@
+"""GroupNorm's kernels. Sums have a fixed order, so results repeat bit for bit."""
+
+import triton
+import triton.language as tl
+
+from pointdet.device_functions import await_inputs, overflows_half, raise_flag, rows_in_use
+
+
+@triton.jit
+def _finish(
+    value: tl.tensor,
+    channel: tl.tensor,
+    live: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    places: tl.tensor,
+    flag: tl.tensor,
+) -> None:
+    if weight is not None:
+        value = value * tl.load(weight + channel, live, 0) + tl.load(bias + channel, live, 0)
+    if flag is not None:
+        raise_flag(flag, live & overflows_half(value))
+    tl.store(places, value, live)
+
+
+@triton.jit
+def normalise_rows(
+    source: tl.tensor,
+    count: tl.tensor,
+    rows: tl.tensor,
+    eps: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    output: tl.tensor,
+    flag: tl.tensor,
+    GROUPS: tl.constexpr,
+    MEMBERS: tl.constexpr,
+    LANES: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    await_inputs(OVERLAP)
+    if count is not None:
+        rows = rows_in_use(count, rows)
+    group = (tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))[:, None]
+    member = tl.arange(0, LANES)[None, :]
+    index, live = group * MEMBERS + member, (group < rows * GROUPS) & (member < MEMBERS)
+    value = tl.load(source + index, live, 0).to(tl.float32)
+    value = tl.where(live, value - tl.sum(value, 1)[:, None] / MEMBERS, 0.0)
+    value *= tl.rsqrt(tl.sum(value * value, 1)[:, None] / MEMBERS + eps)
+    _finish(value, index % (GROUPS * MEMBERS), live, weight, bias, output + index, flag)
+
+
+@triton.jit
+def measure_parts(
+    source: tl.tensor,
+    moments: tl.tensor,
+    LENGTH: tl.constexpr,
+    PARTS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """Each part's mean and its squared deviations from that, which a large mean cannot swamp."""
+    await_inputs(OVERLAP)
+    part, group = tl.program_id(0), tl.program_id(1)
+    index = part * BLOCK + tl.arange(0, BLOCK)
+    value = tl.load(source + group * LENGTH + index, index < LENGTH, 0).to(tl.float32)
+    mean = tl.sum(value) / tl.minimum(LENGTH - part * BLOCK, BLOCK)
+    value = tl.where(index < LENGTH, value - mean, 0.0)
+    tl.store(moments + (group * PARTS + part) * 2, mean)
+    tl.store(moments + (group * PARTS + part) * 2 + 1, tl.sum(value * value))
+
+
+@triton.jit
+def normalise_map(
+    source: tl.tensor,
+    moments: tl.tensor,
+    eps: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    output: tl.tensor,
+    flag: tl.tensor,
+    CELLS: tl.constexpr,
+    LENGTH: tl.constexpr,
+    PARTS: tl.constexpr,
+    LANES: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    await_inputs(OVERLAP)
+    group, part = tl.program_id(1), tl.arange(0, LANES)
+    sizes = tl.minimum(tl.maximum(LENGTH - part * BLOCK, 0), BLOCK).to(tl.float32)
+    means = tl.load(moments + (group * PARTS + part) * 2, part < PARTS, 0)
+    squares = tl.load(moments + (group * PARTS + part) * 2 + 1, part < PARTS, 0)
+    mean = tl.sum(means * sizes) / LENGTH
+    variance = tl.sum(squares + sizes * (means - mean) * (means - mean)) / LENGTH
+
+    within = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    index, live = group * LENGTH + within, within < LENGTH
+    value = (tl.load(source + index, live, 0).to(tl.float32) - mean) * tl.rsqrt(variance + eps)
+    _finish(value, index // CELLS, live, weight, bias, output + index, flag)

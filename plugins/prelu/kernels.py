@@ -1,0 +1,32 @@
+"""PReLU's kernel."""
+
+import triton
+import triton.language as tl
+
+from pointdet.device_functions import await_inputs, overflows_half, raise_flag, rows_in_use
+
+
+@triton.jit
+def prelu(
+    source: tl.tensor,
+    count: tl.tensor,
+    length: tl.tensor,  # of the first axis
+    slopes: tl.tensor,
+    output: tl.tensor,
+    flag: tl.tensor,
+    WIDTH: tl.constexpr,  # values in each entry of the first axis
+    RUN: tl.constexpr,  # consecutive values that belong to one channel
+    SLOPES: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    await_inputs(OVERLAP)
+    if count is not None:
+        length = rows_in_use(count, length)
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    live = index < length * WIDTH
+    value = tl.load(source + index, live, 0).to(tl.float32)
+    value = tl.where(value < 0, value * tl.load(slopes + index // RUN % SLOPES), value)
+    if flag is not None:
+        raise_flag(flag, live & overflows_half(value))
+    tl.store(output + index, value, live)
