@@ -8,9 +8,10 @@ import numpy as np
 
 from pointdet.errors import InputError, require
 from pointdet.recordings.limits import check_bytes, check_points
-from pointdet.recordings.records import Scan, read_bytes, scan_from_columns
+from pointdet.recordings.records import Scan, read_bytes, scan_from_records
 
 _VLR_HEADER_BYTES = 54
+_BLOCK = 16_384  # points at a time; float64 columns for a whole frame would cost fresh pages
 _LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}  # by point format; each extra byte adds one
 
 
@@ -24,18 +25,22 @@ def read(path: str, layout: str | None) -> Scan:
     check_bytes(start)
     with laspy.open(path, read_evlrs=False, laz_backend=laspy.LazBackend.Lazrs) as reader:
         header = reader.header
-        check_points(header.point_count, 4)
         check_bytes(needed := header.point_count * header.point_format.size)
         if header.are_points_compressed and header.point_count:
             _check_chunk_table(path, start, size, header.point_count)
             _check_layers(path, start, header)
         elif start + needed > size:
             raise InputError(f"it is truncated: it declares {header.point_count:,} points")
-        records = reader.read_points(header.point_count)
-    extra = {name: np.asarray(records[name]) for name in header.point_format.extra_dimension_names}
-    with np.errstate(all="ignore"):
-        columns = {name: np.asarray(records[name]) for name in ("x", "y", "z", "intensity")}
-    return scan_from_columns(columns | {k: v for k, v in extra.items() if v.ndim == 1})
+        extra = [d.name for d in header.point_format.extra_dimensions if d.num_elements == 1]
+        names = ["x", "y", "z", "intensity", *extra]
+        check_points(header.point_count, len(names))
+        points, filled = np.empty((header.point_count, len(names)), np.float32), 0
+        with np.errstate(all="ignore"):
+            for records in reader.chunk_iterator(_BLOCK):
+                for index, name in enumerate(names):
+                    points[filled : filled + len(records), index] = records[name]
+                filled += len(records)
+    return scan_from_records(points[:filled].view([(name, "<f4") for name in names]))
 
 
 def _check_chunk_table(path: str, start: int, size: int, points: int) -> None:

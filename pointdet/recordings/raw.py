@@ -33,8 +33,8 @@ def _as_declared(data: Bytes, record: np.dtype) -> Scan:
         found = 4 * (_evident_width(data, 4) or 0) if floats else 0
     else:
         found = 16
-    # A declared record may be wider than what repeats, as with two returns a point.
-    if found and record.itemsize % found:
+    # One may be a multiple of the other, as with two returns a beam.
+    if found and record.itemsize % found and found % record.itemsize:
         raise InputError(
             f"the layout has {record.itemsize} bytes a point, but the values repeat every {found}. "
             "Correct the layout, or leave it out"

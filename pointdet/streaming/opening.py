@@ -46,7 +46,7 @@ def open_source(source: Source, sensor: Sensor, window: int) -> Recording:
         items = [*first, *items] if all(map(_is_path, first)) else chain(first, items)
     if isinstance(items, Sequence) and items and _is_path(items[0]):
         return open_recording(items, topic=sensor.topic, layout=sensor.layout)
-    return LiveRecording(items, sensor.layout, window + OPENING_FRAMES)
+    return LiveRecording(items, sensor.layout, max(window, 1) + OPENING_FRAMES)
 
 
 def opening_frames(recording: Recording) -> list[Frame]:

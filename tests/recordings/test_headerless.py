@@ -92,6 +92,12 @@ def test_a_declared_layout_that_the_values_contradict_is_refused(tmp_path):
     assert "repeat every 16" in failure(saved(tmp_path, POINTS), layout="nuscenes")
 
 
+def test_points_that_alternate_with_blank_second_returns_can_be_declared(tmp_path):
+    path = saved(tmp_path, POINTS, POINTS * 0)
+    assert "--layout" in failure(path)
+    np.testing.assert_array_equal(only_frame(path, layout="kitti").points[::2], POINTS)
+
+
 def test_random_bytes_are_not_points(tmp_path):
     (path := tmp_path / "a.bin").write_bytes(np.random.default_rng(0).bytes(48_000))
     assert "not plain float32" in failure(path)
