@@ -2,9 +2,11 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from pointdet.errors import ConfigError
 
 
 @contextmanager
@@ -19,3 +21,13 @@ def atomic_path(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def refuse_overwrite(path: Path, sources: Iterable[Path], overwrite: bool) -> None:
+    """An output replaces a file only when asked, and never one that it is made from."""
+    if not path.exists():
+        return
+    if path.is_dir() or any(source.exists() and path.samefile(source) for source in sources):
+        raise ConfigError(f"{path} is a folder or one of the inputs. Choose another output.")
+    if not overwrite:
+        raise ConfigError(f"{path} exists. Choose another output, or add --overwrite.")
