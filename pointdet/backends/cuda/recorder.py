@@ -124,8 +124,8 @@ def _type_of(argument: Argument) -> Any:
     return "fp32" if isinstance(argument, float) else "i32"
 
 
-def record_graph(graph: Graph, precision: Precision, target: Target) -> Recorder:
-    recorder = Recorder(target, precision)
+def record_graph(graph: Graph, precision: Precision, target: Target, sample: int = 0) -> Recorder:
+    recorder = Recorder(target, precision, sample)
     buffers = {name: recorder.tensor(name, spec) for name, spec in graph.inputs.items()}
     recorder.plan.inputs.extend(graph.inputs)
     recorder.plan.outputs.update(graph.outputs)
