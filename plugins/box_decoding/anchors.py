@@ -1,7 +1,7 @@
 """Anchor heads, as in SECOND and PointPillars."""
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -30,6 +30,26 @@ class Heading(LayerType):
     direction_rule: Literal["period", "sign"] = "period"
     direction_offset: float = 0.78539
     direction_limit_offset: float = 0.0
+
+    def yaws(self, angle: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        """From regressed angles and their direction bins."""
+        if self.direction_bins and self.direction_rule == "sign":
+            angle = angle + np.pi * ((angle > 0) != (direction == 1))
+        elif self.direction_bins:
+            period = 2 * np.pi / self.direction_bins
+            turns = np.floor((angle - self.direction_offset) / period + self.direction_limit_offset)
+            angle = angle + (direction - turns) * period
+        return wrap_yaw(-angle - np.pi / 2 if self.convention == "second" else angle)
+
+    @property
+    def heading_constants(self) -> dict[str, Any]:
+        return {
+            "CLOCKWISE": self.convention == "second",
+            "BINS": self.direction_bins,
+            "BY_SIGN": self.direction_rule == "sign",
+            "OFFSET": self.direction_offset,
+            "LIMIT_OFFSET": self.direction_limit_offset,
+        }
 
 
 class AnchorDecoder(Heading):
@@ -107,20 +127,12 @@ class DecodeAnchors(Heading, Decode):
         sizes = anchor[:, :3] * np.exp(codes[:, order])
         angle = codes[:, 6] + anchor[:, 4]
         direction = columns(7 * count, bins).argmax(1) if bins else np.zeros(len(rows))
-        yaws = self._directed(angle, direction) if bins else angle
-        yaws = wrap_yaw(-yaws - np.pi / 2 if self.convention == "second" else yaws)
+        yaws = self.yaws(angle, direction)
         outputs = [np.column_stack([self.places(cells) + shift, z, sizes, yaws, scores, labels])]
         if self.iou:
             quality = (columns((7 + bins) * count, 1) + 1) / 2
             outputs.append(np.column_stack([quality, (shift**2).sum(1), angle, direction]))
         return [output.astype(np.float32) for output in outputs]
-
-    def _directed(self, angle: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        if self.direction_rule == "sign":
-            return angle + np.pi * ((angle > 0) != (direction == 1))
-        period = 2 * np.pi / self.direction_bins
-        turns = np.floor((angle - self.direction_offset) / period + self.direction_limit_offset)
-        return angle + (direction - turns) * period
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
@@ -138,11 +150,7 @@ class DecodeAnchors(Heading, Decode):
             gpu.overflow_flag(),
             ANCHORS=len(self.anchors) // 5,
             CLASSES=self.classes,
-            CLOCKWISE=self.convention == "second",
-            BINS=self.direction_bins,
-            BY_SIGN=self.direction_rule == "sign",
-            OFFSET=self.direction_offset,
-            LIMIT_OFFSET=self.direction_limit_offset,
+            **self.heading_constants,
             COLUMNS=inputs[0].sizes[1],
             **self.geometry,
         )

@@ -17,6 +17,25 @@ def wrap_yaw(yaw: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def yaw_of(
+    angle: tl.tensor,
+    direction: tl.tensor,
+    CLOCKWISE: tl.constexpr,
+    BINS: tl.constexpr,
+    BY_SIGN: tl.constexpr,
+    OFFSET: tl.constexpr,
+    LIMIT_OFFSET: tl.constexpr,
+) -> tl.tensor:
+    if BINS > 0:
+        if BY_SIGN:
+            angle = angle + tl.where((angle > 0) != (direction == 1), PI, 0.0)
+        else:
+            turns = tl.floor((angle - OFFSET) * (BINS / (2 * PI)) + LIMIT_OFFSET)
+            angle = angle + (direction - turns) * (2 * PI / BINS)
+    return wrap_yaw(-angle - PI / 2 if CLOCKWISE else angle)
+
+
+@triton.jit
 def in_range(x: tl.tensor, y: tl.tensor, z: tl.tensor, RANGE: tl.constexpr) -> tl.tensor:
     inside = tl.full(x.shape, 1, tl.int1)
     if len(RANGE) > 0:
@@ -89,7 +108,6 @@ def decode_anchors(
     height *= tl.exp(tl.load(code + 5, live, 0))
     angle = tl.load(code + 6, live, 0) + tl.load(anchor + 4)
 
-    yaw = angle
     direction = tl.zeros([BLOCK], tl.float32)
     if BINS > 0:
         best = tl.full([BLOCK], float("-inf"), tl.float32)
@@ -97,13 +115,7 @@ def decode_anchors(
             logit = tl.load(row + 7 * ANCHORS + which * BINS + option, live, 0)
             direction = tl.where(logit > best, option, direction)
             best = tl.maximum(best, logit)
-        if BY_SIGN:
-            yaw += tl.where((angle > 0) != (direction == 1), PI, 0.0)
-        else:
-            turns = tl.floor((angle - OFFSET) * (BINS / (2 * PI)) + LIMIT_OFFSET)
-            yaw += (direction - turns) * (2 * PI / BINS)
-    if CLOCKWISE:
-        yaw = -yaw - PI / 2
+    yaw = yaw_of(angle, direction, CLOCKWISE, BINS, BY_SIGN, OFFSET, LIMIT_OFFSET)
 
     if details is not None:
         quality = (tl.load(row + (7 + BINS) * ANCHORS + which, live, 0) + 1) * 0.5
@@ -113,7 +125,7 @@ def decode_anchors(
     x = (cell % WIDTH) * PITCH[0] + ORIGIN[0] + dx
     y = (cell // WIDTH) * PITCH[1] + ORIGIN[1] + dy
     label = (channel % CLASSES).to(tl.float32)
-    columns = (x, y, z, length, width, height, wrap_yaw(yaw), score, label)
+    columns = (x, y, z, length, width, height, yaw, score, label)
     _store_columns(boxes + box * 9, columns, live, flag)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tools.reference.decoding import Candidates
+from tools.reference.decoding import Candidates, merge_boxes
 from tools.reference.steps import Context, Step
 
 # Boxes whose overlaps are found at once. A GPU pays for each round, a CPU for each pair.
@@ -26,7 +26,8 @@ def iou_matrix(rows: Tensor, leaders: int) -> Tensor:
     pairs = (distances < radii[:leaders, None] + radii).triu(1).nonzero().T
 
     # No two boxes may share an edge exactly, so each is shrunk by its own tiny amount.
-    halves = sizes * torch.linspace(0.5, 0.5 - 1e-7, len(rows), out=rows.new_empty(0))[:, None]
+    factors = torch.linspace(0.5, 0.5 - 1e-7, len(rows), dtype=rows.dtype, device=rows.device)
+    halves = sizes * factors[:, None]
     along = torch.stack([cos, sin], 1) * halves[:, :1]
     across = torch.stack([-sin, cos], 1) * halves[:, 1:]
     front = torch.stack([along - across, along + across], 1)
@@ -71,7 +72,10 @@ def weighted_nms(
     min_support: float = 2.6,
     distances: Sequence[float] = (20, 40, 60),
     variances: Sequence[float] = (0.0009, 0.009, 0.1),
+    center_range: Sequence[float] = (),
 ) -> Callable:
+    merge = merge_boxes(context, step, center_range)
+
     def run(found: Candidates) -> Candidates:
         assert found.quality is not None and found.shifts is not None
         assert found.angles is not None and found.yaws_of is not None
@@ -96,7 +100,7 @@ def weighted_nms(
                 kept.append(leader)
         rows = torch.column_stack([torch.from_numpy(means).to(table.device), found.rows[:, 8]])
         rows[:, 6] = found.yaws_of(rows[:, 6])
-        return Candidates(rows[kept])
+        return merge(Candidates(rows[kept]))
 
     return run
 

@@ -1,0 +1,52 @@
+"""SECOND-lite's voxel features."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from pointdet.errors import ConfigError
+from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, ceil_div, power_of_two
+from pointdet.graph.layer import expect_inputs
+from pointdet.graph.network import Network
+from pointdet.plugins.rotated_nms import with_counts
+
+BLOCK = 128
+
+
+class RadialFeatures(Layer):
+    """Replaces x and y in each voxel's mean with `hypot(x, y)`."""
+
+    type: ClassVar[str] = "radial_features"
+
+    def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
+        return super().add_to(network, name, with_counts(network, inputs), prefix)
+
+    def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        if inputs and (len(inputs[0].shape) != 2 or inputs[0].dtype != "float32"):
+            raise ConfigError(
+                f"its input has the shape {inputs[0]}; expected a voxel_generator's means."
+            )
+        expect_inputs(inputs, "voxel_feature", "voxel_num")
+        return {"features": Spec((inputs[0].shape[0], inputs[0].sizes[1] - 1), "float32")}
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        means = inputs[0]
+        return [np.column_stack([np.hypot(means[:, 0], means[:, 1]), means[:, 2:]])]
+
+    def gpu(
+        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
+    ) -> None:
+        from pointdet.plugins.radial_features import kernels
+
+        capacity, width = outputs[0].shape[0], outputs[0].sizes[1]
+        gpu.launch(
+            kernels.radial_features,
+            ceil_div(capacity, BLOCK),
+            *inputs,
+            capacity,
+            outputs[0],
+            WIDTH=width,
+            ROWS=BLOCK,
+            COLUMNS=power_of_two(width),
+        )

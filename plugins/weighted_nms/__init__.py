@@ -1,0 +1,138 @@
+"""CIA-SSD's distance-variant IoU-weighted NMS: each group of boxes gives its weighted mean."""
+
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, PositiveFloat, model_validator
+
+from pointdet.errors import ConfigError
+from pointdet.graph import Arrays, Buffer, Gpu, Layer, LayerType, Rows, Spec, Weights, power_of_two
+from pointdet.graph.layer import expect_inputs
+from pointdet.graph.network import Network
+from pointdet.overlap import bev_iou
+from pointdet.plugins.box_decoding.anchors import Heading
+from pointdet.plugins.box_decoding.common import CenterRange
+from pointdet.plugins.merge_boxes import MergeBoxes
+from pointdet.plugins.rotated_nms import FOOTPRINT, SCORE, with_counts
+
+ROWS = 8
+
+Bands = Annotated[tuple[PositiveFloat, ...], Field(min_length=1, max_length=16)]
+
+
+class Grouping(LayerType):
+    threshold: Annotated[float, Field(gt=0, lt=1)] = 0.3  # the IoU that joins a leader's group
+    min_support: float = 2.6  # what a leader's sum of IoU * quality, over all boxes, must exceed
+    # A leader nearer than distances[i] weights its group with variances[i].
+    distances: Bands = (20, 40, 60)
+    variances: Bands = (0.0009, 0.009, 0.1)
+
+    @model_validator(mode="after")
+    def _check_bands(self) -> Self:
+        if len(self.distances) != len(self.variances) or (np.diff(self.distances) <= 0).any():
+            raise ValueError(
+                f"distances is {list(self.distances)} and variances is {list(self.variances)}; "
+                "expected rising distances, and one variance for each"
+            )
+        return self
+
+
+class WeightedNms(Grouping):
+    """Follows an anchor_decoder that has an IoU map. Groups take no notice of class."""
+
+    type: ClassVar[str] = "weighted_nms"
+
+    center_range: CenterRange = ()
+
+    def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
+        expect_inputs(inputs, "boxes")
+        decoder = network.graph.producers().get(inputs[0])
+        if decoder is None or not getattr(decoder.layer, "iou", False):
+            raise ConfigError(
+                f"its input {inputs[0]!r} has no predicted IoU. Give it the boxes of an "
+                "anchor_decoder whose last input is an IoU map, or use rotated_nms."
+            )
+        fields = {key: getattr(self, key) for key in Grouping.model_fields}
+        fields |= {key: getattr(decoder.layer, key) for key in Heading.model_fields}
+        sources = with_counts(network, decoder.outputs)
+        groups = network.add(f"{name}.groups", AverageGroups(**fields), sources)
+        return network.add(name, MergeBoxes(center_range=self.center_range), groups)
+
+
+class AverageGroups(Grouping, Heading, Layer):
+    """One box for each leader with enough support, in the leaders' order.
+
+    A leader past the last distance removes its group and gives no box.
+    """
+
+    type: ClassVar[str] = "average_groups"
+
+    def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        expect_inputs(inputs, "boxes", "details", "count")
+        rows = inputs[0].shape[:1]
+        if list(inputs[:2]) != [Spec((*rows, width), "float32") for width in (9, 4)]:
+            raise ConfigError(
+                f"its inputs have the shapes {inputs[0]} and {inputs[1]}; expected the boxes and "
+                "details of decode_anchors."
+            )
+        boxes = Spec((Rows("count", inputs[0].sizes[0]), 9), "float32")
+        return {"boxes": boxes, "count": Spec((), "int32")}
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        boxes, details = (array[: int(inputs[2])].astype(np.float64) for array in inputs[:2])
+        quality, strayed, angles, directions = details.T
+        shares = np.exp(strayed - strayed.max(initial=0))
+        damped = boxes[:, SCORE] * (1 - shares / shares.sum())
+        fields, footprints = np.column_stack([boxes[:, :6], angles]), boxes[:, FOOTPRINT]
+        radii = np.hypot(boxes[:, 3], boxes[:, 4]) / 2
+        bands = np.searchsorted(self.distances, np.hypot(boxes[:, 0], boxes[:, 1]), "right")
+        alive, results = np.ones(len(boxes), bool), []
+        for leader, box in enumerate(boxes):
+            if not alive[leader]:
+                continue
+            near = np.flatnonzero(np.hypot(*(boxes[:, :2] - box[:2]).T) <= radii + radii[leader])
+            ious = np.where(near == leader, 1, bev_iou(footprints[near], footprints[leader]))
+            if ious @ quality[near] <= self.min_support:
+                continue
+            alive[near[ious >= self.threshold]] = False
+            if bands[leader] == len(self.distances):
+                continue
+            group, ious = near[ious > self.threshold], ious[ious > self.threshold]
+            votes = quality[group] * np.exp(-((1 - ious) ** 2) / self.variances[bands[leader]])
+            if votes.sum() > 0:
+                mean = np.average(fields[group], 0, votes)
+                yaw = self.yaws(mean[6], directions[leader])
+                results.append([*mean[:6], yaw, damped[group].max(), box[8]])
+        return [np.array(results, np.float32).reshape(-1, 9), np.array(len(results), np.int32)]
+
+    def gpu(
+        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
+    ) -> None:
+        from pointdet.plugins.rotated_nms.kernels import keep_greedily
+        from pointdet.plugins.weighted_nms import kernels
+
+        boxes, details, count = inputs
+        capacity = boxes.sizes[0]
+        words = power_of_two(-(-capacity // 32))
+        means = gpu.scratch([capacity, 9], "float32")
+        groups = means, count, capacity, gpu.scratch([capacity, words], "int32")
+        gpu.launch(
+            kernels.average_groups,
+            -(-capacity // ROWS),
+            boxes,
+            details,
+            *groups,
+            self.threshold,
+            self.min_support,
+            DISTANCES=self.distances,
+            VARIANCES=self.variances,
+            WORDS=words,
+            ROWS=ROWS,
+            warps=8,
+            **self.heading_constants,
+        )
+        gpu.launch(keep_greedily, 1, *groups, *outputs, capacity, COLUMNS=9, WORDS=words, warps=1)
+
+
+LAYERS = (AverageGroups, WeightedNms)
