@@ -31,6 +31,14 @@ class Boxes:
         vectors, scalars = np.zeros((0, 3), np.float32), np.zeros(0, np.float32)
         return cls(vectors, vectors, scalars, scalars, np.zeros(0, np.int32), classes)
 
+    @classmethod
+    def from_rows(cls, rows: NDArray, classes: tuple[str, ...], dropped_points: int = 0) -> "Boxes":
+        """From an engine's `boxes`: centre, size, yaw, score, class and, optionally, velocity."""
+        geometry = rows[:, :3], rows[:, 3:6], rows[:, 6]
+        class_ids = rows[:, 8].astype(np.int32)
+        velocities = rows[:, 9:] if rows.shape[1] > 9 else None
+        return cls(*geometry, rows[:, 7], class_ids, classes, velocities, dropped_points)
+
     @property
     def labels(self) -> list[str]:
         return [self.classes[index] for index in self.class_ids.tolist()]

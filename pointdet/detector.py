@@ -206,16 +206,7 @@ class Detector:
                 f"{self.info.name} gives {', '.join(outputs)}, but no `boxes`. Name its last layer "
                 "`boxes`, or read its outputs with Detector.tensors."
             )
-        return Boxes(
-            rows[:, :3],
-            rows[:, 3:6],
-            rows[:, 6],
-            rows[:, 7],
-            rows[:, 8].astype(np.int32),
-            self.info.classes,
-            rows[:, 9:] if rows.shape[1] > 9 else None,
-            int(outputs.get("dropped_point_num", 0)),
-        )
+        return Boxes.from_rows(rows, self.info.classes, int(outputs.get("dropped_point_num", 0)))
 
 
 def _as_numbers(points: Any) -> NDArray:
