@@ -82,7 +82,7 @@ class _Pipeline:
 
     @torch.no_grad()
     def __call__(self, points: NDArray) -> list[Any]:
-        cloud = torch.from_numpy(np.require(points, np.float32, "CW")).to(self.device)
+        cloud = torch.from_numpy(np.require(points, np.float32, ["C", "W"])).to(self.device)
         values = {"point_data": cloud}
         if self.device.type == "cuda":
             _run(self.sparse, values)

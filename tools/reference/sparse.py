@@ -6,10 +6,10 @@ from functools import cache
 from math import prod
 from typing import Any
 
-import spconv.pytorch as spconv
 import torch
 from cumm import tensorview
 from spconv.core import ConvAlgo
+from spconv.pytorch import SparseConvTensor as Sparse
 from spconv.pytorch.conv import SparseConvolution
 from spconv.pytorch.utils import PointToVoxel
 from torch import Tensor
@@ -17,8 +17,6 @@ from torch.nn import functional
 
 from pointdet.weights import detect_layout
 from tools.reference.steps import Context, Step
-
-Sparse = spconv.SparseConvTensor
 
 
 @dataclass
