@@ -1,0 +1,26 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from pointdet.cli import options
+from pointdet.detector_spec import DEFAULT_MODEL
+
+
+def command(
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    model: options.Model = None,
+    weights: options.Weights = None,
+    batch: Annotated[int, Option(help="Frames in a batch.")] = 1,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing output.")] = False,
+) -> None:
+    """Write a model as ONNX, with our layers as TensorRT plugin ops.
+
+    \b
+    pointdet export --out second.onnx
+    pointdet export --model mine.yaml --weights mine.pth --out mine.onnx
+    """
+    from pointdet.exporter import export_model
+
+    export_model(model or DEFAULT_MODEL, weights, out=out, batch=batch, overwrite=overwrite)
+    print(f"Wrote {out}: {out.stat().st_size / 1e6:.1f} MB.")
