@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pointdet.backends import Outputs, Runtime, backend_module
+from pointdet.backends import Outputs, Runtime, TimesLayers, backend_module
 from pointdet.boxes import Boxes
 from pointdet.detector_spec import DEFAULT_MODEL
 from pointdet.device_array import as_device_array
@@ -136,7 +136,7 @@ class Detector:
         return results
 
     def stream(self, recording: Any, **options: Any) -> Iterator[tuple["Frame", Boxes]]:
-        """Each frame of a recording, or of paths, with its boxes. See `pointdet.streaming.stream`."""
+        """Each frame of a recording with its boxes. Options are `pointdet.streaming.stream`'s."""
         from pointdet.streaming import stream
 
         return stream(self, recording, **options)
@@ -152,7 +152,7 @@ class Detector:
                 (len(arrays), *shape), "int32" if spec.dtype == "int32" else "f4"
             )
             for sample, array in enumerate(arrays):
-                batched[name][(sample, *map(slice, array.shape))] = array
+                batched[name][sample, ...][tuple(slice(n) for n in array.shape)] = array
                 if name.rpartition(".")[2] == "coords":
                     batched[name][sample, : len(array), 0] = sample
         return batched
@@ -160,6 +160,12 @@ class Detector:
     def trace(self, points: NDArray) -> Outputs:
         """Every tensor of the optimised graph that the backend can show, for one cloud."""
         return self.runtime.trace(self._checked(points, None), self._threshold_array)
+
+    def time_layers(self, points: NDArray) -> dict[str, float]:
+        """Seconds for each layer, run alone, on one cloud. Empty for a TensorRT engine."""
+        if not isinstance(runtime := self.runtime, TimesLayers):
+            return {}
+        return runtime.time_layers(self._checked(points, None), self._threshold_array)
 
     def close(self) -> None:
         """Free the GPU's memory."""
@@ -190,7 +196,7 @@ class Detector:
             )
         if len(points) > MAX_POINTS:
             raise LimitError(
-                f"The cloud has {len(points):,} points; the limit is {MAX_POINTS:,}. Crop or thin it."
+                f"The cloud has {len(points):,} points; the limit is {MAX_POINTS:,}. Crop it."
             )
         return points
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.errors import ConfigError, WeightsError, suggestion
-from pointdet.graph.config import BlockFile, ModelConfig
+from pointdet.graph.config import Block, BlockFile, ModelConfig
 from pointdet.graph.graph import Graph
 from pointdet.graph.network import Network
 from pointdet.model_info import ModelInfo
@@ -44,7 +44,7 @@ def read_config(
     path = _find(model, CONFIGS, Path(), "model")
     config = ModelConfig.checked(read_yaml(path), str(path))
     files = [Path(weights)] if weights else [path.parent / name for name in config.weights]
-    blocks = {}
+    blocks: dict[str, Block] = {}
     for name in config.include:
         included_path = _find(name, CONFIGS / "blocks", path.parent, "block file")
         included = BlockFile.checked(read_yaml(included_path), str(included_path))

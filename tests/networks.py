@@ -53,8 +53,49 @@ def small_model(*layers, **settings):
 
 
 def cloud(seed=0, count=400, features=4, clusters=4):
-    """Clumps of points, one on a corner of RANGE, so voxels overfill and most of the map is empty."""
+    """Clumps, one on a corner of RANGE, so that voxels overfill and most of the map is empty."""
     rng = np.random.default_rng(seed)
     centers = np.vstack([RANGE[3:], rng.uniform(RANGE[:3], RANGE[3:], (clusters - 1, 3))])
     xyz = centers[rng.integers(clusters, size=count)] + rng.normal(0, 0.45, (count, 3))
     return np.column_stack([xyz, rng.random((count, features - 3))]).astype(np.float32)
+
+
+def small_detector(capacities=(), **settings):
+    sizes = {"points": 1500, "voxels": 600, "first": None, "second": None, "candidates": 1000}
+    sizes |= capacities
+    head = {"type": "conv", "inputs": "neck", "kernel": 1, "bias": True}
+    return small_model(
+        VOXELS | {"max_voxel_num": sizes["voxels"]},
+        {
+            "type": "sparse_conv",
+            "weights": "s.0",
+            "channels": 16,
+            "padding": 1,
+            "max_sites": sizes["first"],
+        },
+        {"type": "relu"},
+        {
+            "type": "sparse_conv",
+            "weights": "t.0",
+            "channels": 16,
+            "padding": 1,
+            "stride": 2,
+            "max_sites": sizes["second"],
+        },
+        {"name": "t", "type": "relu"},
+        {"type": "bev_scatter"},
+        {"name": "neck", "type": "conv_bn_relu", "weights": "n.0", "norm": "n.1", "channels": 16},
+        *(
+            head | {"name": name, "channels": width}
+            for name, width in (("cls", 4), ("box", 14), ("dir", 4))
+        ),
+        {
+            "name": "decoded",
+            "type": "anchor_decoder",
+            "inputs": ["cls", "box", "dir"],
+            "anchors": [{"size": [0.6, 0.3, 1], "z": 0}],
+            "max_candidates": sizes["candidates"],
+        },
+        {"name": "boxes", "type": "rotated_nms", "threshold": 0.1},
+        **{"max_points": sizes["points"], "score_threshold": 0.5} | settings,
+    )

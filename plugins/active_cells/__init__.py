@@ -10,7 +10,7 @@ The lowering pass makes these layers; YAML files do not name them.
 
 from collections.abc import Sequence
 from math import prod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,7 +49,7 @@ class OverMaps(Layer):
         )
 
     @property
-    def geometry(self) -> dict[str, object]:
+    def geometry(self) -> dict[str, Any]:
         return {"WINDOW": self.window.constants, "SIZE": self.size, "SCALES": self.scales}
 
 

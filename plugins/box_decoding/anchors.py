@@ -11,7 +11,7 @@ from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, Buffer, Gpu, LayerType, Spec, Weights, ceil_div
 from pointdet.graph.layer import Width, dense_shape
 from pointdet.graph.network import Network
-from pointdet.plugins.box_decoding.common import BLOCK, Decode, add_candidates
+from pointdet.plugins.box_decoding.common import BLOCK, Decode, add_candidates, finite_rows
 from pointdet.plugins.candidates import CandidateLimit, SelectCandidates
 from pointdet.settings import Settings
 
@@ -71,8 +71,8 @@ class AnchorDecoder(Heading):
         wanted = [width * len(anchors) for width in widths]
         if [shape[0] for shape in shapes] not in (wanted, [*wanted, len(anchors)]):
             raise ConfigError(
-                f"its inputs have {[shape[0] for shape in shapes]} channels; {len(anchors)} anchors "
-                f"a cell and {classes} classes need {wanted} (class, box, direction)."
+                f"its inputs have {[shape[0] for shape in shapes]} channels; {len(anchors)} "
+                f"anchors a cell and {classes} classes need {wanted} (class, box, direction)."
             )
         bounds, cells = np.array(network.space.point_cloud_range), np.array(shapes[0][:0:-1])
         ends = self.placement == "ends"
@@ -128,11 +128,11 @@ class DecodeAnchors(Heading, Decode):
         angle = codes[:, 6] + anchor[:, 4]
         direction = columns(7 * count, bins).argmax(1) if bins else np.zeros(len(rows))
         yaws = self.yaws(angle, direction)
-        outputs = [np.column_stack([self.places(cells) + shift, z, sizes, yaws, scores, labels])]
+        outputs = [finite_rows([self.places(cells) + shift, z, sizes, yaws, scores, labels])]
         if self.iou:
             quality = (columns((7 + bins) * count, 1) + 1) / 2
-            outputs.append(np.column_stack([quality, (shift**2).sum(1), angle, direction]))
-        return [output.astype(np.float32) for output in outputs]
+            outputs.append(finite_rows([quality, (shift**2).sum(1), angle, direction]))
+        return outputs
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights

@@ -16,6 +16,7 @@ from pointdet.plugins.box_decoding.common import (
     CenterRange,
     Decode,
     add_candidates,
+    finite_rows,
     in_range,
 )
 from pointdet.plugins.candidates import CandidateLimit, SelectCandidates
@@ -85,7 +86,7 @@ class DecodeCenters(Decode):
             np.take(self.class_ids, channels),
             rows[:, 8:],
         ]
-        return [np.column_stack(columns).astype(np.float32)]
+        return [finite_rows(columns)]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights

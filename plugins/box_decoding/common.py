@@ -1,13 +1,13 @@
 """What the anchor and centre decoders share."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import AfterValidator
 
-from pointdet.errors import ConfigError
+from pointdet.errors import ConfigError, PrecisionError
 from pointdet.graph import Layer, Spec
 from pointdet.graph.layer import Extent, expect_inputs
 from pointdet.graph.network import Network
@@ -30,7 +30,14 @@ def in_range(centers: NDArray, bounds: tuple[float, ...]) -> NDArray[np.bool_]:
     if not bounds:
         return np.ones(len(centers), bool)
     low, high = np.array(bounds, np.float32).reshape(2, 3)
-    return ((centers >= low) & (centers <= high)).all(1)
+    return np.asarray(((centers >= low) & (centers <= high)).all(1))
+
+
+def finite_rows(columns: Sequence[NDArray]) -> NDArray[np.float32]:
+    rows = np.column_stack(columns).astype(np.float32)
+    if not np.isfinite(rows).all():
+        raise PrecisionError("a box is not finite. Check the scale of the input.")
+    return rows
 
 
 def add_candidates(
@@ -67,5 +74,5 @@ class Decode(Layer):
         return np.stack(np.divmod(cells, self.map_width)[::-1], 1) * self.pitch + self.origin
 
     @property
-    def geometry(self) -> dict[str, object]:
+    def geometry(self) -> dict[str, Any]:
         return {"WIDTH": self.map_width, "ORIGIN": self.origin, "PITCH": self.pitch, "BLOCK": BLOCK}

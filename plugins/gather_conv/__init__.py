@@ -99,7 +99,7 @@ class GatherConv(Linear):
             ROWS=tiles.rows,
             COLUMNS=tiles.columns,
             DEPTH=tiles.depth,
-            MODE=tiles.mode,
+            TRANSPOSED=tiles.transposed,
             warps=tiles.warps,
             stages=tiles.stages,
         )

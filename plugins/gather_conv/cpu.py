@@ -22,7 +22,8 @@ CHUNK_VALUES = 1 << 18
 def _threads(process: int) -> ThreadPoolExecutor:
     """One pool a process: threads do not survive a fork."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return ThreadPoolExecutor(cores)
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return ThreadPoolExecutor((int(limit) if limit.isdigit() else 0) or cores)
 
 
 def _product(weight: NDArray, bias: NDArray) -> onnxruntime.InferenceSession:

@@ -3,33 +3,23 @@
 import triton
 import triton.language as tl
 
-from pointdet.device_functions import await_inputs, overflows_half, raise_flag, rows_in_use
+from pointdet.device_functions import (
+    await_inputs,
+    overflows_half,
+    raise_flag,
+    release_successor,
+    rows_in_use,
+)
 
 
 @triton.jit
 def _source_rows(
-    table: tl.tensor,
-    row: tl.tensor,
-    live: tl.tensor,
-    capacity: tl.tensor,
-    start: tl.tensor,
-    TAPS: tl.constexpr,
-    PADDED: tl.constexpr,
-    DEPTH: tl.constexpr,
+    table: tl.tensor, row: tl.tensor, tap: tl.tensor, present: tl.tensor, capacity: tl.tensor
 ) -> tl.tensor:
-    if PADDED >= DEPTH:
-        tap = start // PADDED
-        if table is None:
-            found = tl.where(live, row, -1)[:, None]
-        else:
-            found = tl.load(table + tap * capacity + row, live & (tap < TAPS), -1)[:, None]
+    if table is None:
+        found = tl.where(present, row, -1)
     else:
-        tap = (start // PADDED + tl.arange(0, DEPTH) // PADDED)[None, :]
-        present = live[:, None] & (tap < TAPS)
-        if table is None:
-            found = tl.where(present, row[:, None], -1)
-        else:
-            found = tl.load(table + tap * capacity + row[:, None], present, -1)
+        found = tl.load(table + tap * capacity + row, present, -1)
     return found
 
 
@@ -46,29 +36,34 @@ def _accumulate(
     WIDTH: tl.constexpr,
     PADDED: tl.constexpr,
     DEPTH: tl.constexpr,
-    MODE: tl.constexpr,
+    TRANSPOSED: tl.constexpr,
 ) -> tl.tensor:
-    step = tl.arange(0, DEPTH)
-    if MODE == 1:
-        ahead = _source_rows(table, row, live, capacity, 0, TAPS, PADDED, DEPTH)
-    UNROLL: tl.constexpr = 3 if MODE == 2 else 1
-    for start in tl.range(0, TAPS * PADDED, DEPTH, loop_unroll_factor=UNROLL):
-        if MODE == 1:
-            found = ahead
-            ahead = _source_rows(table, row, live, capacity, start + DEPTH, TAPS, PADDED, DEPTH)
+    ROWS: tl.constexpr = row.shape[0]
+    for start in range(0, TAPS * PADDED, DEPTH):
+        if PADDED >= DEPTH:
+            found = _source_rows(table, row, start // PADDED, live, capacity)[:, None]
+            channel = (tl.multiple_of(start % PADDED, DEPTH) + tl.arange(0, DEPTH))[None, :]
         else:
-            found = _source_rows(table, row, live, capacity, start, TAPS, PADDED, DEPTH)
-        if PADDED > DEPTH:
-            channel = (tl.multiple_of(start % PADDED, DEPTH) + step)[None, :]
-        else:
-            channel = (step % PADDED)[None, :]
-        present = found >= 0
+            tap = (start // PADDED + tl.arange(0, DEPTH // PADDED))[None, :]
+            found = _source_rows(table, row[:, None], tap, live[:, None] & (tap < TAPS), capacity)
+            found, channel = found[:, :, None], tl.arange(0, PADDED)[None, None, :]
+        place, present = found * WIDTH + channel, found >= 0
         if WIDTH != PADDED:
             present &= channel < WIDTH
-        values = tl.load(source + (found * WIDTH + channel), present, 0)
+        if PADDED < DEPTH:
+            # A reshape makes the compiler forget that a row's values lie together.
+            RUN: tl.constexpr = min(WIDTH & -WIDTH, PADDED)
+            present = tl.broadcast_to(present, place.shape).reshape(ROWS, DEPTH)
+            present = tl.max_constancy(present, [1, RUN])
+            place = tl.multiple_of(place.reshape(ROWS, DEPTH), [1, RUN])
+            place = tl.max_contiguous(place, [1, RUN])
         weight = tl.load(weights + start)
-        # Three TF32 products give FP32's accuracy on tensor cores. One alone does not.
-        total = tl.dot(values.to(weight.dtype), weight, total, input_precision="tf32x3")
+        values = tl.load(source + place, present, 0).to(weight.dtype)
+        if TRANSPOSED:
+            total = tl.dot(weight.T, values.T, total)
+        else:
+            # Three TF32 products give FP32's accuracy on tensor cores. One alone does not.
+            total = tl.dot(values, weight, total, input_precision="tf32x3")
     return total
 
 
@@ -92,10 +87,10 @@ def gather_conv(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
-    MODE: tl.constexpr,
+    TRANSPOSED: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    await_inputs(OVERLAP)
+    await_inputs(OVERLAP, release=False)
     used = rows_in_use(count, capacity)
     # Programs start in this order, so the tiles with rows come first and share their inputs.
     tile = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)
@@ -106,7 +101,7 @@ def gather_conv(
         live = row < used
         weights = weight + column[None, :] * STARTS[len(WIDTHS)] + tl.arange(0, DEPTH)[:, None]
         shift = tl.load(bias + column)
-        total = tl.zeros([ROWS, COLUMNS], tl.float32)
+        total = tl.zeros([COLUMNS, ROWS] if TRANSPOSED else [ROWS, COLUMNS], tl.float32)
         for part in tl.static_range(len(WIDTHS)):
             total = _accumulate(
                 total,
@@ -120,8 +115,12 @@ def gather_conv(
                 WIDTHS[part],
                 PADDED[part],
                 DEPTH,
-                MODE,
+                TRANSPOSED,
             )
+        if TRANSPOSED:
+            total = total.T
+        # Released any sooner, the next kernel's tiles would crowd onto the idle multiprocessors.
+        release_successor(OVERLAP)
         total += shift[None, :]
         place = row[:, None] * CHANNELS + column[None, :]
         present = live[:, None]

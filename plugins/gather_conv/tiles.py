@@ -1,4 +1,8 @@
-"""Tile sizes, from the layer's shape and the GPU's resources."""
+"""Tile sizes, from the layer's shape and the GPU's resources.
+
+The rules come from timing every layer of the shipped models on an H100. The compiler shortens
+`stages` where a GPU has less shared memory.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,9 +17,9 @@ class Tiles:
     rows: int
     columns: int
     depth: int  # input values multiplied in one step
-    warps: int
-    stages: int
-    mode: int = 0
+    warps: int = 4
+    stages: int = 5  # the table is read ahead of the rows, so 2n - 1 stages buffer n tiles
+    transposed: bool = False  # multiply weights by rows, which reads shared memory less often
 
     def padded(self, width: int) -> int:
         """The depth that one tap takes: a share of one step, or whole steps."""
@@ -33,8 +37,28 @@ class Tiles:
 def choose_tiles(
     target: Target, capacity: int, taps: int, widths: Sequence[int], channels: int, dtype: str
 ) -> Tiles:
-    columns = min(max(power_of_two(channels), 16), 128)
+    columns, width = min(max(power_of_two(channels), 16), 128), min(widths)
+    load = capacity / target.multiprocessors  # rows for each, in a full buffer
+    roomy = target.shared_memory >= 160 << 10
     if dtype == "float32":
-        return Tiles(64, min(columns, 64), 32, 4, 1 if min(widths) < 16 else 3)
-    depth = min(max(power_of_two(min(widths)), 16), 64)
-    return Tiles(128, columns, depth, 4, 5)
+        if width <= 8:  # raw point features: too few bytes to be worth a pipeline
+            return Tiles(64, min(columns, 64), 128 if width <= 4 else 32, stages=1)
+        return Tiles(64, min(columns, 64), 32)
+    if width < 32:
+        return Tiles(64, columns, 64)
+    if width < 64:
+        return Tiles(128, columns, 32)
+    if channels <= 64:
+        if load <= 32:  # a list of candidates
+            return Tiles(16, min(columns, 32), 64, stages=7)
+        if channels <= 32:
+            return Tiles(128, columns, 64)
+        if target.arch == 90 and (load > 1000 or taps * sum(widths) > 2048):
+            return Tiles(128, 64, 64, stages=7, transposed=True)
+        return Tiles(64, 64, 64, stages=7)
+    if channels % 256 == 0 and roomy:
+        if taps * sum(widths) <= 256:
+            return Tiles(128, 256, 64, warps=8, stages=7)
+        if load > 48:
+            return Tiles(64, 256, 64, stages=7)
+    return Tiles(64, 128, 64, stages=7 if load < 128 else 5)

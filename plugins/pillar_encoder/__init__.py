@@ -53,7 +53,7 @@ class PillarEncoder(PillarFeatures):
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         expect_inputs(inputs, "voxel_feature")
         sites, spec = network.sites_of(inputs[0]), network.graph.specs[inputs[0]]
-        weights = {}
+        weights: dict[str, np.ndarray] = {}
         for index, shape in enumerate(self.layer_shapes(spec.channels)):
             weight = network.weights.take(f"{prefix}.{index}.linear", "weight", shape)
             if self.norm:
@@ -162,6 +162,7 @@ class EncodePillars(PillarFeatures, Layer):
             HIDDEN=hidden,
             LAST=last,
             BLOCK=BLOCK,
+            stages=4,
         )
 
 

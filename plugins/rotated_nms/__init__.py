@@ -62,7 +62,7 @@ class RotatedNms(Layer):
         capacity, columns = inputs[0].sizes
         words = power_of_two(-(-capacity // 32))
         overlaps = gpu.scratch([capacity, words], "int32")
-        shared = *inputs, capacity, overlaps
+        shared = inputs[0], inputs[1], capacity, overlaps
         programs = min(4 * gpu.target.multiprocessors, words * words * 4)
         shape = {"COLUMNS": columns, "WORDS": words}
         gpu.launch(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ class SparseWindow(Layer):
     padding: Margin3 = (0, 0, 0)
 
     @property
-    def geometry(self) -> dict[str, tuple[int, int, int]]:
+    def geometry(self) -> dict[str, Any]:
         return {"KERNEL": self.kernel, "STRIDE": self.stride, "PADDING": self.padding}
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -39,6 +39,12 @@ class Runtime(Protocol):
         """Every tensor that the backend can show for one frame, by its name in the graph."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class TimesLayers(Protocol):
+    def time_layers(self, points: NDArray, thresholds: NDArray) -> dict[str, float]:
+        """Seconds that each layer of the optimised graph takes for one frame."""
 
 
 def backend_module(name: str) -> ModuleType:

@@ -1,5 +1,6 @@
 """The cpu backend: each layer's own CPU implementation, in FP32."""
 
+import time
 from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
@@ -32,15 +33,23 @@ class CpuRuntime:
         ]
         self._last_reader = {tensor: node for node in graph.nodes for tensor in node.inputs}
 
-    def evaluate(self, inputs: Mapping[str, NDArray], keep: Collection[str]) -> Outputs:
-        """The tensors named in `keep`."""
+    def evaluate(
+        self,
+        inputs: Mapping[str, NDArray],
+        keep: Collection[str],
+        seconds: dict[str, float] | None = None,
+    ) -> Outputs:
+        """The tensors named in `keep`. Each layer's time is added to `seconds`."""
         tensors = dict(inputs)
         for node, step in zip(self.graph.nodes, self._steps, strict=True):
+            began = time.perf_counter()
             try:
                 with np.errstate(over="ignore", invalid="ignore"):
                     results = step([tensors[tensor] for tensor in node.inputs])
             except PrecisionError as error:
                 raise PrecisionError(f"In layer {node.name!r}, {error}") from None
+            if seconds is not None:
+                seconds[node.name] = seconds.get(node.name, 0) + time.perf_counter() - began
             tensors |= zip(node.outputs, results, strict=True)
             for rows in {self.graph.specs[tensor].rows for tensor in node.outputs}:
                 if rows and rows.limit and (count := int(tensors[rows.count])) > rows.limit:
@@ -58,6 +67,11 @@ class CpuRuntime:
 
     def trace(self, points: NDArray, thresholds: NDArray) -> Outputs:
         return self.evaluate(frame(points, thresholds), self.graph.specs)
+
+    def time_layers(self, points: NDArray, thresholds: NDArray) -> dict[str, float]:
+        seconds: dict[str, float] = {}
+        self.evaluate(frame(points, thresholds), (), seconds)
+        return seconds
 
     def close(self) -> None:
         pass

@@ -1,4 +1,4 @@
-"""Layers that inference libraries have natively. Axes leave out the batch: 0 is a map's channels."""
+"""Layers that inference libraries have natively. Axis 0 is a map's channels, not the batch."""
 
 from pointdet.layers.convolution import Conv, ConvTranspose
 from pointdet.layers.pointwise import Add, BatchNorm, LeakyRelu, Mul, Relu, Scale, Sigmoid, Sub

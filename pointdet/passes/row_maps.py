@@ -11,18 +11,24 @@ from pointdet.graph.graph import Graph
 from pointdet.layers.window import Pair, Window
 from pointdet.plugins.active_cells import ActiveWindow
 
+# Every multiprocessor reads the commonest background row, and one L2 slice would have to serve
+# them all. Storing it many times made SECOND's first dense layers twice as fast on an H100.
+CELLS_PER_ROW = 128
+
 
 @dataclass(frozen=True, eq=False)
 class Layout:
     cell_rows: str
     count: str | None  # None for scattered sites, whose empty cells have no row
     background: NDArray[np.int32]  # `cell_rows` in an empty frame
+    kinds: NDArray[np.int32]  # cells of one kind have the same value in an empty frame
     first_active: int = 0
 
     @classmethod
     def plain(cls, cell_rows: str, count: str | None, size: Sequence[int]) -> "Layout":
         """A layout with no background rows."""
-        return cls(cell_rows, count, np.full(size, -1, np.int32))
+        nothing = np.full(size, -1, np.int32)
+        return cls(cell_rows, count, nothing, nothing)
 
 
 @dataclass(frozen=True)
@@ -49,17 +55,19 @@ def add_window(
         first_active=tuple(part.layout.first_active * prod(part.scale) for part in parts),
         background=0,
     )
-    # Cells that read the same rows in an empty frame have the same value, so they share a row.
-    maps = [part.layout.background for part in parts]
-    table = layer.table(maps, *np.indices(window.size, np.int32, sparse=True))
-    columns = np.ascontiguousarray(table.reshape(len(table), -1).T)
-    records = columns.view(f"V{columns[0].nbytes}").ravel()
-    _, firsts, kinds = np.unique(records, return_index=True, return_inverse=True)
-    background = kinds.astype(np.int32).reshape(window.size)
+    ys, xs = np.indices(window.size, np.int32).reshape(2, -1)
+    seen = np.ascontiguousarray(layer.table([part.layout.kinds for part in parts], ys, xs).T)
+    records = seen.view(f"V{seen[0].nbytes}").ravel()
+    _, kinds, sizes = np.unique(records, return_inverse=True, return_counts=True)
+    copies = -(-sizes // CELLS_PER_ROW)
+    places = kinds * len(kinds) + np.arange(len(kinds)) % copies[kinds]
+    _, firsts, rows = np.unique(places, return_index=True, return_inverse=True)
+    background, kinds = (array.astype(np.int32).reshape(window.size) for array in (rows, kinds))
+    table = layer.table([part.layout.background for part in parts], ys[firsts], xs[firsts])
     cell_rows, neighbours, count = graph.add(
         name,
         layer.model_copy(update={"background": len(firsts)}),
         [part.layout.cell_rows for part in parts],
-        {"cell_rows": background, "table": np.ascontiguousarray(columns[firsts].T)},
+        {"cell_rows": background, "table": table},
     )
-    return Layout(cell_rows, count, background, len(firsts)), neighbours
+    return Layout(cell_rows, count, background, kinds, len(firsts)), neighbours

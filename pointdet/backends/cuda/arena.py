@@ -58,7 +58,7 @@ class Arena:
             counts += [dim.count for dim in plan.variable_axes.values() if dim in shape]
         self._append((plan.tensors[name] for name in counts), alignment=16)
         self._append(plan.tensors[name] for name in wanted)
-        self.downloaded = range(start, self.size)
+        self.downloaded = range(0 if set(wanted) & set(plan.inputs) else start, self.size)
         self._append(index for index, buffer in enumerate(plan.buffers) if buffer.zeroed)
         self.zeroed = range(start, self.size)
         self._share(

@@ -67,7 +67,7 @@ def usable_device() -> Device:
         )
     if device.arch < MIN_ARCH:
         raise SetupError(
-            f"The {device.name} is sm_{device.arch}; pointdet needs sm_{MIN_ARCH} (Ampere) or newer. "
+            f"The {device.name} is sm_{device.arch}; pointdet needs sm_{MIN_ARCH} or newer. "
             "Pass --backend cpu to run without it."
         )
     try:

@@ -63,7 +63,7 @@ class Resources:
 
     def pinned_memory(self, size: int) -> NDArray[np.uint8]:
         address = self.own(cu.cuMemAllocHost(size), cu.cuMemFreeHost)
-        return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+        return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
 
     def stream(self) -> Any:
         flags = cu.CUstream_flags.CU_STREAM_NON_BLOCKING
@@ -81,6 +81,14 @@ def _free(owned: list[tuple[Callable[[Any], Any], Any]]) -> None:
     with context():
         for destroy, handle in reversed(owned):
             destroy(handle)
+
+
+def memory_in_use() -> int:
+    """Bytes taken on the GPU, by all processes."""
+    with context():
+        _, free, total = result = cu.cuMemGetInfo()
+    checked(result)
+    return total - free
 
 
 def upload(address: int, array: NDArray) -> None:

@@ -1,6 +1,8 @@
 """All that one frame in flight needs: an arena, pinned copies of its ends, a stream and a graph."""
 
+from collections import defaultdict
 from collections.abc import Mapping
+from itertools import groupby, pairwise
 
 import numpy as np
 from cuda.bindings import driver as cu
@@ -37,9 +39,9 @@ class Lane:
             for name, p in places.items()
             if p.offset in arena.downloaded
         }
-        views |= self.upload.views
+        views["point_size"] = self.upload.point_size
         self._counts = {name: views[name] for name in plan.variable_axes if name in views}
-        self._any_flag = report[: len(arena.flags)]
+        self._any_flag = report[arena.flags.start - start : arena.flags.stop - start]
         self._flags = [
             (layer, arena.places[i].view(report, start)) for i, layer in plan.flags.items()
         ]
@@ -61,6 +63,28 @@ class Lane:
 
     def launch(self) -> None:
         checked(cu.cuGraphLaunch(self._graph, self.stream))
+
+    def time_layers(self) -> dict[str, float]:
+        """Seconds for each layer on the frame last sent, with no two launches at once."""
+        zeroed, resources = self.arena.zeroed, Resources()
+        steps = zip(self.program.plan.launches, self.launches, strict=True)
+        layers = [(name, [*group]) for name, group in groupby(steps, lambda step: step[0].layer)]
+        events = [
+            resources.own(cu.cuEventCreate(0), cu.cuEventDestroy) for _ in range(len(layers) + 1)
+        ]
+        for _ in range(8):  # Keeps the GPU busy meanwhile, so that it never waits for Python.
+            self.launch()
+        checked(cu.cuMemsetD8Async(self.base + zeroed.start, 0, len(zeroed), self.stream))
+        checked(cu.cuEventRecord(events[0], self.stream))
+        for (_, group), event in zip(layers, events[1:], strict=True):
+            for _, launch in group:
+                launch.run(self.stream)
+            checked(cu.cuEventRecord(event, self.stream))
+        self.wait()
+        seconds: defaultdict[str, float] = defaultdict(float)
+        for (name, _), pair in zip(layers, pairwise(events), strict=True):
+            seconds[name] += checked(cu.cuEventElapsedTime(*pair)) / 1e3
+        return seconds
 
     def wait(self) -> dict[str, int]:
         """The length that the frame needs on each variable axis that was downloaded."""

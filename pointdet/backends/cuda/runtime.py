@@ -43,6 +43,13 @@ class CudaRuntime:
             lane.launch()
             return lane.outputs(lane.wait())
 
+    def time_layers(self, points: NDArray, thresholds: NDArray) -> dict[str, float]:
+        with self._context:
+            lane, _ = self._settle(self._begin(points, thresholds))
+            seconds = lane.time_layers()
+        self._release(lane)
+        return seconds
+
     def close(self) -> None:
         """Memory goes with the last reference: here, or when a frame in flight has finished."""
         with self._lock:
@@ -94,9 +101,12 @@ class CudaRuntime:
             lane.check_overflow()
             return lane.outputs(counts)
         finally:
-            with self._lock:
-                if lane.capacities == self._capacities:
-                    self._idle.append(lane)
+            self._release(lane)
+
+    def _release(self, lane: Lane) -> None:
+        with self._lock:
+            if lane.capacities == self._capacities:
+                self._idle.append(lane)
 
 
 def await_producer(points: DeviceArray) -> None:

@@ -1,4 +1,4 @@
-"""Brings a frame's inputs to the start of an arena, through pinned memory."""
+"""Brings a frame's inputs to the start of an arena."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,9 @@ from pointdet.backends.cuda.arena import Placed
 from pointdet.backends.cuda.driver import Resources, checked
 from pointdet.device_array import DeviceArray
 
-CHUNK_BYTES = 1 << 19  # one piece crosses the bus while the next is being staged
+# A small cloud goes in one copy with the other inputs, through our pinned memory. The driver
+# stages a larger one itself: it overlaps the pieces better than Python can.
+STAGED_BYTES = 1 << 19
 
 
 class Upload:
@@ -20,54 +22,53 @@ class Upload:
     def __init__(
         self, resources: Resources, stream: Any, base: int, places: Sequence[Placed]
     ) -> None:
-        self._stream, self._base, self._first = stream, base, places[0].offset
-        staging = resources.pinned_memory(places[0].end)
+        points, size, thresholds = places
+        self._stream, self._base, self._first = stream, base, points.offset
+        self._row_bytes = 4 * points.shape[1]
+        staged = Placed(
+            points.offset, (STAGED_BYTES // self._row_bytes, points.shape[1]), "float32"
+        )
+        staging = resources.pinned_memory(staged.end)
         self._host = staging.ctypes.data
-        self._points, self._size, self._thresholds = (place.view(staging) for place in places)
-        self._row_bytes = self._points.strides[0]
-        self.views = {
-            "point_data": self._points,
-            "point_size": self._size,
-            "score_threshold": self._thresholds,
-        }
+        self._points, self._thresholds = staged.view(staging), thresholds.view(staging)
+        self.point_size = size.view(staging)
 
     def send(self, points: NDArray | DeviceArray, thresholds: NDArray) -> None:
+        """Returns once the caller may reuse `points`."""
         count = len(points)
-        self._size[()], self._thresholds[:] = count, thresholds
+        self.point_size[()], self._thresholds[:] = count, thresholds
         if isinstance(points, DeviceArray):
-            self._copy(0, self._first)
-            self._copy_from_device(points)
-            return
-        sent, step = 0, CHUNK_BYTES // self._row_bytes
-        for start in range(0, max(count, 1), step):
-            stop = min(start + step, count)
-            self._points[start:stop] = points[start:stop]
-            end = self._first + stop * self._row_bytes
-            self._copy(sent, end)
-            sent = end
-
-    def _copy(self, start: int, end: int) -> None:
-        checked(
-            cu.cuMemcpyHtoDAsync(self._base + start, self._host + start, end - start, self._stream)
-        )
-
-    def _copy_from_device(self, points: DeviceArray) -> None:
-        if not len(points):
-            return
-        copy = cu.CUDA_MEMCPY2D()
-        copy.srcMemoryType = copy.dstMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_UNIFIED
-        copy.srcDevice, copy.srcPitch = points.address, points.row_stride
-        copy.dstDevice, copy.dstPitch = self._base + self._first, self._row_bytes
-        copy.WidthInBytes, copy.Height = self._row_bytes, len(points)
-        if points.row_stride == self._row_bytes:
-            size = len(points) * self._row_bytes
-            checked(cu.cuMemcpyAsync(self._base + self._first, points.address, size, self._stream))
+            self._send_staged(0)
+            self._send_direct(points.address, points.row_stride, count)
+        elif count > len(self._points):
+            self._send_staged(0)
+            points = np.ascontiguousarray(points, np.float32)
+            self._send_direct(points.ctypes.data, self._row_bytes, count)
         else:
+            self._points[:count] = points
+            self._send_staged(count)
+
+    def _send_staged(self, count: int) -> None:
+        size = self._first + count * self._row_bytes
+        checked(cu.cuMemcpyHtoDAsync(self._base, self._host, size, self._stream))
+
+    def _send_direct(self, address: int, row_stride: int, count: int) -> None:
+        target = self._base + self._first
+        if not count:
+            return
+        if row_stride == self._row_bytes:
+            checked(cu.cuMemcpyAsync(target, address, count * row_stride, self._stream))
+        else:
+            copy = cu.CUDA_MEMCPY2D()
+            copy.srcMemoryType = copy.dstMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_UNIFIED
+            copy.srcDevice, copy.srcPitch = address, row_stride
+            copy.dstDevice, copy.dstPitch = target, self._row_bytes
+            copy.WidthInBytes, copy.Height = self._row_bytes, count
             checked(cu.cuMemcpy2DAsync(copy, self._stream))
-        checked(cu.cuStreamSynchronize(self._stream))  # The caller may now reuse its array.
+        checked(cu.cuStreamSynchronize(self._stream))
 
     def recall(self) -> tuple[NDArray, NDArray]:
         """The points and thresholds last sent, once the frame has finished."""
-        points = np.empty_like(self._points[: int(self._size)])
+        points = np.empty((int(self.point_size), self._points.shape[1]), np.float32)
         checked(cu.cuMemcpyDtoH(points.ctypes.data, self._base + self._first, points.nbytes))
         return points, self._thresholds.copy()
