@@ -73,6 +73,10 @@ class Signature(Settings):
     weights: dict[str, tuple[int, ...]]  # in their order within the field `weights`
     precision: Precision
     max_batch: Annotated[int, Field(ge=1, le=MAX_BATCH)]
+    tables: tuple[str, ...] = ()  # weights that are int32, and lie in `weights` bit for bit
+
+    def weight_type(self, key: str) -> str:
+        return "int32" if key in self.tables else "float32"
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +97,7 @@ class PluginCall:
             weights={key: array.shape for key, array in node.weights.items()},
             precision=precision,
             max_batch=max_batch,
+            tables=tuple(key for key, array in node.weights.items() if array.dtype.kind == "i"),
         )
         return cls(node.layer, node.weights, signature)
 
@@ -111,8 +116,11 @@ class PluginCall:
                 fields[name] = value if types[name] == "text" else json.dumps(value)
             else:
                 fields[name] = np.array(value, types[name], ndmin=1)
-        flat = [self.weights[key].ravel() for key in self.signature.weights]
-        fields["weights"] = np.concatenate([np.zeros(0), *flat], dtype=np.float32)
+        flat = [
+            self.weights[key].astype(self.signature.weight_type(key)).tobytes()
+            for key in self.signature.weights
+        ]
+        fields["weights"] = np.frombuffer(b"".join(flat), np.float32)
         return fields | {"signature": self.signature.model_dump_json()}
 
     @classmethod
@@ -139,7 +147,10 @@ class PluginCall:
                 "Export the model again."
             )
         parts = zip(signature.weights.items(), np.split(flat, np.cumsum(sizes)), strict=False)
-        weights = {key: part.reshape(shape) for (key, shape), part in parts}
+        weights = {
+            key: part.view(signature.weight_type(key)).reshape(shape)
+            for (key, shape), part in parts
+        }
         return cls(kind.checked(values, where), weights, signature)
 
 

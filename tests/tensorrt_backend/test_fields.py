@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -45,6 +46,14 @@ def test_the_voxel_generator_has_typed_fields():
 def test_a_layer_on_rows_also_takes_their_count():
     assert call_of({"type": "prelu"}).inputs == ["voxels.voxel_feature", "voxels.voxel_num"]
     assert call_of().inputs == ["point_data", "point_size"]
+
+
+def test_integer_weights_stay_integers():
+    graph = small_model(VOXELS).graph
+    weights = {"table": np.array([[-1, 2**31 - 1]], np.int32), "scale": np.full(3, 0.1, "f4")}
+    call = PluginCall.of(graph, replace(graph.nodes[0], weights=weights), "fp32")
+    again = PluginCall.from_fields(type(call.layer), call.to_fields())
+    np.testing.assert_equal(again.weights, weights)
 
 
 def test_other_field_types_travel_as_json():

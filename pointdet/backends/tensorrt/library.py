@@ -1,0 +1,54 @@
+"""Imports TensorRT and listens to its log. The other modules take the library as `trt`."""
+
+import logging
+from collections import deque
+from functools import cache
+from typing import Any
+
+from pointdet.errors import EngineError, SetupError, require
+
+OLDEST = (10, 16)
+
+_log = logging.getLogger("pointdet.tensorrt")
+_errors: deque[str] = deque(maxlen=3)
+
+
+def import_tensorrt() -> Any:
+    trt = require("tensorrt", "tensorrt", "The tensorrt backend")
+    check_version(trt.__version__)
+    return trt
+
+
+def check_version(version: str) -> None:
+    if tuple(map(int, version.split(".")[:2])) < OLDEST:
+        raise SetupError(
+            f"TensorRT is version {version}; pointdet needs {OLDEST[0]}.{OLDEST[1]} or later. "
+            "Upgrade it, or use --backend cuda."
+        )
+
+
+@cache
+def logger(trt: Any) -> Any:
+    """Errors are kept for `succeeded`. The cache keeps the logger alive, as TensorRT requires."""
+
+    class Logger(trt.ILogger):
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.Severity.ERROR):
+                _errors.append(message)
+            _log.log(logging.INFO if int(severity) <= int(warning) else logging.DEBUG, message)
+
+    warning = trt.ILogger.Severity.WARNING
+    return Logger()
+
+
+def succeeded(result: Any, action: str, advice: str = "Use --backend cuda.") -> Any:
+    """TensorRT reports a failure by returning None or False, and logs the reason."""
+    if result is None or result is False:
+        reason = " ".join(_errors) or "it gave no reason"
+        _errors.clear()
+        raise EngineError(f"TensorRT could not {action} ({reason}). {advice}")
+    return result
+
+
+def data_type(trt: Any, dtype: str) -> Any:
+    return getattr(trt, dtype)  # TensorRT's names for these types are NumPy's

@@ -1,0 +1,51 @@
+"""The graph that TensorRT is given: fused, with dense maps left dense and capacities settled."""
+
+from dataclasses import replace
+
+from pointdet.graph.graph import Graph, Node
+from pointdet.graph.tensors import Rows
+from pointdet.passes import fuse, merge_branches
+from pointdet.plugins.candidates import GatherCells, SelectCandidates
+from pointdet.plugins.sparse_conv.sites import SparseSites
+from pointdet.plugins.voxel_generator import VoxelGenerator
+
+# A model's capacities are starting values that the cuda backend outgrows. A plan cannot grow.
+HEADROOM = 2
+
+_CAPACITY_KEYS = {VoxelGenerator: "max_voxel_num", SparseSites: "max_sites"}
+
+
+def prepare(graph: Graph) -> Graph:
+    graph = merge_branches(fuse(graph))
+    return graph.rebuilt([_with_headroom(graph, node) for node in graph.nodes])
+
+
+def _with_headroom(graph: Graph, node: Node) -> Node:
+    key, rows = _CAPACITY_KEYS.get(type(node.layer)), graph.specs[node.outputs[0]].rows
+    if key is None or rows is None or not rows.limit:
+        return node
+    capacity = min(rows.capacity * HEADROOM, rows.limit)
+    return replace(node, layer=node.layer.model_copy(update={key: capacity}))
+
+
+def variable_axes(graph: Graph) -> list[Rows]:
+    return list(dict.fromkeys(spec.rows for spec in graph.specs.values() if spec.rows))
+
+
+def capacity_setting(graph: Graph, rows: Rows) -> str:
+    """What to raise in the YAML file to make this axis longer."""
+    node = graph.producers().get(rows.count)
+    if node is None:
+        return "`max_points`"
+    if isinstance(node.layer, SparseSites):
+        layer = node.name.removesuffix(".sites")
+        return f"the voxel generator's `max_voxel_num`, or `max_sites` of layer {layer!r},"
+    key = _CAPACITY_KEYS.get(type(node.layer))
+    return f"{f'`{key}`' if key else 'the capacity'} of layer {node.name!r}"
+
+
+def head_maps(graph: Graph) -> list[str]:
+    """The maps that boxes are decoded from, other than those that are outputs already."""
+    readers = (n for n in graph.nodes if isinstance(n.layer, SelectCandidates | GatherCells))
+    maps = dict.fromkeys(node.inputs[0] for node in readers)
+    return [tensor for tensor in maps if tensor not in graph.outputs.values()]

@@ -1,0 +1,92 @@
+"""Compares a new engine with the cpu backend on a generated scene."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pointdet.agreement import compare_boxes
+from pointdet.backends import Outputs, Runtime
+from pointdet.backends.cpu import CpuRuntime, frame
+from pointdet.backends.tensorrt.preparation import head_maps, variable_axes
+from pointdet.boxes import Boxes
+from pointdet.errors import EngineError
+from pointdet.graph.graph import Graph
+from pointdet.graph.tensors import Precision
+from pointdet.model_info import ModelInfo
+from pointdet.passes import lower_maps
+from pointdet.scenes import street_drive
+from pointdet.scenes.lidar import GROUND_Z
+
+THRESHOLD = 0.1
+ENOUGH_BOXES = 20  # counted on both sides together
+FEWEST_POINTS = 1000
+TENSOR_ERROR = {"fp32": 1e-4, "fp16": 1e-2}  # relative, in the L2 norm
+
+
+def check_against_cpu(
+    runtime: Runtime, graph: Graph, info: ModelInfo, precision: Precision
+) -> None:
+    """Boxes decide. Where there are too few to tell, the tensors before them must agree too."""
+    thresholds = np.full(graph.specs["score_threshold"].sizes, THRESHOLD, np.float32)
+    points, expected = _reference(graph, scene(info), thresholds)
+    found, counted = runtime.trace(points, thresholds), 0
+    if boxes := graph.outputs.get("boxes"):
+        ours, theirs = ([Boxes.from_rows(side[boxes], info.classes)] for side in (found, expected))
+        agreement = compare_boxes(ours, theirs, precision)
+        counted = agreement.counted
+        if not agreement.agrees:
+            raise _refusal(f"{agreement.missed} of {counted} boxes have no twin", precision)
+    for name in _steady_tensors(graph) if counted < ENOUGH_BOXES else ():
+        if found[name].shape != expected[name].shape:
+            shapes = f"{found[name].shape}, not {expected[name].shape}"
+            raise _refusal(f"{name} has the shape {shapes}", precision)
+        wanted = expected[name].astype(np.float64)
+        error = np.linalg.norm(found[name] - wanted) / (np.linalg.norm(wanted) or 1)
+        if not error <= (TENSOR_ERROR[precision] if found[name].dtype.kind == "f" else 0):
+            raise _refusal(f"{name} differs by {error:.2g} of its norm", precision)
+
+
+def scene(info: ModelInfo) -> NDArray[np.float32]:
+    """The generated street as this model takes it, or random points if it sees little of that."""
+    street = next(street_drive(1))[0]
+    street[:, 2] += 0 if info.ground_z is None else info.ground_z - GROUND_Z
+    if info.point_cloud_range:
+        low, high = np.reshape(info.point_cloud_range, (2, 3))
+        street = street[((street[:, :3] >= low) & (street[:, :3] < high)).all(1)]
+        if len(street) < FEWEST_POINTS:
+            street = np.random.default_rng(0).uniform([*low, 0], [*high, 1], (FEWEST_POINTS, 4))
+    points = np.zeros((len(street), len(info.point_features)), np.float32)
+    points[:, :3] = street[:, :3]
+    if "intensity" in info.point_features:
+        points[:, info.point_features.index("intensity")] = street[:, 3] * info.intensity_max
+    return points
+
+
+def _reference(graph: Graph, points: NDArray, thresholds: NDArray) -> tuple[NDArray, Outputs]:
+    """The scene, thinned until it fits the engine, and what the CPU makes of it."""
+    axes = variable_axes(graph)
+    kept = [*graph.outputs.values(), *head_maps(graph), *(rows.count for rows in axes)]
+    marked = Graph(graph.inputs, outputs={name: name for name in kept}).rebuilt(graph.nodes)
+    cpu = CpuRuntime(lower_maps(marked))
+    while True:
+        tensors = cpu.evaluate(frame(points, thresholds), kept)
+        fullest = max(int(tensors[rows.count]) / rows.capacity for rows in axes)
+        if fullest <= 1:
+            return points, tensors
+        points = points[np.linspace(0, len(points) - 1, int(len(points) / fullest / 2), dtype=int)]
+
+
+def _steady_tensors(graph: Graph) -> list[str]:
+    """Those shown that no score threshold has a say in. Ranks are only partly defined."""
+    selected = {"score_threshold"}
+    for node in graph.nodes:
+        selected.update(node.outputs if selected.intersection(node.inputs) else ())
+    shown = [*head_maps(graph), *graph.outputs.values()]
+    return [name for name in shown if name not in selected and not name.endswith(".ranks")]
+
+
+def _refusal(finding: str, precision: Precision) -> EngineError:
+    advice = "--precision fp32, or " if precision == "fp16" else ""
+    return EngineError(
+        f"The TensorRT engine disagrees with the cpu backend on a generated scene: {finding}. "
+        f"It was not written. Try {advice}another --optimization-level, or use --backend cuda."
+    )
