@@ -43,6 +43,7 @@ def _attribute(name: str, value: str | NDArray) -> AttributeProto:
 
 def _has_flag(graph: Graph, node: Node, call: PluginCall) -> bool:
     require("triton", "cuda", "Describing a layer's plugin")
-    alone = Graph({tensor: graph.specs[tensor] for tensor in call.inputs})
+    counts_first = sorted(call.inputs, key=lambda tensor: len(graph.specs[tensor].shape))
+    alone = Graph({tensor: graph.specs[tensor] for tensor in counts_first})
     alone.append(node)
     return bool(record_graph(alone, "fp32", _ANY_GPU).plan.flags)

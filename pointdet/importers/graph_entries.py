@@ -1,10 +1,12 @@
 """A built graph as YAML entries and named weights."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from pointdet.errors import ConfigError
+from pointdet.errors import ConfigError, LimitError
+from pointdet.graph.blocks import MAX_LAYERS
 from pointdet.graph.graph import Graph
 from pointdet.graph.registry import layer_types
 from pointdet.importers.imported import Imported
@@ -53,14 +55,17 @@ def _entries(
             tensor = builder.add(op, Concat, [tensor])
         graph.outputs[name], wanted[tensor] = tensor, plain_name(name)
     graph = graph.rebuilt(graph.nodes)
+    if len(graph.nodes) > MAX_LAYERS:
+        raise LimitError(f"it makes {len(graph.nodes):,} layers; the limit is {MAX_LAYERS:,}.")
 
     names, taken = dict(sources), set(sources)
-    labels = {}
+    labels, repeats = {}, Counter[str]()
     for node in sorted(graph.nodes, key=lambda node: node.outputs[0] not in wanted):
         label = stem = wanted.get(node.outputs[0]) or plain_name(builder.labels[node.name])
         ports = [tensor.removeprefix(node.name) for tensor in node.outputs]
         while taken.intersection(claimed := [label + port for port in ("", *ports)]):
-            label = f"{stem}_{int(label[len(stem) + 1 :] or 1) + 1}"
+            repeats[stem] += 1
+            label = f"{stem}_{repeats[stem] + 1}"
         taken.update(claimed)
         labels[node.name] = label
         names |= {t: scope + label + port for t, port in zip(node.outputs, ports, strict=True)}

@@ -139,3 +139,16 @@ def test_every_native_layer_runs_in_onnx_runtime_and_reads_back(tmp_path):
     session = onnxruntime.InferenceSession(exported.SerializeToString())
     assert_close(session.run(None, {"x": batch})[0][1], expected)
     assert_close(run_block(import_onnx(tmp_path, exported), batch[1])[0], expected)
+
+
+def test_tensorrts_parser_reads_the_standard_ops(tiny):
+    """TensorRT-RTX needs no GPU, but cannot take plugins, so it gets the dense part."""
+    trt = pytest.importorskip("tensorrt_rtx_bindings")
+    whole = onnx.utils.Extractor(onnx_from_model(load_model(tiny)))
+    dense = whole.extract_model(["bev"], ["decoded.regression"])
+    logger = trt.Logger()
+    builder = trt.Builder(logger)
+    network = builder.create_network()
+    parser = trt.OnnxParser(network, logger)
+    assert parser.parse(dense.SerializeToString())
+    assert tuple(network.get_output(0).shape) == (1, 18, 8, 12)

@@ -269,3 +269,11 @@ def test_the_documented_model_runs_an_imported_block(tmp_path):
         assert_close(found[name], expected.detach().numpy())
     boxes = Detector(tmp_path / "detector.yaml", backend="cpu")(cloud())
     assert boxes.scores[0] == pytest.approx(1 / (1 + np.exp(-found["net.cls"].max())), abs=1e-6)
+
+
+@pytest.mark.parametrize(("count", "message"), [(2001, "2,001 layers"), (20_001, "20,001 nodes")])
+def test_too_long_a_network_is_refused(tmp_path, count, message):
+    tensors = ["x", *map(str, range(count - 1)), "y"]
+    steps = [node("Relu", [tensors[index]], [tensors[index + 1]]) for index in range(count)]
+    with pytest.raises(LimitError, match=message):
+        import_onnx(tmp_path, onnx_model(steps))

@@ -11,11 +11,12 @@ from pointdet.cli import make_app
 from pointdet.errors import ConfigError, LimitError, WeightsError
 from pointdet.graph.network import Network
 from pointdet.importers import import_model
-from pointdet.model import load_model, model_info, read_config
+from pointdet.model import build_model, load_model, model_info, read_config
 from pointdet.weights import read_weights, write_wts
 from tests.importers import changed_models
 from tests.importers import openpcdet_configs as parts
 from tests.importers.samples import seeded_model, tiny_checkpoint
+from tests.kernel_runner import assert_kernels_equal_twins
 from tests.networks import cloud
 from tools.reference import Reference
 
@@ -85,6 +86,14 @@ def test_waymo_intensity_goes_through_tanh(tmp_path, checkpoint):
     squashed = np.column_stack([points[:, :3], np.tanh(points[:, 3])])
     np.testing.assert_allclose(
         detect("WaymoDataset", points), detect("KittiDataset", squashed), rtol=0, atol=3e-7
+    )
+
+
+def test_the_tanh_layers_run_as_kernels(tmp_path, checkpoint):
+    written = imported(tmp_path, parts.tiny("WaymoDataset"), checkpoint)
+    changes = {"outputs": ("voxels",), "max_points": 500}
+    assert_kernels_equal_twins(
+        build_model(read_config(written.yaml).model_copy(update=changes)), cloud()
     )
 
 
@@ -175,6 +184,8 @@ def test_weights_that_do_not_fit_write_nothing(tmp_path, checkpoint):
     settings = parts.tiny() | {"CLASS_NAMES": ["one", "two"]}
     with pytest.raises(WeightsError, match=r"wrong size: dense_head\.conv_cls\.weight"):
         imported(tmp_path, settings, checkpoint)
+    with pytest.raises(WeightsError, match="no backbone_3d tensors"):
+        imported(tmp_path, parts.shipped()["second_kitti"], checkpoint)
     assert [path.name for path in tmp_path.iterdir()] == ["source.yaml"]
 
 

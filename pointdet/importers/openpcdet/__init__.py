@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pointdet.errors import ConfigError
+from pointdet.errors import ConfigError, WeightsError
 from pointdet.importers.imported import Imported
 from pointdet.importers.openpcdet.backbones import backbone
 from pointdet.importers.openpcdet.bases import read_merged
@@ -37,6 +37,11 @@ def read_openpcdet(
 
     tensors = read_weights(checkpoint) | constants
     if config.MODEL.BACKBONE_3D:
+        if not any(name.startswith("backbone_3d.") for name in tensors):
+            raise WeightsError(
+                f"{checkpoint} has no backbone_3d tensors, which {path.name} needs. Check that the "
+                "two files belong together."
+            )
         found = detect_layout(tensors)
         if found and sparse_layout not in (None, found):
             raise ConfigError(f"{checkpoint.name} is {found}. Leave out --sparse-layout.")

@@ -12,6 +12,8 @@ from pointdet.importers.ops.op import Op, Rule, Value
 
 __all__ = ["MAX_OPS", "OPS", "Builder", "Op", "Value", "apply", "blaming"]
 
+_DAMAGE = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
+
 OPS: dict[str, Rule] = {
     **dict.fromkeys(arithmetic.ON_CONSTANTS, arithmetic.on_constants),
     **dict.fromkeys([*arithmetic.BINARY, "Div"], arithmetic.binary),
@@ -59,7 +61,7 @@ def blaming(where: str) -> Iterator[None]:
         yield
     except (ConfigError, LimitError) as error:
         raise type(error)(f"{where}: {error}") from None
-    except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+    except _DAMAGE as error:
         raise ConfigError(
             f"{where}: it is malformed ({error!s:.200}). Export the network again."
         ) from error

@@ -91,7 +91,7 @@ class Builder:
         if isinstance(value, str):
             return value
         array = value.reshape((1,) * (rank - value.ndim) + value.shape)
-        if not array.ndim or len(array) not in (1, self.batch) or (array != array[:1]).any():
+        if not array.ndim or len(array) not in (1, self.batch) or (array[1:] != array[:1]).any():
             raise ConfigError(f"its constant of shape {value.shape} differs from frame to frame.")
         dtype = "int32" if array.dtype.kind == "i" else "float32"
         return self.add(op, Constant, [], {"value": array[0]}, shape=array.shape[1:], dtype=dtype)
