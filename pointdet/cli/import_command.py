@@ -17,7 +17,7 @@ def command(
     ],
     out: Annotated[Path, Option(metavar="FILE.yaml", help="The .wts file is written beside it.")],
     weights: Annotated[
-        Path | None, Argument(metavar="[WEIGHTS]", help="The checkpoint or caffemodel.")
+        Path | None, Argument(metavar="WEIGHTS", help="The checkpoint or caffemodel.")
     ] = None,
     intensity_max: Annotated[
         float | None,
