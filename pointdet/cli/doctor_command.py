@@ -1,0 +1,18 @@
+from typer import Exit, echo
+
+
+def command() -> None:
+    """Check the GPU, its driver, optional packages, layer plugins and the cache.
+
+    Exits with 1 if something is broken. What is merely absent does not count.
+
+    \b
+    pointdet doctor
+    """
+    from pointdet.doctor import examine
+
+    healthy = True
+    for finding in examine():
+        echo(finding)
+        healthy &= finding.state != "broken"
+    raise Exit(0 if healthy else 1)
