@@ -71,6 +71,21 @@ def test_a_pycuda_array_in_its_own_context_is_read_after_the_given_stream(detect
         context.pop()
 
 
+def test_a_pinned_buffer_may_be_reused_at_once(detector):
+    torch = pytest.importorskip("torch")
+    clouds = [cloud(seed, 2_000_000, clusters=3 + seed)[::-1] for seed in range(2)]
+    expected = [bits(detector(points)) for points in clouds]
+    buffer = torch.empty(2_000_000, 4, pin_memory=True).numpy()
+
+    def refilled():
+        for points in clouds:
+            buffer[:] = points
+            yield buffer
+            buffer[-300_000:] = [1, 1, 1, 1]
+
+    assert [bits(boxes) for boxes in detector.map(refilled())] == expected
+
+
 def test_closing_frees_the_memory():
     from cuda.bindings import driver as cu
 

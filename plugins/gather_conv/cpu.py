@@ -55,14 +55,17 @@ class CpuGatherConv:
         count = int(inputs[parts])
         output = np.empty((count, layer.channels), np.float32)
         tables = np.split(inputs[parts + 1], parts) if layer.table else []
+        if tables:  # An entry of -1 then reads a last row of zeros.
+            sources = [np.pad(source, [(0, 1), (0, 0)]) for source in sources]
 
         def fill(start: int) -> None:
             rows = slice(start, min(start + self.chunk, count))
             gathered = [
-                _gather(source, tables[part][:, rows].T) if tables else source[rows]
+                source.take(tables[part][:, rows].T, 0) if tables else source[rows]
                 for part, source in enumerate(sources)
             ]
-            values = gathered[0] if parts == 1 else np.concatenate(gathered, 1)
+            flat = [values.reshape(len(values), -1) for values in gathered]
+            values = flat[0] if parts == 1 else np.concatenate(flat, 1)
             (total,) = self.product.run(None, {"x": values})
             if layer.residual:
                 total += inputs[-1][rows]
@@ -70,11 +73,3 @@ class CpuGatherConv:
 
         list(_threads(os.getpid()).map(fill, range(0, count, self.chunk)))
         return [output]
-
-
-def _gather(source: NDArray, table: NDArray) -> NDArray:
-    if not len(source):
-        return np.zeros((len(table), table.shape[1] * source.shape[1]), np.float32)
-    values = source.take(table, 0, mode="clip")
-    values[table < 0] = 0
-    return values.reshape(len(table), -1)

@@ -92,9 +92,10 @@ def gather_conv(
 ) -> None:
     await_inputs(OVERLAP, release=False)
     used = rows_in_use(count, capacity)
-    # Programs start in this order, so the tiles with rows come first and share their inputs.
-    tile = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)
     ACROSS: tl.constexpr = (CHANNELS + COLUMNS - 1) // COLUMNS
+    # One tile to a program: a loop over tiles costs registers, and so occupancy.
+    # Programs start in this order, so the tiles with rows come first.
+    tile = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)
     if tile // ACROSS * ROWS < used:
         row = tile // ACROSS * ROWS + tl.arange(0, ROWS)
         column = tile % ACROSS * COLUMNS + tl.arange(0, COLUMNS)

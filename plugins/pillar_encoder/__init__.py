@@ -15,7 +15,6 @@ from pointdet.graph import (
     LayerType,
     Spec,
     Weights,
-    ceil_div,
     power_of_two,
 )
 from pointdet.graph.layer import expect_inputs
@@ -146,7 +145,7 @@ class EncodePillars(PillarFeatures, Layer):
             layers.append(constant(weights["bias1"], last))
         gpu.launch(
             kernels.encode_pillars,
-            ceil_div(outputs[0].shape[0], BLOCK),
+            gpu.target.programs(outputs[0].shape[0], BLOCK),
             *inputs,
             outputs[0].shape[0],
             tuple(layers),
@@ -162,7 +161,7 @@ class EncodePillars(PillarFeatures, Layer):
             HIDDEN=hidden,
             LAST=last,
             BLOCK=BLOCK,
-            stages=4,
+            stages=1,
         )
 
 

@@ -56,8 +56,8 @@ def encode_pillars(
 ) -> None:
     await_inputs(OVERLAP)
     total = rows_in_use(count, capacity)
-    if tl.program_id(0) * BLOCK < total:
-        pillar = (tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))[:, None]
+    for start in range(tl.program_id(0) * BLOCK, total, tl.num_programs(0) * BLOCK):
+        pillar = (start + tl.arange(0, BLOCK))[:, None]
         live = pillar < total
         filled = tl.load(point_num + pillar, live, 0)
         first = points + pillar * SLOTS * FEATURES

@@ -3,7 +3,7 @@
 Sites and tables depend on coordinates alone, so a backend can build them beside the features.
 """
 
-from math import prod
+from math import ceil, prod
 from typing import Annotated, ClassVar
 
 from pydantic import Field
@@ -72,9 +72,10 @@ class SparseConv(SubmanifoldConv):
     ) -> tuple[Sites, SparseNeighbours]:
         window = {"kernel": self.kernel, "stride": self.stride, "padding": self.padding}
         # Lidar surfaces are thin, so the first such layer makes more sites than it was given.
+        # Later ones that stride across the ground make about half as many.
         voxels = next(iter(network.sites.values()))
-        growth = 2 if source is voxels else 1
-        capacity = self.max_sites or growth * network.graph.specs[source.coords].sizes[0]
+        growth = 2 if source is voxels else 0.6 if min(self.stride[1:]) > 1 else 1
+        capacity = self.max_sites or ceil(growth * network.graph.specs[source.coords].sizes[0])
         layer = SparseSites(grid=source.grid, max_sites=min(capacity, MAX_SITES), **window)
         coords, count, occupancy, ranks = network.add_once(
             f"{name}.sites", layer, [source.coords, source.count]

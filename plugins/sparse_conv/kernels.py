@@ -37,9 +37,9 @@ def visit_outputs(
     """Marks the outputs that each input touches or, once they have ranks, writes their coords."""
     await_inputs(OVERLAP)
     total = rows_in_use(count, capacity)
-    if tl.program_id(0) * BLOCK < total:
+    for start in range(tl.program_id(0) * BLOCK, total, tl.num_programs(0) * BLOCK):
         pair = tl.arange(0, BLOCK * OPTIONS)
-        row, option = tl.program_id(0) * BLOCK + pair % BLOCK, pair // BLOCK
+        row, option = start + pair % BLOCK, pair // BLOCK
         z, y, x = load_site(coords, row, row < total)
         z = _output_place(z + PADDING[0], option // (REACH[1] * REACH[2]), KERNEL[0], STRIDE[0])
         y = _output_place(y + PADDING[1], option // REACH[2] % REACH[1], KERNEL[1], STRIDE[1])
@@ -72,8 +72,8 @@ def find_neighbours(
 ) -> None:
     await_inputs(OVERLAP)
     total = rows_in_use(count, capacity)
-    if tl.program_id(0) * BLOCK < total:
-        row = (tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))[None, :]
+    for start in range(tl.program_id(0) * BLOCK, total, tl.num_programs(0) * BLOCK):
+        row = (start + tl.arange(0, BLOCK))[None, :]
         tap = tl.arange(0, TAPS)[:, None]
         z, y, x = load_site(coords, row, row < total)
         key = cell_key(

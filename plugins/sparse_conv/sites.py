@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, ceil_div, power_of_two
+from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, power_of_two
 from pointdet.graph.layer import Extent3, Margin3, expect_inputs
 from pointdet.plugins.site_index import build_index, find_rows, index_spec, launch_ranking
 
@@ -98,7 +98,7 @@ class SparseSites(SparseWindow):
         def visit(*arguments: Buffer | None) -> None:
             gpu.launch(
                 kernels.visit_outputs,
-                ceil_div(inputs[0].shape[0], block),
+                gpu.target.programs(inputs[0].shape[0], block),
                 *inputs,
                 inputs[0].shape[0],
                 *arguments,
@@ -144,7 +144,7 @@ class SparseNeighbours(SparseWindow):
         block = min(2048 // taps, 256)
         gpu.launch(
             kernels.find_neighbours,
-            ceil_div(coords.shape[0], block),
+            gpu.target.programs(coords.shape[0], block),
             coords,
             count,
             coords.shape[0],

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, ceil_div, power_of_two
+from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, power_of_two
 from pointdet.graph.config import MAX_POINTS
 from pointdet.graph.layer import expect_inputs
 from pointdet.graph.network import Network, Sites, Space
+from pointdet.graph.tensors import product
 from pointdet.plugins.site_index import build_index, index_spec, launch_ranking
 
 BLOCK = 256
@@ -122,7 +123,7 @@ class VoxelGenerator(Layer):
         features, coords, voxel_num, occupancy, ranks, point_num, dropped = outputs
         max_points, max_voxels = points.shape[0], features.shape[0]
         frame = gpu.scratch([max_points], "int32"), point_size, max_points  # each point's key
-        blocks, slot_count = ceil_div(max_points, BLOCK), self.max_point_num_per_voxel
+        blocks, slot_count = gpu.target.programs(max_points, BLOCK), self.max_point_num_per_voxel
         sites: dict[str, Any] = {"SAMPLE": gpu.sample, "GRID": self.grid, "BLOCK": BLOCK}
 
         every_voxel = gpu.scratch(occupancy.shape, "int32") if self.truncate else occupancy
@@ -153,11 +154,10 @@ class VoxelGenerator(Layer):
         index = occupancy.read_only, ranks.read_only
         claims = *frame, *index, slots, max_voxels, coords
         gpu.launch(kernels.claim_slots, blocks, *claims, SLOTS=slot_count, warps=8, **sites)
-        lanes, columns = power_of_two(slot_count), power_of_two(self.point_feature_num)
-        block = max(4096 // (lanes * columns), 1)
+        block = max(1024 // power_of_two(self.point_feature_num), 1)
         gpu.launch(
             kernels.gather_points,
-            ceil_div(max_voxels, block),
+            gpu.target.programs(product(features.shape[:-1]), block),
             points,
             slots,
             voxel_num.read_only,
@@ -166,9 +166,7 @@ class VoxelGenerator(Layer):
             point_num,
             MEAN=self.output == "mean",
             SLOTS=slot_count,
-            LANES=lanes,
             FEATURES=self.point_feature_num,
-            COLUMNS=columns,
             BLOCK=block,
             warps=8,
         )

@@ -36,8 +36,8 @@ def locate_points(
 ) -> None:
     await_inputs(OVERLAP)
     total = rows_in_use(point_size, max_points)
-    if tl.program_id(0) * BLOCK < total:
-        point = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    for start in range(tl.program_id(0) * BLOCK, total, tl.num_programs(0) * BLOCK):
+        point = start + tl.arange(0, BLOCK)
         live = point < total
         record = points + point * FEATURES
         finite = live
@@ -75,8 +75,8 @@ def claim_slots(
     """
     await_inputs(OVERLAP)
     total = rows_in_use(point_size, max_points)
-    if tl.program_id(0) * BLOCK < total:
-        point = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    for start in range(tl.program_id(0) * BLOCK, total, tl.num_programs(0) * BLOCK):
+        point = start + tl.arange(0, BLOCK)
         key = tl.load(keys + point, point < total, -1)
         voxel = find_rows(occupancy, ranks, key, max_voxels)
         if coords is not None:
@@ -114,6 +114,14 @@ def keep_first_voxels(
 
 
 @triton.jit
+def _load_claimed(
+    points: tl.tensor, claim: tl.tensor, column: tl.tensor, FEATURES: tl.constexpr
+) -> tl.tensor:
+    record = points + tl.where(claim > 0, FIRST_CLAIM - claim, 0) * FEATURES
+    return tl.load(record + column, (claim > 0) & (column < FEATURES), 0)
+
+
+@triton.jit
 def gather_points(
     points: tl.tensor,
     slots: tl.tensor,
@@ -123,32 +131,29 @@ def gather_points(
     point_num: tl.tensor,
     MEAN: tl.constexpr,
     SLOTS: tl.constexpr,
-    LANES: tl.constexpr,
     FEATURES: tl.constexpr,
-    COLUMNS: tl.constexpr,
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
+    """An output row is a voxel's mean, or else one slot's point."""
     await_inputs(OVERLAP)
-    total = rows_in_use(voxel_num, max_voxels)
-    if tl.program_id(0) * BLOCK < total:
-        voxel = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-        live = voxel < total
-        lane, column = tl.arange(0, LANES), tl.arange(0, COLUMNS)
-        slot = voxel[:, None] * SLOTS + lane[None, :]
-        present = live[:, None] & (lane < SLOTS)[None, :]
-        claim = tl.load(slots + slot, present, 0)
-        wanted = (column < FEATURES)[None, None, :]
-        record = tl.where(claim > 0, FIRST_CLAIM - claim, 0)[:, :, None] * FEATURES
-        values = tl.load(
-            points + record + column[None, None, :], (claim > 0)[:, :, None] & wanted, 0
-        )
-        count = tl.sum((claim > 0).to(tl.int32), 1)
-        tl.store(point_num + voxel, count, live)
+    total = rows_in_use(voxel_num, max_voxels) * (1 if MEAN else SLOTS)
+    column = tl.arange(0, triton.next_power_of_2(FEATURES))[None, :]
+    for start in range(tl.program_id(0) * BLOCK, total, tl.num_programs(0) * BLOCK):
+        row = (start + tl.arange(0, BLOCK))[:, None]
+        live = row < total
         if MEAN:
-            mean = tl.div_rn(tl.sum(values, 1), tl.maximum(count, 1).to(tl.float32)[:, None])
-            place = voxel[:, None] * FEATURES + column[None, :]
-            tl.store(features + place, mean, live[:, None] & (column < FEATURES)[None, :])
+            values = tl.zeros([BLOCK, column.shape[1]], tl.float32)
+            count = tl.zeros([BLOCK, 1], tl.int32)
+            for slot in tl.range(SLOTS, loop_unroll_factor=min(SLOTS, 16)):
+                claim = tl.load(slots + row * SLOTS + slot, live, 0)
+                values += _load_claimed(points, claim, column, FEATURES)
+                count += (claim > 0).to(tl.int32)
+            values = tl.div_rn(values, tl.maximum(count, 1).to(tl.float32))
+            tl.store(point_num + row, count, live)
         else:
-            place = slot[:, :, None] * FEATURES + column[None, None, :]
-            tl.store(features + place, values, present[:, :, None] & wanted)
+            claim = tl.load(slots + row, live, 0)
+            following = tl.load(slots + row + 1, live & (row % SLOTS < SLOTS - 1), 0)
+            values = _load_claimed(points, claim, column, FEATURES)
+            tl.store(point_num + row // SLOTS, row % SLOTS + 1, (claim > 0) & (following == 0))
+        tl.store(features + row * FEATURES + column, values, live & (column < FEATURES))

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from pointdet.graph.tensors import Size, product, resolve
+from pointdet.graph.tensors import Size, ceil_div, product, resolve
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,16 @@ class Target:
     arch: int  # 90 for sm_90
     multiprocessors: int
     shared_memory: int  # bytes that one block may use
+
+    def programs(self, size: Size, block: int) -> int:
+        """A grid for a kernel that loops over blocks: at most eight to a multiprocessor.
+
+        A grid sized by the capacity would start programs that find no rows, at 1 us a thousand.
+        """
+        blocks = ceil_div(size, block)
+        if not isinstance(blocks, int):
+            blocks = resolve(blocks, {blocks.rows.count: blocks.rows.limit or blocks.rows.capacity})
+        return min(blocks, 8 * self.multiprocessors)
 
 
 class Gpu(Protocol):

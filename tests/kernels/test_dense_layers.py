@@ -162,7 +162,8 @@ def test_cells_far_from_any_point_are_skipped():
     model = small_model(*BEV, conv("a"), conv("b"))
     one_point = np.float32([[5, 0, 0, 1]])
     tensors = CpuRuntime(optimise(model.graph)).trace(one_point, thresholds_of(model))
-    assert (len(tensors["a@rows"]), len(tensors["b@rows"])) == (1 + 3 * 3, 9 + 5 * 5)
+    # The background is three copies of the interior, then also four edges and four corners.
+    assert (len(tensors["a@rows"]), len(tensors["b@rows"])) == (3 + 3 * 3, 3 + 8 + 5 * 5)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

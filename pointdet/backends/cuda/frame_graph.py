@@ -1,6 +1,5 @@
 """Builds the CUDA graph of one frame: clear, run the launches, download."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,6 @@ from pointdet.backends.cuda.launcher import BoundLaunch
 
 # CUDA 13 gave the form with edge data the plain name.
 _add_edges = getattr(cu, "cuGraphAddDependencies_v2", cu.cuGraphAddDependencies)
-_BY_PRIORITY = cu.CUgraphInstantiate_flags.CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY
 
 
 def instantiate(
@@ -26,8 +24,6 @@ def instantiate(
     clear = _add_clear(graph, *zeroed)
     nodes = [launch.add_to(graph) for launch in launches]
     for node, launch, earlier in zip(nodes, launches, after, strict=True):
-        if launch.urgent and os.environ.get("PRIO"):
-            _hurry(node)
         edge = cu.CUgraphEdgeData()
         if earlier and launch.kernel.overlaps:
             edge.from_port = cu.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
@@ -38,14 +34,7 @@ def instantiate(
     _add_download(
         graph, [node for index, node in enumerate(nodes) if index not in awaited], *download
     )
-    return resources.own(cu.cuGraphInstantiate(graph, _BY_PRIORITY), cu.cuGraphExecDestroy)
-
-
-def _hurry(node: Any) -> None:
-    value = cu.CUkernelNodeAttrValue()
-    value.priority = -1
-    name = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PRIORITY
-    checked(cu.cuGraphKernelNodeSetAttribute(node, cu.CUkernelNodeAttrID(name), value))
+    return resources.own(cu.cuGraphInstantiate(graph, 0), cu.cuGraphExecDestroy)
 
 
 def _add_clear(graph: Any, address: int, length: int) -> Any:

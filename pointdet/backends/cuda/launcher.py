@@ -21,7 +21,6 @@ class BoundLaunch:
     function: Any
     grid: tuple[int, int, int]
     arguments: tuple[tuple[Any, ...], tuple[Any, ...]]  # values and ctypes types
-    urgent: bool  # coordinate work: small, and what later convolutions wait for
 
     def run(self, stream: Any) -> None:
         block = self.kernel.threads, 1, 1, self.kernel.shared_memory
@@ -77,6 +76,5 @@ class LoadedProgram:
         x, y, z = [*(resolve(size, capacities) for size in launch.grid), 1, 1][:3]
         values, types = zip(*arguments, strict=True)
         kernel = self.kernels[launch.kernel]
-        urgent = all(self.plan.buffers[index].dtype == "int32" for index in launch.buffers)
         function = self._functions[launch.kernel]
-        return BoundLaunch(kernel, function, (x, y, z), (values, types), urgent)
+        return BoundLaunch(kernel, function, (x, y, z), (values, types))

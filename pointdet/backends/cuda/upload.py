@@ -14,6 +14,7 @@ from pointdet.device_array import DeviceArray
 # A small cloud goes in one copy with the other inputs, through our pinned memory. The driver
 # stages a larger one itself: it overlaps the pieces better than Python can.
 STAGED_BYTES = 1 << 19
+_MEMORY_TYPE = [cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE]  # 0 for ordinary memory
 
 
 class Upload:
@@ -39,20 +40,30 @@ class Upload:
         self.point_size[()], self._thresholds[:] = count, thresholds
         if isinstance(points, DeviceArray):
             self._send_staged(0)
-            self._send_direct(points.address, points.row_stride, count)
-        elif count > len(self._points):
-            self._send_staged(0)
-            points = np.ascontiguousarray(points, np.float32)
-            self._send_direct(points.ctypes.data, self._row_bytes, count)
-        else:
+            self._send_from_device(points)
+            return
+        if points.dtype != np.float32:
+            with np.errstate(over="ignore"):  # Infinite points are then dropped and counted.
+                points = points.astype(np.float32)
+        if count <= len(self._points):
             self._points[:count] = points
             self._send_staged(count)
+            return
+        self._send_staged(0)
+        points = np.ascontiguousarray(points)
+        address = points.ctypes.data
+        checked(
+            cu.cuMemcpyHtoDAsync(self._base + self._first, address, points.nbytes, self._stream)
+        )
+        if checked(cu.cuPointerGetAttributes(1, _MEMORY_TYPE, address))[0]:
+            checked(cu.cuStreamSynchronize(self._stream))  # Pinned memory is read in place, later.
 
     def _send_staged(self, count: int) -> None:
         size = self._first + count * self._row_bytes
         checked(cu.cuMemcpyHtoDAsync(self._base, self._host, size, self._stream))
 
-    def _send_direct(self, address: int, row_stride: int, count: int) -> None:
+    def _send_from_device(self, points: DeviceArray) -> None:
+        address, row_stride, count = points.address, points.row_stride, len(points)
         target = self._base + self._first
         if not count:
             return
