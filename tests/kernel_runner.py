@@ -46,6 +46,11 @@ def run_kernels(model, points, precision="fp32"):
     return _interpreter().submit(_interpret, *job).result()
 
 
+def interpreted_trace(model, points, precision):
+    job = model.config.model_dump(), dict(model.tensors), points, precision, True
+    return _interpreter().submit(_interpret, *job).result()
+
+
 def assert_close(found, expected, tolerance=2e-5):
     """Integers are equal; floats are within `tolerance` of the tensor's largest value."""
     assert found.keys() == expected.keys()
@@ -73,7 +78,7 @@ def _choose_interpreter():
     np.seterr(all="ignore")
 
 
-def _interpret(settings, tensors, points, precision):
+def _interpret(settings, tensors, points, precision, keep_all=False):
     """Starts from a dirty arena and takes launches in a shuffled order that the plan allows."""
     import torch
 
@@ -85,7 +90,7 @@ def _interpret(settings, tensors, points, precision):
     model = build_model(ModelConfig.checked(settings, "test"), tensors)
     recording = record_graph(optimise(model.graph), precision, target_for(87))
     plan = recording.plan
-    arena = Arena(plan, recording.constants, {})
+    arena = Arena(plan, recording.constants, {}, keep_all)
     memory = np.full(arena.size, 0x7F, np.uint8)
     memory[arena.zeroed.start : arena.zeroed.stop] = 0
     arrays = {index: place.view(memory) for index, place in arena.places.items()}
@@ -107,6 +112,7 @@ def _interpret(settings, tensors, points, precision):
         if arrays[flag]:
             raise PrecisionError(f"Values overflowed in layer {layer!r}")
     outputs = {name: plan.tensors[tensor] for name, tensor in plan.outputs.items()}
+    outputs = plan.tensors if keep_all else outputs
     return {n: trimmed(arrays[i], plan.buffers[i].shape, counts).copy() for n, i in outputs.items()}
 
 

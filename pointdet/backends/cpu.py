@@ -28,7 +28,7 @@ def load(engine: Engine) -> "CpuRuntime":
 class CpuRuntime:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._steps = [
+        self.steps = [
             node.layer.prepare_cpu(graph.input_specs(node), node.weights) for node in graph.nodes
         ]
         self._last_reader = {tensor: node for node in graph.nodes for tensor in node.inputs}
@@ -41,7 +41,7 @@ class CpuRuntime:
     ) -> Outputs:
         """The tensors named in `keep`. Each layer's time is added to `seconds`."""
         tensors = dict(inputs)
-        for node, step in zip(self.graph.nodes, self._steps, strict=True):
+        for node, step in zip(self.graph.nodes, self.steps, strict=True):
             began = time.perf_counter()
             try:
                 with np.errstate(over="ignore", invalid="ignore"):
