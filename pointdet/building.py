@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,12 +19,13 @@ import pointdet
 from pointdet.backends import BuildOptions, backend_module
 from pointdet.backends.cuda.device import find_device, usable_device
 from pointdet.engine import Engine, Header, load_engine
-from pointdet.errors import ConfigError, EngineError, WeightsError
+from pointdet.errors import ConfigError, EngineError, LimitError, WeightsError
 from pointdet.graph.config import ModelConfig
 from pointdet.graph.registry import GROUP
 from pointdet.model import Model, build_model
 
 CACHED_ENGINES = 32
+ABANDONED_SECONDS = 3600
 
 
 def build_options(
@@ -77,8 +79,9 @@ def cache_folder() -> Path:
 
 def cached_engine(config: ModelConfig, options: BuildOptions) -> Engine:
     """An engine built earlier from the very same inputs, or a new one."""
-    path = cache_folder() / f"{_cache_key(config, options)}.engine"
-    with suppress(EngineError):
+    key = _cache_key(config, options)
+    path = cache_folder() / f"{key}.engine"
+    with suppress(EngineError, LimitError):
         engine = load_engine(path)
         with suppress(OSError):
             os.utime(path)
@@ -86,6 +89,8 @@ def cached_engine(config: ModelConfig, options: BuildOptions) -> Engine:
             engine, header=engine.header.model_copy(update={"thresholds": config.thresholds})
         )
     engine = build_engine(build_model(config), options)
+    if _cache_key(config, options) != key:  # Training has saved new weights meanwhile, say.
+        return engine
     try:
         engine.save(path)
         _evict(path.parent)
@@ -96,10 +101,14 @@ def cached_engine(config: ModelConfig, options: BuildOptions) -> Engine:
 
 
 def _evict(folder: Path) -> None:
-    ours = [path for path in folder.iterdir() if re.fullmatch(r"[0-9a-f]{64}\.engine", path.name)]
-    with suppress(FileNotFoundError):  # Another process is doing the same.
-        for path in sorted(ours, key=lambda path: path.stat().st_mtime)[:-CACHED_ENGINES]:
+    """Removes the least recently used engines, and what killed processes left half written."""
+    name = "[0-9a-f]" * 64 + ".engine"
+    with suppress(OSError):  # Another process is doing the same.
+        for path in sorted(folder.glob(name), key=os.path.getmtime)[:-CACHED_ENGINES]:
             path.unlink()
+        for path in folder.glob(f".*.{name}"):
+            if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
+                path.unlink()
 
 
 def _cache_key(config: ModelConfig, options: BuildOptions) -> str:

@@ -4,11 +4,12 @@ import hashlib
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
+from pydantic import model_validator
 from safetensors import SafetensorError
 
 from pointdet.errors import EngineError, LimitError
@@ -32,6 +33,15 @@ class Header(Settings):
     outputs: dict[str, Spec]
     config: dict[str, Any]  # the resolved model
     built_by: str  # pointdet's version
+
+    @model_validator(mode="after")
+    def _check_consistency(self) -> Self:
+        info = self.info
+        if tuple(self.thresholds) != info.classes:
+            raise ValueError(f"the thresholds are not those of the classes {info.classes}")
+        if info.point_features[:3] != ("x", "y", "z") or len(info.point_cloud_range) not in (0, 6):
+            raise ValueError("the point features or the range are not a model's")
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +76,7 @@ def _checked_body(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             preamble = file.read(_PREAMBLE.size)
-            if not preamble.startswith(MAGIC):
+            if not MAGIC.startswith(preamble[: len(MAGIC)]):
                 raise EngineError(
                     f"{path} is not a pointdet engine: it starts with {preamble[:8]!r}, not "
                     f"{MAGIC!r}. {_REBUILD}"

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from pointdet.backends import BuildOptions, Runtime
 from pointdet.backends.cuda.program import Program
+from pointdet.backends.cuda.soundness import check_program
 from pointdet.engine import Engine
 from pointdet.errors import require
 
@@ -27,7 +28,9 @@ def build(model: "Model", options: BuildOptions) -> dict[str, NDArray]:
 def load(engine: Engine) -> Runtime:
     from pointdet.backends.cuda.device import usable_device
 
+    program = Program.from_arrays(engine.arrays)
+    check_program(program, engine.header.info)
     usable_device()
     from pointdet.backends.cuda.runtime import CudaRuntime
 
-    return CudaRuntime(Program.from_arrays(engine.arrays))
+    return CudaRuntime(program)

@@ -1,15 +1,18 @@
 """Finds the GPU, or says why it cannot be used. Works without cuda-bindings."""
 
 import ctypes
+import os
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from pointdet.errors import SetupError, install_command
+from pointdet.errors import SetupError, install_command, require
 
 MIN_ARCH = 80
 _NO_DEVICE = 100
+_DEVICE_FILES, _CARDS = Path("/dev"), Path("/sys/bus/pci/devices")
+_HIDING = ("", "-1", "none", "nodevfiles")  # values of CUDA_VISIBLE_DEVICES that ask for no GPU
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 _OR_CPU = "Or pass --backend cpu to run without the GPU."
 
@@ -20,10 +23,17 @@ class Device:
     arch: int
     cuda_version: int  # the driver's: 13000 for CUDA 13.0
 
+    @property
+    def cuda_release(self) -> str:
+        return f"{self.cuda_version // 1000}.{self.cuda_version % 1000 // 10}"
+
 
 @cache
 def find_device() -> Device | None:
     """The first visible GPU, or None if there is none. Raises if its driver does not work."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None and visible.strip().lower() in _HIDING:
+        return None
     try:
         driver = ctypes.CDLL("libcuda.so.1")
         status = driver.cuInit(0)
@@ -32,20 +42,23 @@ def find_device() -> Device | None:
         status, problem = None, "libcuda.so.1 cannot be loaded. Install NVIDIA's driver"
     if status == 0:
         return _describe(driver)
-    if status != _NO_DEVICE and _has_hardware():
+    if status == _NO_DEVICE:  # also what a kernel module that is not loaded looks like
+        hint = "" if visible is None else f" and CUDA_VISIBLE_DEVICES, which is {visible!r}"
+        problem = f"CUDA sees none. Check `nvidia-smi`{hint}"
+    if _has_hardware():
         raise SetupError(f"This machine has an NVIDIA GPU, but {problem}. {_OR_CPU}")
     return None
 
 
 def _has_hardware() -> bool:
     """A card with a working driver but no device file was kept from this container on purpose."""
-    if any(Path("/dev").glob("nvidia[0-9]*")):
+    if any(_DEVICE_FILES.glob("nvidia[0-9]*")):
         return True
     return any(
         (card / "vendor").read_text().strip() == "0x10de"
         and (card / "class").read_text().startswith("0x03")
         and (card / "driver").resolve().name in ("driver", "nouveau")
-        for card in Path("/sys/bus/pci/devices").glob("*")
+        for card in _CARDS.glob("*")
     )
 
 
@@ -79,8 +92,9 @@ def usable_device() -> Device:
         ) from None
     if device.cuda_version < 1000 * bindings or device.cuda_version < 12030:
         raise SetupError(
-            f"The driver supports CUDA {device.cuda_version // 1000}."
-            f"{device.cuda_version % 1000 // 10}, and cuda-bindings is version {bindings}. Update "
-            f"the driver or, from CUDA 12.3 on, run: pip install 'cuda-bindings<13'. {_OR_CPU}"
+            f"The driver supports CUDA {device.cuda_release}, and cuda-bindings is version "
+            f"{bindings}. Update the driver or, from CUDA 12.3 on, run: pip install "
+            f"'cuda-bindings<{max(device.cuda_version // 1000, 12) + 1}'. {_OR_CPU}"
         )
+    require("cuda.bindings.driver", "cuda", f"Running on the {device.name}")
     return device
