@@ -70,7 +70,8 @@ class SampleLaunches:
                 copies_back.append((address, workspace[index], size))
             if plan.buffers[index].zeroed:
                 checked(cu.cuMemsetD8Async(addresses[index], 0, size, stream))
-        addresses |= dict.fromkeys(self._flags, addresses[self._flags[0]])
+        for flag in self._flags[1:]:  # One output serves all of a layer's flags.
+            addresses[flag] = addresses[self._flags[0]]
         if arena.zeroed:
             checked(cu.cuMemsetD8Async(base + arena.zeroed.start, 0, len(arena.zeroed), stream))
         for launch in plan.launches:
