@@ -25,7 +25,7 @@ IMPORT_SECONDS = 60
 # What each extra is for, and the modules that it brings.
 EXTRAS = {
     "runtime": ("running GPU engines", ["cuda.bindings.driver"]),
-    "cuda": ("building GPU engines", ["triton"]),
+    "cuda": ("building GPU engines", ["cuda.bindings.driver", "triton"]),
     "tensorrt": ("the tensorrt backend", ["tensorrt"]),
     "formats": (
         "bags, MCAP, LAS and packet captures",

@@ -65,7 +65,7 @@ class LayerComparison:
             with np.errstate(all="ignore"):
                 try:
                     outputs = step([tensors[name] for name in node.inputs])
-                except PrecisionError as error:
+                except (PrecisionError, IndexError) as error:  # The engine gave unusable inputs.
                     self._results.setdefault(node, result).fault = f"on the CPU, {error}"
                     return
                 expected = dict(zip(node.outputs, outputs, strict=True))

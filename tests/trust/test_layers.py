@@ -104,6 +104,15 @@ def test_an_overflow_is_named_where_it_starts():
     assert failed(verdict) == ["t.0"] and verdict.refusals == ["Frame a: Values overflowed"]
 
 
+def test_candidates_off_the_map_are_named():
+    engine = stand_in(model(), "cuda", "fp32")
+    engine.score_threshold = 0.1
+    trace = engine.trace(cloud())
+    trace["decoded.candidates.channels"] += 10**6
+    engine.trace = lambda _: trace
+    assert failed(compare(engine, model(), CLOUDS[:1]))[0] == "decoded.candidates"
+
+
 def test_boxes_that_only_an_ordinary_run_gets_wrong_fail():
     engine = stand_in(model(), "cuda", "fp32")
     start = engine.runtime.start
