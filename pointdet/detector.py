@@ -153,7 +153,7 @@ class Detector:
             )
             for sample, array in enumerate(arrays):
                 batched[name][sample, ...][tuple(slice(n) for n in array.shape)] = array
-                if name.rpartition(".")[2] == "coords":
+                if name.rpartition(".")[2] == "coords" and spec.dtype == "int32":
                     batched[name][sample, : len(array), 0] = sample
         return batched
 

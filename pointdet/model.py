@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,30 +43,51 @@ def read_config(
     `weights` replaces the file's own; `outputs` marks more tensors.
     """
     path = _find(model, CONFIGS, Path(), "model")
-    config = ModelConfig.checked(read_yaml(path), str(path))
-    files = [Path(weights)] if weights else [path.parent / name for name in config.weights]
+    config = ModelConfig.checked(_read_settings(path), str(path))
+    files = [Path(weights)] if weights else [_weights_file(name, path) for name in config.weights]
     blocks: dict[str, Block] = {}
     for name in config.include:
         included_path = _find(name, CONFIGS / "blocks", path.parent, "block file")
-        included = BlockFile.checked(read_yaml(included_path), str(included_path))
+        included = BlockFile.checked(_read_settings(included_path), str(included_path))
         blocks |= included.blocks
-        files += [included_path.parent / file for file in included.weights]
+        files += [_weights_file(file, included_path) for file in included.weights]
+    marked = [outputs] if isinstance(outputs, str) else outputs
     return config.model_copy(
         update={
             "name": config.name or path.stem,
             "blocks": blocks | config.blocks,
             "include": (),
             "weights": tuple(dict.fromkeys(str(file.absolute()) for file in files)),
-            "extra_outputs": (*config.extra_outputs, *outputs),
+            "extra_outputs": (*config.extra_outputs, *marked),
         }
     )
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    settings = read_yaml(path)
+    if not isinstance(settings, dict):
+        raise ConfigError(f"{path} holds {settings!r:.60}; expected keys such as `layers`.")
+    if "MODEL" in settings:
+        raise ConfigError(f"{path} is an OpenPCDet config. Convert it with `pointdet import`.")
+    if type(version := settings.get("version")) is int and version > 1:
+        raise ConfigError(f"{path} has version {version}; this pointdet reads 1. Upgrade pointdet.")
+    return settings
+
+
+def _weights_file(name: str, config: Path) -> Path:
+    """Beside the config or, so that a copy of a shipped model works, among the bundled files."""
+    if "\0" in name:
+        raise ConfigError(f"{config}: weights is {name!r}; expected a file's name.")
+    path = config.parent / os.path.expanduser(name)  # noqa: PTH111
+    bundled = name in (file.name for file in CONFIGS.glob("*.wts*"))
+    return CONFIGS / name if bundled and not os.path.lexists(path) else path
 
 
 def _find(name: PathLike, shipped: Path, folder: Path, what: str) -> Path:
     names = {path.stem: path for path in shipped.glob("*.yaml")}
     if str(name) in names:
         return names[str(name)]
-    if not (folder / name).is_file():
+    if not os.path.isfile(folder / name):  # noqa: PTH113 (Path raises for a name too long)
         raise ConfigError(
             f"{str(name)!r} is neither a shipped {what} nor a YAML file. "
             + suggestion(str(name), names)
@@ -76,7 +98,7 @@ def _find(name: PathLike, shipped: Path, folder: Path, what: str) -> Path:
 def build_model(config: ModelConfig, tensors: Mapping[str, NDArray] | None = None) -> Model:
     """The graph with `tensors`, or with the weights in the config's files."""
     if tensors is None and config.weights:
-        tensors = {k: v for file in config.weights for k, v in read_weights(Path(file)).items()}
+        tensors = _read_together(config.weights)
     network = Network(config, tensors)
     graph = network.build()
     if tensors is None and network.weights.wanted:
@@ -86,6 +108,19 @@ def build_model(config: ModelConfig, tensors: Mapping[str, NDArray] | None = Non
         )
     info = replace(_info(network), fingerprint=_fingerprint(config, graph))
     return Model(config, graph, info, tensors or {})
+
+
+def _read_together(files: Sequence[str]) -> dict[str, NDArray]:
+    tensors: dict[str, NDArray] = {}
+    for file in files:
+        for name, array in read_weights(Path(file)).items():
+            if name in tensors and not np.array_equal(tensors[name].ravel(), array.ravel()):
+                raise WeightsError(
+                    f"{file} and another of the model's weights files give different values for "
+                    f"{name}. Keep it in one of them."
+                )
+            tensors[name] = array
+    return tensors
 
 
 def load_model(

@@ -1,8 +1,8 @@
 """Typed, immutable settings read from YAML. Unknown keys fail, with a suggestion."""
 
-from collections.abc import Hashable
+import re
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -11,6 +11,8 @@ from pointdet.errors import ConfigError, LimitError, suggestion
 
 MAX_YAML_BYTES = 1 << 20
 MAX_YAML_VALUES = 200_000
+MAX_YAML_TEXT = 16 * MAX_YAML_BYTES  # characters, once aliases are written out
+MAX_YAML_DEPTH = 64
 
 
 class Settings(BaseModel):
@@ -30,8 +32,14 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            problems = "; ".join(_describe(problem) for problem in error.errors()[:10])
-            raise ConfigError(f"{where}: {problems}") from None
+            raise ConfigError(f"{where}: {describe_problems(error)}") from None
+
+
+def describe_problems(error: ValidationError) -> str:
+    problems = error.errors()
+    # A list whose only item is wrong is also reported as too short.
+    causes = [problem for problem in problems if problem["type"] != "too_short"]
+    return "; ".join(_describe(problem) for problem in (causes or problems)[:10])
 
 
 def _describe(problem: Any) -> str:
@@ -39,21 +47,28 @@ def _describe(problem: Any) -> str:
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] not in ("missing", "value_error"):
         message += f" (found {problem['input']!r:.80})"
+    if problem["type"] == "string_type" and isinstance(problem["input"], float | int | None):
+        message += ". If that is a name, put it in quotes"
     return f"{key}: {message}" if key else message
 
 
 class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        # PyYAML would keep the last of two equal keys without a word.
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark
-                    )
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
+    """PyYAML follows YAML 1.1, in which `no` is false, `010` is 8 and `1:30` is 90.
+
+    Here they stay text, which a field that wants a flag or a number still takes as one.
+    """
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+
+for _tag, _pattern in {
+    "null": "~|null|Null|NULL|",
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9_]*)",
+    "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?\.(inf|nan)",
+    "merge": "<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
 
 
 def read_yaml(path: Path) -> Any:
@@ -64,21 +79,42 @@ def read_yaml(path: Path) -> Any:
         with path.open("rb") as file:
             loader = _Loader(file)
             node = loader.get_single_node()
-            _refuse_runaway_aliases(node, path)
+            _check_tree(node, path)
             return None if node is None else loader.construct_document(node)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
+        # PyYAML lets the middle three out for a value that does not suit its tag, as `!!bool 2`.
         raise ConfigError(f"{path} is not valid YAML: {error}") from None
 
 
-def _refuse_runaway_aliases(root: yaml.Node | None, path: Path) -> None:
-    pending, count = [root], 0
+def _check_tree(root: yaml.Node | None, path: Path) -> None:
+    """Follows every alias, as readers of the data will."""
+    pending, values, characters = [(root, 0)], 0, 0
     while pending:
-        node = pending.pop()
-        if isinstance(node, yaml.CollectionNode):
-            count += len(node.value)
-            mapping = isinstance(node, yaml.MappingNode)
-            pending += [part for pair in node.value for part in pair] if mapping else node.value
-        if count > MAX_YAML_VALUES:
-            raise LimitError(f"{path} expands to more than {MAX_YAML_VALUES:,} values.")
+        node, depth = pending.pop()
+        if isinstance(node, yaml.ScalarNode):
+            characters += len(node.value)
+        elif isinstance(node, yaml.MappingNode):
+            _refuse_repeated_keys(node)
+            pending += [(part, depth + 1) for pair in node.value for part in pair]
+        elif node is not None:
+            pending += [(part, depth + 1) for part in node.value]
+        values += len(node.value) if isinstance(node, yaml.CollectionNode) else 0
+        if values > MAX_YAML_VALUES or characters > MAX_YAML_TEXT or depth > MAX_YAML_DEPTH:
+            raise LimitError(
+                f"{path} expands to more than {MAX_YAML_VALUES:,} values, {MAX_YAML_TEXT:,} "
+                f"characters or {MAX_YAML_DEPTH} levels. Does an alias repeat or contain itself?"
+            )
+
+
+def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
+    # PyYAML would keep the last of two equal keys without a word.
+    seen = set()
+    for key, _ in mapping.value:
+        if isinstance(key, yaml.ScalarNode):
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark
+                )
+            seen.add(key.value)

@@ -8,8 +8,9 @@ from pydantic import NonNegativeInt
 
 from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, LayerType, Spec, Weights, ceil_div
-from pointdet.graph.layer import Extent3, expect_inputs
-from pointdet.graph.network import Network
+from pointdet.graph.budget import CONNECTIONS
+from pointdet.graph.layer import Extent3, expect_inputs, map_spec
+from pointdet.graph.network import Network, expect_tensors
 from pointdet.plugins.active_cells import launch_rows_to_map
 from pointdet.plugins.site_index import find_rows, index_spec
 
@@ -25,7 +26,7 @@ class BevScatter(LayerType):
         expect_inputs(inputs, "sparse features")
         sites = network.sites_of(inputs[0])
         layer = ScatterSites.checked({"grid": sites.grid}, self.type)
-        return network.add(name, layer, [inputs[0], sites.occupancy, sites.ranks])
+        return layer.add_to(network, name, [inputs[0], sites.occupancy, sites.ranks], prefix)
 
 
 class ScatterSites(Layer):
@@ -33,13 +34,18 @@ class ScatterSites(Layer):
 
     grid: Extent3
 
+    def check_wiring(self, network: Network, inputs: list[str]) -> None:
+        sites = network.sites_at(network.sites_of(inputs[0]).coords, self.grid)
+        expect_tensors(inputs[1:], [sites.occupancy, sites.ranks])
+        network.budget.spend(CONNECTIONS, self.grid[0])  # Each z layer has launches of its own.
+
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         expect_inputs(inputs, "features", "occupancy", "ranks")
         if len(inputs[0].shape) != 2 or not inputs[1] == inputs[2] == index_spec(self.grid):
             raise ConfigError(
                 f"its input is {inputs[0]}; expected (rows, channels) on {self.grid}."
             )
-        return {"map": Spec((inputs[0].sizes[1] * self.grid[0], *self.grid[1:]))}
+        return {"map": map_spec(inputs[0].sizes[1] * self.grid[0], self.grid[1:])}
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         features = inputs[0]

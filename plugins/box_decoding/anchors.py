@@ -1,10 +1,10 @@
 """Anchor heads, as in SECOND and PointPillars."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 
 from pointdet.boxes import wrap_yaw
 from pointdet.errors import ConfigError
@@ -19,7 +19,7 @@ from pointdet.settings import Settings
 class Anchor(Settings):
     size: tuple[PositiveFloat, PositiveFloat, PositiveFloat]  # length, width, height
     z: float  # of the centre
-    rotations: Annotated[tuple[float, ...], Field(min_length=1)] = (0, 1.57)
+    rotations: Annotated[tuple[float, ...], Field(min_length=1, max_length=64)] = (0, 1.57)
 
 
 class Heading(LayerType):
@@ -30,6 +30,12 @@ class Heading(LayerType):
     direction_rule: Literal["period", "sign"] = "period"
     direction_offset: float = 0.78539
     direction_limit_offset: float = 0.0
+
+    @model_validator(mode="after")
+    def _check_bins(self) -> Self:
+        if self.direction_rule == "sign" and self.direction_bins not in (0, 2):
+            raise ValueError(f"direction_bins is {self.direction_bins}; the sign rule needs 2")
+        return self
 
     def yaws(self, angle: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """From regressed angles and their direction bins."""
@@ -106,7 +112,13 @@ class DecodeAnchors(Heading, Decode):
     classes: Width
     iou: bool = False
 
+    @property
+    def channel_classes(self) -> tuple[int, ...]:
+        return tuple(range(self.classes)) * (len(self.anchors) // 5)
+
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        if not self.anchors or len(self.anchors) % 5:
+            raise ConfigError(f"anchors has {len(self.anchors)} numbers; expected 5 for each.")
         self.check_inputs(inputs, len(self.anchors) // 5 * (7 + self.direction_bins + self.iou))
         outputs = {"boxes": Spec((inputs[0].shape[0], 9), "float32")}
         return outputs | ({"details": Spec((inputs[0].shape[0], 4), "float32")} if self.iou else {})

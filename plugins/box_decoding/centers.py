@@ -9,6 +9,7 @@ from pydantic import Field
 from pointdet.boxes import wrap_yaw
 from pointdet.errors import ConfigError, suggestion
 from pointdet.graph import Arrays, Buffer, Gpu, LayerType, Spec, Weights, ceil_div
+from pointdet.graph.config import Names
 from pointdet.graph.layer import dense_shape
 from pointdet.graph.network import Network
 from pointdet.plugins.box_decoding.common import (
@@ -27,11 +28,16 @@ class CenterDecoder(LayerType):
 
     type: ClassVar[str] = "center_decoder"
 
-    classes: Annotated[tuple[str, ...], Field(min_length=1)]  # one for each heat map channel
+    classes: Annotated[Names, Field(min_length=1)]  # one for each heat map channel
     max_candidates: CandidateLimit = 500
     center_range: CenterRange = ()
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
+        if name == "boxes" and self.center_range:
+            raise ConfigError(
+                "it only marks the boxes outside center_range. Follow it with rotated_nms or "
+                "merge_boxes, and call that layer `boxes`."
+            )
         known = network.config.classes
         for label in set(self.classes) - set(known):
             raise ConfigError(f"the model has no class {label!r}. {suggestion(label, known)}")
@@ -69,6 +75,10 @@ class DecodeCenters(Decode):
     class_ids: Annotated[tuple[int, ...], Field(min_length=1)]
     velocity: bool = False
     center_range: CenterRange = ()
+
+    @property
+    def channel_classes(self) -> tuple[int, ...]:
+        return self.class_ids
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         self.check_inputs(inputs, 8 + 2 * self.velocity)

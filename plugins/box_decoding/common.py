@@ -9,10 +9,10 @@ from pydantic import AfterValidator
 
 from pointdet.errors import ConfigError, PrecisionError
 from pointdet.graph import Layer, Spec
-from pointdet.graph.layer import Extent, expect_inputs
-from pointdet.graph.network import Network
+from pointdet.graph.layer import Extent, expect_count, expect_inputs, expect_spec
+from pointdet.graph.network import Network, expect_tensors
 from pointdet.layers.shapes import Concat
-from pointdet.plugins.candidates import GatherCells, SelectCandidates
+from pointdet.plugins.candidates import GatherCells, SelectCandidates, selection_of
 
 BLOCK = 128
 
@@ -20,6 +20,8 @@ BLOCK = 128
 def _six_or_none(bounds: tuple[float, ...]) -> tuple[float, ...]:
     if len(bounds) not in (0, 6):
         raise ValueError(f"it has {len(bounds)} numbers; expected min x, y, z and max x, y, z")
+    if any(low > high for low, high in zip(bounds, bounds[3:], strict=False)):
+        raise ValueError(f"{list(bounds)} holds nothing; expected min x, y, z and max x, y, z")
     return bounds
 
 
@@ -48,10 +50,11 @@ def add_candidates(
     regressions: Sequence[str],
 ) -> list[str]:
     """Adds the nodes that pick candidates and read `regressions` there: a decoder's inputs."""
+    network.space.check_map(*network.graph.specs[logits[0]].sizes[1:])
     picked = network.add(f"{name}.candidates", select, [logits[0], "score_threshold", *logits[1:]])
-    (joined,) = network.add(f"{name}.regression", Concat(), regressions)
-    if network.graph.specs[joined].shape[1:] != network.graph.specs[logits[0]].shape[1:]:
+    if len({spec.shape[1:] for spec in network.specs([*logits, *regressions])}) > 1:
         raise ConfigError("its score and regression maps have different sizes.")
+    (joined,) = network.add(f"{name}.regression", Concat(), regressions)
     rows = network.add(f"{name}.rows", GatherCells(), [joined, picked[0], picked[3]])
     return [*rows, *picked]
 
@@ -68,6 +71,28 @@ class Decode(Layer):
         if inputs[0].sizes[1:] != (columns,):
             raise ConfigError(
                 f"the regression has the shape {inputs[0]}; expected {columns} channels."
+            )
+        rows = inputs[0].shape[:1]
+        expect_spec(inputs[0], Spec(inputs[0].shape, "float32"), "the regression")
+        expect_spec(inputs[1], Spec(rows, "int32"), "the cells")
+        expect_spec(inputs[2], Spec(rows, "int32"), "the channels")
+        expect_spec(inputs[3], Spec(rows, "float32"), "the scores")
+        expect_count(inputs[4])
+
+    @property
+    def channel_classes(self) -> tuple[int, ...]:
+        """The class of each channel of the score map."""
+        raise NotImplementedError
+
+    def check_wiring(self, network: Network, inputs: list[str]) -> None:
+        node, select = selection_of(network, inputs[1])
+        expect_tensors(inputs[1:], node.outputs)
+        channels, _, width = network.graph.specs[node.inputs[0]].sizes
+        classes = select.class_ids * (channels // len(select.class_ids))
+        if (width, classes) != (self.map_width, self.channel_classes):
+            raise ConfigError(
+                f"its candidates come from a map {width} wide with the classes {classes}, but its "
+                f"fields mean {self.map_width} and {self.channel_classes}."
             )
 
     def places(self, cells: NDArray) -> NDArray[np.float64]:

@@ -8,7 +8,9 @@ from pydantic import Field, NonNegativeInt
 
 from pointdet.errors import ConfigError, PrecisionError
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, ceil_div, power_of_two
-from pointdet.graph.layer import dense_shape, expect_inputs
+from pointdet.graph.graph import Node
+from pointdet.graph.layer import dense_shape, expect_count, expect_inputs, expect_spec
+from pointdet.graph.network import Network, expect_tensors
 from pointdet.layers.pointwise import sigmoid
 
 MAX_CANDIDATES = 16384
@@ -33,7 +35,8 @@ class SelectCandidates(Layer):
     best_class: bool = True  # an anchor offers only its best class, or else each one
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
-        expect_inputs(inputs[:2], "logits", "score_threshold")
+        expect_inputs(inputs, "logits", "score_threshold", *["IoU"] * (len(inputs) > 2))
+        expect_spec(inputs[1], Spec(inputs[1].sizes[:1] or (1,), "float32"), "the thresholds")
         channels, *size = dense_shape(inputs[0])
         if channels % len(self.class_ids) or max(self.class_ids) >= inputs[1].sizes[0]:
             raise ConfigError(
@@ -101,15 +104,31 @@ class SelectCandidates(Layer):
         gpu.launch(kernels.rank_keys, grid, keys, found, limit, channels, *outputs, BLOCK=16)
 
 
+def selection_of(network: Network, cells: str) -> tuple[Node, SelectCandidates]:
+    """The node that picked `cells`, and its layer."""
+    node = network.graph.producers().get(cells)
+    if node is None or not isinstance(node.layer, SelectCandidates) or cells != node.outputs[0]:
+        raise ConfigError(f"its input {cells!r} is not the `cells` of select_candidates.")
+    return node, node.layer
+
+
 class GatherCells(Layer):
     """A map's values at listed cells, as rows. Inputs: the map, the cells, their count."""
 
     type: ClassVar[str] = "gather_cells"
 
+    def check_wiring(self, network: Network, inputs: list[str]) -> None:
+        node, _ = selection_of(network, inputs[1])
+        expect_tensors(inputs[2:], node.outputs[3:])
+        values, scores = network.specs([inputs[0], node.inputs[0]])
+        if values.shape[1:] != scores.shape[1:]:
+            raise ConfigError(f"it reads a map {values} at cells that were picked on {scores}.")
+
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         expect_inputs(inputs, "a map", "cells", "count")
-        if len(inputs[1].shape) != 1:
-            raise ConfigError(f"the cells have the shape {inputs[1]}; expected a list.")
+        expect_count(inputs[2])
+        if len(inputs[1].shape) != 1 or inputs[1].dtype != "int32":
+            raise ConfigError(f"the cells have the shape {inputs[1]}; expected an int32 list.")
         return {"rows": Spec((inputs[1].shape[0], dense_shape(inputs[0])[0]), "float32")}
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
 from pointdet.errors import ConfigError, PrecisionError
-from pointdet.graph import Arrays, Buffer, Gpu, Spec, Weights, ceil_div
-from pointdet.graph.layer import Width, expect_inputs
+from pointdet.graph import Arrays, Buffer, Gpu, Rows, Spec, Weights, ceil_div
+from pointdet.graph.layer import expect_count, expect_inputs, expect_spec
+from pointdet.graph.network import Network
+from pointdet.graph.tensors import DType
 from pointdet.layers.convolution import Linear
 from pointdet.plugins.gather_conv.tiles import Tiles, choose_tiles
 
@@ -27,7 +29,7 @@ class GatherConv(Linear):
     type: ClassVar[str] = "gather_conv"
 
     channels: PositiveInt
-    widths: Annotated[tuple[Width, ...], Field(min_length=1)]
+    widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=16)]
     table: bool = True  # without one, output row r reads row r
     residual: bool = False
     wide: bool = False  # the output is FP32 in any engine
@@ -47,7 +49,7 @@ class GatherConv(Linear):
         optional = ["table"] * self.table + ["residual"] * self.residual
         expect_inputs(inputs, *["source"] * sources, "count", *optional)
         for spec, width in zip(inputs, self.widths, strict=False):
-            if len(spec.shape) != 2 or spec.sizes[1] % width:
+            if len(spec.shape) != 2 or spec.sizes[1] % width or spec.dtype == "int32":
                 raise ConfigError(f"a source has the shape {spec}; expected (rows, {width}).")
         indexed = inputs[sources + 1] if self.table else inputs[0]
         if len(indexed.shape) != 2 or (indexed.dtype == "int32") != self.table:
@@ -55,7 +57,29 @@ class GatherConv(Linear):
                 f"the table is {indexed.dtype} {indexed}; expected int32 (taps, rows)."
             )
         rows = indexed.shape[1 if self.table else 0]
+        expect_count(inputs[sources])
+        if self.table and indexed.sizes[0] % sources:
+            raise ConfigError(f"the table is {indexed}; {sources} sources cannot share its taps.")
+        if self.residual:
+            dtype: DType = "float32" if inputs[-1].dtype == "float32" else "float"
+            expect_spec(inputs[-1], Spec((rows, self.channels), dtype), "the residual")
         return {"rows": Spec((rows, self.channels), "float32" if self.wide else "float")}
+
+    def check_wiring(self, network: Network, inputs: list[str]) -> None:
+        sources = len(self.widths)
+        read = written = inputs[0]
+        if self.table:
+            written = inputs[sources + 1]
+            maker = network.graph.producers().get(written)
+            if maker is None or maker.layer.type != "sparse_neighbours":
+                raise ConfigError(f"its table {written!r} is not from sparse_neighbours.")
+            read = maker.inputs[-1]
+        network.check_count(written, inputs[sources])
+        rows = network.graph.specs[read].shape[0]
+        for spec, width in zip(network.specs(inputs), self.widths, strict=False):
+            expect_spec(spec, Spec((rows, width), spec.dtype), "a source")
+        if not (self.table or isinstance(rows, Rows)):
+            raise ConfigError(f"its input has {rows} fixed rows; expected sparse features.")
 
     def prepare_cpu(self, inputs: Sequence[Spec], weights: Weights) -> Callable[[Arrays], Arrays]:
         from pointdet.plugins.gather_conv.cpu import CpuGatherConv

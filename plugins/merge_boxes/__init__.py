@@ -8,9 +8,12 @@ import numpy as np
 
 from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, ceil_div, power_of_two
+from pointdet.graph.layer import expect_count
 from pointdet.graph.network import Network
 from pointdet.plugins.box_decoding.common import CenterRange, in_range
 from pointdet.plugins.rotated_nms import SCORE, check_boxes, with_counts
+
+MAX_LISTS = 64
 
 
 class MergeBoxes(Layer):
@@ -23,12 +26,20 @@ class MergeBoxes(Layer):
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         return super().add_to(network, name, with_counts(network, inputs), prefix)
 
+    def check_wiring(self, network: Network, inputs: list[str]) -> None:
+        for boxes, count in zip(inputs, inputs[len(inputs) // 2 :], strict=False):
+            network.check_count(boxes, count)
+
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         lists = [spec for spec in inputs if spec.shape]
         for spec in lists:
             check_boxes(spec)
         if len(inputs) != 2 * len(lists) or len({spec.shape[1] for spec in lists}) != 1:
             raise ConfigError("it needs distinct lists of boxes, all with a velocity or none.")
+        if len(lists) > MAX_LISTS:
+            raise ConfigError(f"it has {len(lists)} inputs; it can merge {MAX_LISTS}.")
+        for spec in inputs[len(lists) :]:
+            expect_count(spec)
         rows = Rows("count", sum(spec.sizes[0] for spec in lists))
         return {"boxes": Spec((rows, lists[0].shape[1]), "float32"), "count": Spec((), "int32")}
 

@@ -17,8 +17,8 @@ from pointdet.graph import (
     Weights,
     power_of_two,
 )
-from pointdet.graph.layer import expect_inputs
-from pointdet.graph.network import Network
+from pointdet.graph.layer import expect_count, expect_inputs, expect_spec
+from pointdet.graph.network import Network, expect_tensors
 from pointdet.layers.pointwise import BatchNorm
 
 BLOCK = 16
@@ -51,7 +51,7 @@ class PillarEncoder(PillarFeatures):
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         expect_inputs(inputs, "voxel_feature")
-        sites, spec = network.sites_of(inputs[0]), network.graph.specs[inputs[0]]
+        _check_points(spec := network.graph.specs[inputs[0]])
         weights: dict[str, np.ndarray] = {}
         for index, shape in enumerate(self.layer_shapes(spec.channels)):
             weight = network.weights.take(f"{prefix}.{index}.linear", "weight", shape)
@@ -68,8 +68,22 @@ class PillarEncoder(PillarFeatures):
             origin=network.space.point_cloud_range[:3],
             voxel_size=network.space.voxel_size,
         )
-        point_num = sites.count.removesuffix("voxel_num") + "voxel_point_num"
-        return network.add(name, layer, [inputs[0], sites.coords, sites.count, point_num], weights)
+        return network.add(name, layer, _with_companions(network, inputs[0]), weights)
+
+
+def _check_points(spec: Spec) -> None:
+    if len(spec.shape) != 3 or spec.dtype != "float32" or not 3 <= spec.sizes[2] <= 64:
+        raise ConfigError(
+            f"its input has the shape {spec}; expected each pillar's points. "
+            "Give the voxel_generator `output: points`."
+        )
+
+
+def _with_companions(network: Network, points: str) -> list[str]:
+    """`points`, then their voxel generator's coords, voxel_num and voxel_point_num."""
+    sites = network.sites_of(points)
+    point_num = sites.count.removesuffix("voxel_num") + "voxel_point_num"
+    return [points, sites.coords, sites.count, point_num]
 
 
 class EncodePillars(PillarFeatures, Layer):
@@ -89,13 +103,15 @@ class EncodePillars(PillarFeatures, Layer):
             shapes |= {f"weight{index}": shape, f"bias{index}": shape[:1]}
         return shapes
 
+    def check_wiring(self, network: Network, inputs: list[str]) -> None:
+        expect_tensors(inputs, _with_companions(network, inputs[0]))
+
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         expect_inputs(inputs, "voxel_feature", "coords", "voxel_num", "voxel_point_num")
-        if len(inputs[0].shape) != 3:
-            raise ConfigError(
-                f"its input has the shape {inputs[0]}; expected each pillar's points. "
-                "Give the voxel_generator `output: points`."
-            )
+        _check_points(inputs[0])
+        expect_spec(inputs[1], Spec((inputs[0].shape[0], 4), "int32"), "the coords")
+        expect_count(inputs[2])
+        expect_spec(inputs[3], Spec(inputs[0].shape[:1], "int32"), "voxel_point_num")
         return {"features": Spec((inputs[0].shape[0], self.channels[-1]))}
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:

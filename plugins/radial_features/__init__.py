@@ -7,11 +7,15 @@ import numpy as np
 
 from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, ceil_div, power_of_two
-from pointdet.graph.layer import expect_inputs
+from pointdet.graph.layer import expect_count, expect_inputs
 from pointdet.graph.network import Network
 from pointdet.plugins.rotated_nms import with_counts
 
 BLOCK = 128
+
+
+def _are_means(spec: Spec) -> bool:
+    return len(spec.shape) == 2 and spec.dtype == "float32" and spec.sizes[1] >= 3
 
 
 class RadialFeatures(Layer):
@@ -22,12 +26,16 @@ class RadialFeatures(Layer):
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         return super().add_to(network, name, with_counts(network, inputs), prefix)
 
+    def check_wiring(self, network: Network, inputs: list[str]) -> None:
+        network.check_count(*inputs)
+
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
-        if inputs and (len(inputs[0].shape) != 2 or inputs[0].dtype != "float32"):
+        if inputs and not _are_means(inputs[0]):
             raise ConfigError(
                 f"its input has the shape {inputs[0]}; expected a voxel_generator's means."
             )
         expect_inputs(inputs, "voxel_feature", "voxel_num")
+        expect_count(inputs[1])
         return {"features": Spec((inputs[0].shape[0], inputs[0].sizes[1] - 1), "float32")}
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:

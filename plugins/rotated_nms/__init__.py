@@ -6,12 +6,12 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
-from pointdet.errors import ConfigError
+from pointdet.errors import ConfigError, LimitError
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, power_of_two
-from pointdet.graph.layer import expect_inputs
+from pointdet.graph.layer import expect_count, expect_inputs
 from pointdet.graph.network import Network
 from pointdet.overlap import rotated_nms
-from pointdet.plugins.candidates import CandidateLimit
+from pointdet.plugins.candidates import MAX_CANDIDATES, CandidateLimit
 
 FOOTPRINT = [0, 1, 3, 4, 6]
 SCORE = 7
@@ -20,6 +20,13 @@ SCORE = 7
 def check_boxes(spec: Spec) -> None:
     if spec.sizes[1:] not in ((9,), (11,)) or spec.dtype != "float32":
         raise ConfigError(f"its input has the shape {spec}; expected boxes, as from a decoder.")
+    if spec.rows and spec.rows.limit:
+        raise ConfigError("its input has a row for each point or site; expected boxes.")
+    if spec.sizes[0] > MAX_CANDIDATES:
+        raise LimitError(
+            f"its input may hold {spec.sizes[0]:,} boxes; the limit is {MAX_CANDIDATES:,}. "
+            "Lower max_candidates or max_boxes before it."
+        )
 
 
 def with_counts(network: Network, inputs: Sequence[str]) -> list[str]:
@@ -41,10 +48,14 @@ class RotatedNms(Layer):
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         return super().add_to(network, name, with_counts(network, inputs), prefix)
 
+    def check_wiring(self, network: Network, inputs: list[str]) -> None:
+        network.check_count(*inputs)
+
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         if inputs:
             check_boxes(inputs[0])
         expect_inputs(inputs, "boxes", "count")
+        expect_count(inputs[1])
         boxes = Spec((Rows("count", self.max_boxes), inputs[0].shape[1]), "float32")
         return {"boxes": boxes, "count": Spec((), "int32")}
 

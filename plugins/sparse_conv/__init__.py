@@ -3,7 +3,7 @@
 Sites and tables depend on coordinates alone, so a backend can build them beside the features.
 """
 
-from math import ceil, prod
+from math import ceil
 from typing import Annotated, ClassVar
 
 from pydantic import Field
@@ -12,7 +12,6 @@ from pointdet.errors import ConfigError
 from pointdet.graph import LayerType
 from pointdet.graph.layer import Extent3, Margin3, Width, expect_inputs
 from pointdet.graph.network import Network, Sites
-from pointdet.layers.convolution import MAX_TAPS
 from pointdet.plugins.gather_conv import GatherConv
 from pointdet.plugins.sparse_conv.sites import MAX_SITES, SparseNeighbours, SparseSites
 
@@ -32,8 +31,6 @@ class SubmanifoldConv(LayerType):
         spec = network.graph.specs[inputs[0]]
         if len(spec.shape) != 2:
             raise ConfigError(f"its input has the shape {spec}; expected (rows, channels).")
-        if prod(self.kernel) > MAX_TAPS:
-            raise ConfigError(f"the kernel is {self.kernel}; it may have {MAX_TAPS} taps.")
         target, neighbours = self._geometry(network, name, source)
         (table,) = network.add_once(
             f"{name}.neighbours",

@@ -6,21 +6,28 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, power_of_two
-from pointdet.graph.layer import Extent3, Margin3, expect_inputs
+from pointdet.graph.layer import Extent3, Margin3, expect_count, expect_inputs, expect_spec
+from pointdet.graph.network import Network, Sites, expect_tensors
+from pointdet.layers.convolution import check_taps
 from pointdet.plugins.site_index import build_index, find_rows, index_spec, launch_ranking
 
 MAX_SITES = 1 << 24
 
 
 class SparseWindow(Layer):
-    grid: tuple[int, int, int]  # of the input: z, y, x
+    grid: tuple[PositiveInt, PositiveInt, PositiveInt]  # of the input: z, y, x
     kernel: Extent3
     stride: Extent3 = (1, 1, 1)
     padding: Margin3 = (0, 0, 0)
+
+    def check_inputs(self, coords: Spec, count: Spec) -> None:
+        check_taps(self.kernel)
+        expect_spec(coords, Spec((*coords.shape[:1], 4), "int32"), "the coords")
+        expect_count(count)
 
     @property
     def geometry(self) -> dict[str, Any]:
@@ -59,8 +66,17 @@ class SparseSites(SparseWindow):
         """How many outputs one input can touch along each axis."""
         return tuple(-(-self.kernel[axis] // self.stride[axis]) for axis in range(3))
 
+    def check_wiring(self, network: Network, inputs: list[str]) -> None:
+        expect_tensors(inputs[1:], [network.sites_at(inputs[0], self.grid).count])
+
+    def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
+        coords, count, occupancy, ranks = outputs = super().add_to(network, name, inputs, prefix)
+        network.sites[count] = Sites(coords, count, occupancy, ranks, self.output_grid)
+        return outputs
+
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         expect_inputs(inputs, "coords", "count")
+        self.check_inputs(*inputs)
         if min(self.output_grid) < 1:
             raise ConfigError(f"the kernel {self.kernel} does not fit the grid {self.grid}.")
         limit = min(prod(self.output_grid), MAX_SITES)
@@ -122,8 +138,13 @@ class SparseNeighbours(SparseWindow):
 
     type: ClassVar[str] = "sparse_neighbours"
 
+    def check_wiring(self, network: Network, inputs: list[str]) -> None:
+        target, source = network.sites_at(inputs[0]), network.sites_at(inputs[4], self.grid)
+        expect_tensors(inputs[1:4], [target.count, source.occupancy, source.ranks])
+
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         expect_inputs(inputs, "output coords", "output count", "occupancy", "ranks", "input coords")
+        self.check_inputs(inputs[0], inputs[1])
         if not inputs[2] == inputs[3] == index_spec(self.grid):
             raise ConfigError(f"the occupancy and ranks are not those of the grid {self.grid}.")
         return {"table": Spec((prod(self.kernel), inputs[0].shape[0]), "int32")}

@@ -11,8 +11,9 @@ from pydantic import Field, model_validator
 from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, power_of_two
 from pointdet.graph.config import MAX_POINTS
-from pointdet.graph.layer import expect_inputs
-from pointdet.graph.network import Network, Sites, Space
+from pointdet.graph.layer import expect_count, expect_inputs, expect_spec
+from pointdet.graph.network import Network, Sites
+from pointdet.graph.space import Space
 from pointdet.graph.tensors import product
 from pointdet.plugins.site_index import build_index, index_spec, launch_ranking
 
@@ -64,13 +65,18 @@ class VoxelGenerator(Layer):
         network.space = Space(self.point_cloud_range, self.voxel_size, self.cells)
         return outputs
 
+    def check_wiring(self, network: Network, inputs: list[str]) -> None:
+        network.check_count(*inputs)
+
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         expect_inputs(inputs, "point_data", "point_size")
-        if inputs[0].sizes[1:] != (self.point_feature_num,) or inputs[1].dtype != "int32":
+        if inputs[0].sizes[1:] != (self.point_feature_num,):
             raise ConfigError(
                 f"point_feature_num is {self.point_feature_num}, but the points have the shape "
                 f"{inputs[0]}. It must be the length of the model's point_features."
             )
+        expect_spec(inputs[0], Spec(inputs[0].shape, "float32"), "the points")
+        expect_count(inputs[1])
         limit = 0 if self.truncate else min(MAX_POINTS, prod(self.cells))
         voxels = Rows("voxel_num", self.max_voxel_num, limit)
         slots = (self.max_point_num_per_voxel,) if self.output == "points" else ()

@@ -8,13 +8,13 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, LayerType, Rows, Spec, Weights, power_of_two
-from pointdet.graph.layer import expect_inputs
+from pointdet.graph.layer import expect_count, expect_inputs
 from pointdet.graph.network import Network
 from pointdet.overlap import bev_iou
 from pointdet.plugins.box_decoding.anchors import Heading
 from pointdet.plugins.box_decoding.common import CenterRange
 from pointdet.plugins.merge_boxes import MergeBoxes
-from pointdet.plugins.rotated_nms import FOOTPRINT, SCORE, with_counts
+from pointdet.plugins.rotated_nms import FOOTPRINT, SCORE, check_boxes, with_counts
 
 ROWS = 8
 
@@ -68,6 +68,9 @@ class AverageGroups(Grouping, Heading, Layer):
 
     type: ClassVar[str] = "average_groups"
 
+    def check_wiring(self, network: Network, inputs: list[str]) -> None:
+        network.check_count(inputs[0], inputs[2])
+
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         expect_inputs(inputs, "boxes", "details", "count")
         rows = inputs[0].shape[:1]
@@ -76,6 +79,8 @@ class AverageGroups(Grouping, Heading, Layer):
                 f"its inputs have the shapes {inputs[0]} and {inputs[1]}; expected the boxes and "
                 "details of decode_anchors."
             )
+        check_boxes(inputs[0])
+        expect_count(inputs[2])
         boxes = Spec((Rows("count", inputs[0].sizes[0]), 9), "float32")
         return {"boxes": boxes, "count": Spec((), "int32")}
 

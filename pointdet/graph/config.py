@@ -1,5 +1,6 @@
 """The schema of a model's YAML file."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -10,38 +11,53 @@ from pointdet.settings import Settings
 from pointdet.weights.layout import SparseLayout
 
 MAX_POINTS = 1 << 24
+MAX_CLASSES = 1000
+MAX_FILES = 32  # under `include`, and under `weights`
+MAX_KEYS = 100  # of an entry, and a block's parameters
 
+# YAML reads a class called 1, or the weight prefix of a torch.nn.Sequential, as a number.
+Name = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 Names = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
+    tuple[Name, ...],
+    BeforeValidator(lambda value: (value,) if isinstance(value, str | int) else value),
 ]
+Keys = Annotated[dict[str, Any], Field(max_length=MAX_KEYS)]
+Entries = Annotated[tuple[Keys, ...], Field(min_length=1)]
 
 
 class Block(Settings):
     """A reusable list of layers. `$name` in it stands for a parameter."""
 
-    parameters: dict[str, Any] = Field(default_factory=dict)  # defaults; null means required
-    layers: Annotated[tuple[dict[str, Any], ...], Field(min_length=1)]
+    parameters: Keys = Field(default_factory=dict)  # defaults; null means required
+    layers: Entries
+
+    @model_validator(mode="after")
+    def _check_parameters(self) -> Self:
+        for key in self.parameters:
+            if re.fullmatch(r"type|name|inputs|repeat|input\d*", key):
+                raise ValueError(f"every block has {key!r} already. Rename that parameter")
+        return self
 
 
 class BlockFile(Settings):
     version: Literal[1] = 1
     blocks: dict[str, Block] = Field(default_factory=dict)
-    weights: Names = ()  # relative to this file
+    weights: Annotated[Names, Field(max_length=MAX_FILES)] = ()  # relative to this file
 
 
 class ModelConfig(BlockFile):
-    name: str = ""
-    classes: tuple[str, ...] = ()
-    point_features: Annotated[tuple[str, ...], Field(max_length=64)] = ("x", "y", "z", "intensity")
+    name: Name = ""
+    classes: Annotated[Names, Field(max_length=MAX_CLASSES)] = ()
+    point_features: Annotated[tuple[Name, ...], Field(max_length=64)] = ("x", "y", "z", "intensity")
     ground_z: float | None = None
     intensity_max: Annotated[float, Field(gt=0)] = 1.0
-    sweeps: Annotated[int, Field(ge=1, le=100)] = 1
+    sweeps: Annotated[int, Field(ge=1, le=64)] = 1
     max_points: Annotated[int, Field(ge=1, le=MAX_POINTS)] = 300_000
-    score_threshold: float | dict[str, float] = 0.1
+    score_threshold: float | dict[Name, float] = 0.1
     sparse_layout: SparseLayout | None = None
     ignore_weights: Names = ()
-    include: Names = ()
-    layers: Annotated[tuple[dict[str, Any], ...], Field(min_length=1)]
+    include: Annotated[Names, Field(max_length=MAX_FILES)] = ()
+    layers: Entries
     outputs: Names = ()  # by default `boxes`, or else all that the last layer gives
     extra_outputs: Names = ()
 
@@ -52,6 +68,13 @@ class ModelConfig(BlockFile):
         for key, names in (("classes", self.classes), ("point_features", self.point_features)):
             if len(set(names)) != len(names):
                 raise ValueError(f"{key} is {names}; each name may appear once")
+        for label in self.classes:
+            if not label.strip() or "," in label:
+                raise ValueError(f"a class is called {label!r}; expected a list, as [Car, Van]")
+        try:
+            self.thresholds  # noqa: B018
+        except ConfigError as error:
+            raise ValueError(f"score_threshold: {error}") from None
         return self
 
     @property

@@ -49,7 +49,7 @@ class Graph:
                 raise ConfigError(f"its output would have the empty shape {spec}.")
             if prod(spec.sizes) > MAX_ELEMENTS:
                 raise LimitError(
-                    f"{name} would have the shape {spec.sizes}; a tensor may hold "
+                    f"{name!r} would have the shape {spec.sizes}; a tensor may hold "
                     f"{MAX_ELEMENTS:,} values. Use a smaller range or larger voxels."
                 )
             shape = tuple(

@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field
 
-from pointdet.errors import ConfigError
+from pointdet.errors import ConfigError, LimitError
 from pointdet.graph.launches import Buffer, Gpu
-from pointdet.graph.tensors import Spec
+from pointdet.graph.tensors import DType, Spec
 from pointdet.settings import Settings
 
 if TYPE_CHECKING:
     from pointdet.graph.network import Network
+
+MAX_MAP_CELLS = 1 << 24
+MAX_MAP_CHANNELS = 1 << 15
 
 Arrays = Sequence[NDArray]
 Weights = Mapping[str, NDArray]
@@ -74,9 +77,17 @@ class Layer(LayerType):
         """How many input cells, in y and x, make one output cell."""
         return 1, 1
 
+    def check_wiring(self, network: "Network", inputs: list[str]) -> None:
+        """Refuse inputs that have the right types but do not belong together.
+
+        Called after `infer`, where a YAML file names the inputs. Kernels trust the indices that
+        they read, so a table or count that was made for another tensor must stop here.
+        """
+
     def add_to(self, network: "Network", name: str, inputs: list[str], prefix: str) -> list[str]:
         specs = network.specs(inputs)
         self.infer(specs)
+        self.check_wiring(network, inputs)
         shapes = self.weight_shapes(specs)
         weights = {key: network.weights.take(prefix, key, shape) for key, shape in shapes.items()}
         return network.add(name, self, inputs, weights)
@@ -89,6 +100,25 @@ def expect_inputs(inputs: Sequence[Any], *names: str) -> None:
         )
 
 
+def expect_spec(found: Spec, wanted: Spec, what: str) -> None:
+    if found != wanted:
+        raise ConfigError(
+            f"its input for {what} is {found.dtype} {found}; expected {wanted.dtype} {wanted}"
+            + (", with the same rows as its other inputs." if wanted.rows else ".")
+        )
+
+
+def expect_count(found: Spec) -> None:
+    expect_spec(found, Spec((), "int32"), "the count")
+
+
+def map_spec(channels: int, size: Sequence[int], dtype: DType = "float") -> Spec:
+    """The type of a layer's output map, or an error if it is past the limits."""
+    spec = Spec((channels, *size), dtype)
+    dense_shape(spec)
+    return spec
+
+
 def dense_shape(spec: Spec) -> tuple[int, int, int]:
     """Channels, height and width, or an error if `spec` is not a dense map."""
     if spec.rows or len(spec.shape) != 3 or spec.dtype == "int32":
@@ -97,4 +127,9 @@ def dense_shape(spec: Spec) -> tuple[int, int, int]:
             "Sparse features become one through bev_scatter."
         )
     channels, height, width = spec.sizes
+    if channels > MAX_MAP_CHANNELS or max(height, 0) * width > MAX_MAP_CELLS:
+        raise LimitError(
+            f"a map has the shape {spec}; the limits are {MAX_MAP_CHANNELS:,} channels and "
+            f"{MAX_MAP_CELLS:,} cells. Use a smaller range or larger voxels."
+        )
     return channels, height, width

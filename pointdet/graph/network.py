@@ -2,18 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import lcm
+from math import lcm, prod
 
 from numpy.typing import NDArray
+from pydantic import ValidationError
 
-from pointdet.errors import ConfigError, suggestion
+from pointdet.errors import ConfigError, LimitError, suggestion
 from pointdet.graph.blocks import Entry, expand
+from pointdet.graph.budget import CONNECTIONS, MAP_CELLS, Budget
 from pointdet.graph.config import MAX_POINTS, ModelConfig
 from pointdet.graph.graph import Graph
 from pointdet.graph.layer import Layer, Weights
 from pointdet.graph.registry import layer_type
+from pointdet.graph.space import MAX_STRIDE, Space
 from pointdet.graph.tensors import Rows, Spec
 from pointdet.graph.weight_store import WeightStore
+from pointdet.settings import describe_problems
 
 
 @dataclass(frozen=True)
@@ -27,13 +31,12 @@ class Sites:
     grid: tuple[int, int, int]
 
 
-@dataclass(frozen=True)
-class Space:
-    """The voxel generator's grid, from which anchors and box centres derive. All are x, y, z."""
-
-    point_cloud_range: tuple[float, ...]
-    voxel_size: tuple[float, ...]
-    cells: tuple[int, ...]
+def expect_tensors(found: Sequence[str], wanted: Sequence[str]) -> None:
+    if list(found) != list(wanted):
+        raise ConfigError(
+            f"it is given {', '.join(found)}; to go with its other inputs that must be "
+            f"{', '.join(wanted)}."
+        )
 
 
 def frame_inputs(config: ModelConfig) -> dict[str, Spec]:
@@ -58,58 +61,98 @@ class Network:
         self.graph = Graph(inputs or frame_inputs(config))
         self.weights = WeightStore(tensors, config.sparse_layout)
         self.sites: dict[str, Sites] = {}  # by the count tensor's name
+        self.budget = Budget()
         self._space: Space | None = None
+        self._ports: dict[str, list[str]] = {}  # of layers with several outputs, by short name
         self._names = {name: name for name in self.graph.inputs}
         self._strides = dict.fromkeys(self.graph.inputs, (1.0, 1.0))
 
     def build(self) -> Graph:
         last = list(self.graph.inputs)[:1]
-        for entry in expand(self.config.layers, self.config.blocks):
+        try:
+            entries = expand(self.config.layers, self.config.blocks)
+        except (ConfigError, LimitError) as error:
+            raise type(error)(f"{self.config.name}: {error}") from None
+        for entry in entries:
             last = self._add_entry(entry, last[0])
         self._check_range()
         self.weights.check(self.config.name, self.config.ignore_weights)
+        try:
+            self._mark_outputs(last)
+        except ConfigError as error:
+            raise ConfigError(f"{self.config.name}, outputs: {error}") from None
+        graph = self.graph.rebuilt(self.graph.nodes)
+        if not graph.nodes:
+            raise ConfigError(f"{self.config.name}: no layer leads to an output. Check `outputs`.")
+        if not self.config.outputs and last[0] not in graph.specs:
+            raise ConfigError(
+                f"{self.config.name}: the last layer, {entries[-1].name!r}, comes after `boxes` "
+                "and would have no effect. Call it `boxes` instead, or list it in `extra_outputs`."
+            )
+        return graph
+
+    def _mark_outputs(self, last: list[str]) -> None:
         default = ["boxes"] if "boxes" in self._names else last
         marked = [*(self.config.outputs or default), *self.config.extra_outputs]
-        self.graph.outputs = {name: self.tensor(name) for name in marked}
-        if "boxes" in marked:
-            self._finish_detector()
-        return self.graph.rebuilt(self.graph.nodes)
-
-    def _finish_detector(self) -> None:
-        spec = self.graph.specs[self.graph.outputs["boxes"]]
-        if spec.rows is None or spec.sizes[1:] not in ((9,), (11,)):
+        self.graph.outputs = outputs = {name: self.tensor(name) for name in marked}
+        if "boxes" not in outputs:
+            return
+        spec = self.graph.specs[outputs["boxes"]]
+        of_points = spec.rows is None or spec.rows.count in (*self.sites, "point_size")
+        if of_points or spec.rows is None or spec.sizes[1:] not in ((9,), (11,)):
             raise ConfigError(
-                f"{self.config.name}: the output `boxes` has the shape {spec}. That name is for "
-                "detections, as from rotated_nms; call other layers something else."
+                f"`boxes` has the shape {spec}. That name is for detections, as from "
+                "rotated_nms; call other layers something else."
             )
-        self.graph.outputs["box_num"] = spec.rows.count
-        for tensor in self.graph.specs:
-            if tensor.endswith(".dropped_point_num"):
-                self.graph.outputs.setdefault("dropped_point_num", tensor)
+        implied = {"box_num": spec.rows.count}
+        if dropped := self._ports.get("dropped_point_num"):
+            implied["dropped_point_num"] = dropped[0]
+        for name, tensor in implied.items():
+            if outputs.setdefault(name, tensor) != tensor:
+                raise ConfigError(f"{name!r} comes with `boxes`. Call that layer something else.")
 
     def _add_entry(self, entry: Entry, previous: str) -> list[str]:
+        where = f"{self.config.name}, layer {entry.name!r}"
         try:
             kind = layer_type(entry.type, tuple(self.config.blocks))
             layer = kind.checked(entry.fields, entry.type)
             names = [previous] if entry.inputs is None else entry.inputs
+            self.budget.spend(CONNECTIONS, len(names))
             outputs = layer.add_to(self, entry.name, [*map(self.tensor, names)], entry.weights)
             for name in (entry.name, *entry.aliases):
                 if self._names.setdefault(name, outputs[0]) != outputs[0]:
                     raise ConfigError(f"the name {name!r} is taken. Give it another `name`.")
+        except LimitError as error:
+            raise LimitError(f"{where}: {error}") from None
+        except ValidationError as error:  # Of a layer that this one makes.
+            raise ConfigError(f"{where}: {describe_problems(error)}") from None
         except ConfigError as error:
             self._check_range()
-            raise ConfigError(f"{self.config.name}, layer {entry.name!r}: {error}") from None
+            raise ConfigError(f"{where}: {error}") from None
         return outputs
 
     def add(
         self, name: str, layer: Layer, inputs: Sequence[str], weights: Weights | None = None
     ) -> list[str]:
         outputs = self.graph.add(name, layer, inputs, weights)
-        y, x = max((self._strides[tensor] for tensor in inputs), default=(1.0, 1.0))
+        # A map that is broadcast, such as a global mean, does not set the result's stride.
+        cells = max(map(self._cells, inputs), default=0)
+        strides = [self._strides[tensor] for tensor in inputs if self._cells(tensor) == cells]
+        y, x = (
+            min(max((stride[axis] for stride in strides), default=1) * step, 2 * MAX_STRIDE)
+            for axis, step in enumerate(layer.downsampling)
+        )
         for tensor in outputs:
+            self.budget.spend(MAP_CELLS, self._cells(tensor))
             self._names.setdefault(tensor, tensor)
-            self._strides[tensor] = (y * layer.downsampling[0], x * layer.downsampling[1])
+            self._strides[tensor] = y, x
+            if len(outputs) > 1:
+                self._ports.setdefault(tensor.removeprefix(f"{name}."), []).append(tensor)
         return outputs
+
+    def _cells(self, tensor: str) -> int:
+        spec = self.graph.specs[tensor]
+        return prod(spec.sizes[1:]) if len(spec.shape) == 3 and not spec.rows else 0
 
     def add_once(self, name: str, layer: Layer, inputs: Sequence[str]) -> list[str]:
         """Like `add`, but reuses an equal node, as layers of one stage do a neighbour table."""
@@ -119,12 +162,14 @@ class Network:
         return self.add(name, layer, inputs)
 
     def tensor(self, name: str) -> str:
-        """The tensor that a YAML name means. `coords` is short for the only `*.coords`."""
+        """The tensor that a YAML name means. `coords` is short for the only output so called."""
         if name in self._names:
             return self._names[name]
-        matches = [tensor for tensor in self.graph.specs if tensor.endswith(f".{name}")]
-        if len(matches) != 1:
-            hint = suggestion(name, matches or self._names)
+        matches = self._ports.get(name, [])
+        if len(matches) > 1:
+            raise ConfigError(f"{name!r} could be any of {', '.join(matches)}. Name one in full.")
+        if not matches:
+            hint = suggestion(name, {*self._names, *self._ports})
             raise ConfigError(f"no tensor so far is called {name!r}. {hint}")
         return matches[0]
 
@@ -140,6 +185,20 @@ class Network:
             )
         return self.sites[spec.rows.count]
 
+    def sites_at(self, coords: str, grid: Sequence[int] | None = None) -> Sites:
+        """The sites that `coords` lists, which must lie on `grid` if that is given."""
+        sites = next((sites for sites in self.sites.values() if sites.coords == coords), None)
+        if sites is None:
+            raise ConfigError(f"its input {coords!r} is not the `coords` of an earlier layer.")
+        if grid is not None and tuple(grid) != sites.grid:
+            raise ConfigError(f"grid is {tuple(grid)}, but {coords!r} lies on {sites.grid}.")
+        return sites
+
+    def check_count(self, tensor: str, count: str) -> None:
+        """Refuse a `count` that is not that of the tensor's rows."""
+        if rows := self.graph.specs[tensor].rows:
+            expect_tensors([count], [rows.count])
+
     @property
     def space(self) -> Space:
         if self._space is None:
@@ -148,7 +207,12 @@ class Network:
 
     @space.setter
     def space(self, space: Space) -> None:
-        self._space = self._space or space
+        if self._space not in (None, space):
+            raise ConfigError(
+                "its range or voxel size differs from the first voxel_generator's. Pillars and "
+                "boxes are placed on one grid, so give both the same."
+            )
+        self._space = space
 
     @property
     def point_cloud_range(self) -> tuple[float, ...]:
@@ -157,21 +221,8 @@ class Network:
     def _check_range(self) -> None:
         if self._space is None:
             return
-        bounds, voxel, cells = self.point_cloud_range, self.space.voxel_size, self.space.cells
         y_stride, x_stride = (
             lcm(*(max(round(stride), 1) for stride in axis))
             for axis in zip(*self._strides.values(), strict=True)
         )
-        if cells[0] % x_stride == cells[1] % y_stride == 0:
-            return
-        nearest = list(bounds)
-        for axis, stride in enumerate((x_stride, y_stride)):
-            extent = max(round(cells[axis] / stride), 1) * stride * voxel[axis]
-            if bounds[axis] == -bounds[axis + 3]:
-                nearest[axis] = round(-extent / 2, 6)
-            nearest[axis + 3] = round(nearest[axis] + extent, 6)
-        raise ConfigError(
-            f"{self.config.name}: point_cloud_range {list(bounds)} is {cells[0]} x {cells[1]} "
-            f"voxels, which the network's strides of {x_stride} x {y_stride} do not divide. "
-            f"The nearest valid range is {nearest}."
-        )
+        self._space.check_strides(x_stride, y_stride, self.config.name)

@@ -53,7 +53,7 @@ class WeightStore:
         self.wanted[name] = shape
         self._parameters += prod(shape)
         if self._parameters > MAX_PARAMETERS:
-            raise LimitError(f"The model has more than {MAX_PARAMETERS:,} parameters.")
+            raise LimitError(f"it brings the model past {MAX_PARAMETERS:,} parameters.")
         if self.tensors is None:
             return None
         array = self.tensors.get(name)
@@ -82,7 +82,7 @@ class WeightStore:
         ]
         if not self._problems and not unused:
             return
-        lines = [*self._problems, *(f"unused: {name}" for name in unused)]
+        lines = [*dict.fromkeys(self._problems), *(f"unused: {name}" for name in unused)]
         advice = "Check that the classes, widths and weight prefixes are those it was trained with."
         missing = [name for name in self.wanted if name not in (self.tensors or ())]
         if missing and (close := get_close_matches(missing[0], unused, n=1)):

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from math import prod
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +11,28 @@ from pydantic import BeforeValidator
 
 from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, Layer, Spec, Weights
-from pointdet.graph.layer import Extent2, Margin, Margin2, Width, dense_shape, expect_inputs
+from pointdet.graph.budget import CONVOLUTIONS, MAP_CELLS, PLAIN_WEIGHTS
+from pointdet.graph.layer import (
+    Extent2,
+    Margin,
+    Margin2,
+    Width,
+    dense_shape,
+    expect_inputs,
+    map_spec,
+)
 from pointdet.layers.window import Pair, Window
 
+if TYPE_CHECKING:
+    from pointdet.graph.network import Network
+
 MAX_TAPS = 125
+MAX_UPSAMPLING = 32
+
+
+def check_taps(kernel: Sequence[int]) -> None:
+    if prod(kernel) > MAX_TAPS:
+        raise ConfigError(f"the kernel is {tuple(kernel)}; it may have {MAX_TAPS} taps.")
 
 
 def _on_every_side(value: Any) -> Any:
@@ -56,6 +75,14 @@ class Convolution(Linear):
     def output_size(self, size: Sequence[int]) -> Pair:
         raise NotImplementedError
 
+    @property
+    def scale(self) -> Pair:
+        """The output cells that each window cell gives."""
+        return 1, 1
+
+    def window(self, size: Sequence[int]) -> Window:
+        raise NotImplementedError
+
     def taps(self, size: Sequence[int], weights: Weights) -> Taps:
         raise NotImplementedError
 
@@ -66,9 +93,18 @@ class Convolution(Linear):
             raise ConfigError(
                 f"groups is {self.groups}; it must divide {channels} and {self.channels} channels."
             )
-        if self.kernel[0] * self.kernel[1] > MAX_TAPS:
-            raise ConfigError(f"the kernel is {self.kernel}; it may have {MAX_TAPS} taps.")
-        return {"map": Spec((self.channels, *self.output_size(size)))}
+        check_taps(self.kernel)
+        return {"map": map_spec(self.channels, self.output_size(size))}
+
+    def add_to(self, network: "Network", name: str, inputs: list[str], prefix: str) -> list[str]:
+        outputs = super().add_to(network, name, inputs, prefix)
+        channels, *size = network.graph.specs[inputs[0]].sizes
+        window = self.window(size)
+        weights = window.taps * channels * prod(self.scale) * self.channels
+        network.budget.spend(CONVOLUTIONS, 1)
+        network.budget.spend(MAP_CELLS, prod(window.size) * window.taps)
+        network.budget.spend(PLAIN_WEIGHTS, weights)
+        return outputs
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         taps = self.taps(inputs[0].shape[1:], weights)
@@ -116,9 +152,12 @@ class Conv(Convolution):
         height, width = ((size[a] - self._span(a)) // self.stride[a] + 1 for a in (0, 1))
         return height, width
 
-    def taps(self, size: Sequence[int], weights: Weights) -> Taps:
+    def window(self, size: Sequence[int]) -> Window:
         size = self.output_size(size)
-        window = Window(size, self.kernel, self.stride, self.padding[:2], self.dilation)
+        return Window(size, self.kernel, self.stride, self.padding[:2], self.dilation)
+
+    def taps(self, size: Sequence[int], weights: Weights) -> Taps:
+        window = self.window(size)
         weight = self._ungrouped(weights["weight"]).transpose(2, 3, 1, 0)
         return Taps(
             window, (1, 1), weight.reshape(window.taps, -1, self.channels), self._bias(weights)
@@ -148,24 +187,43 @@ class ConvTranspose(Convolution):
         )
         return height, width
 
-    def taps(self, size: Sequence[int], weights: Weights) -> Taps:
+    def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        outputs = super().infer(inputs)
+        if max(self.stride) > MAX_UPSAMPLING:
+            raise ConfigError(f"stride is {self.stride}; it may be up to {MAX_UPSAMPLING}.")
+        if (window := self.window(inputs[0].sizes[1:])).taps > MAX_TAPS:
+            raise ConfigError(
+                f"dilation {self.dilation} spreads the kernel over {window.kernel} input cells; "
+                f"it may cover {MAX_TAPS}."
+            )
+        return outputs
+
+    @property
+    def scale(self) -> Pair:
+        return self.stride
+
+    def _steps(self, axis: int) -> tuple[NDArray, NDArray]:
         # Tap k joins input i + d to output i * stride + phase, where
         # k * dilation - padding = phase - d * stride. So it is a plain convolution over d.
-        (back_y, phase_y), (back_x, phase_x) = (
-            np.divmod(
-                np.arange(self.kernel[a]) * self.dilation[a] - self.padding[a], self.stride[a]
-            )
-            for a in (0, 1)
-        )
+        places = np.arange(self.kernel[axis]) * self.dilation[axis] - self.padding[axis]
+        return np.divmod(places, self.stride[axis])
+
+    def window(self, size: Sequence[int]) -> Window:
+        (back_y, _), (back_x, _) = self._steps(0), self._steps(1)
         before = int(back_y.max()), int(back_x.max())
         kernel = before[0] - int(back_y.min()) + 1, before[1] - int(back_x.min()) + 1
+        height, width = self.output_size(size)
+        cells = -(-height // self.stride[0]), -(-width // self.stride[1])
+        return Window(cells, kernel, padding=before)
+
+    def taps(self, size: Sequence[int], weights: Weights) -> Taps:
+        (back_y, phase_y), (back_x, phase_x) = self._steps(0), self._steps(1)
+        window = self.window(size)
+        kernel, before = window.kernel, window.padding
         source = self._ungrouped(weights["weight"])
         weight = np.zeros((*kernel, len(source), *self.stride, self.channels), np.float32)
         for ky, kx in np.ndindex(self.kernel):
             tap = before[0] - back_y[ky], before[1] - back_x[kx]
             weight[*tap, :, phase_y[ky], phase_x[kx]] = source[:, :, ky, kx]
-        height, width = self.output_size(size)
-        cells = -(-height // self.stride[0]), -(-width // self.stride[1])
-        window = Window(cells, kernel, padding=before)
         bias = np.tile(self._bias(weights), self.stride[0] * self.stride[1])
         return Taps(window, self.stride, weight.reshape(window.taps, len(source), -1), bias)

@@ -8,9 +8,9 @@ from typing import ClassVar
 import numpy as np
 from pydantic import NonNegativeInt
 
-from pointdet.errors import ConfigError
+from pointdet.errors import ConfigError, LimitError
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, ceil_div, power_of_two
-from pointdet.graph.layer import Extent2, dense_shape, expect_inputs
+from pointdet.graph.layer import Extent2, dense_shape, expect_inputs, map_spec
 from pointdet.graph.tensors import product
 from pointdet.layers.convolution import Padding
 from pointdet.layers.pointwise import float_input
@@ -18,6 +18,8 @@ from pointdet.layers.shapes import fixed_length
 from pointdet.layers.window import Window
 
 BLOCK = 256
+MAX_POOL_TAPS = 1 << 20
+MAX_POOL_READS = 1 << 28  # for each channel
 
 
 class Pool(Layer):
@@ -41,7 +43,14 @@ class Pool(Layer):
         channels, *size = dense_shape(inputs[0])
         if any(pad >= self.kernel[side % 2] for side, pad in enumerate(self.padding)):
             raise ConfigError(f"padding is {self.padding}; it must be less than {self.kernel}.")
-        return {"map": Spec((channels, *self.window(size).size), inputs[0].dtype)}
+        window = self.window(size)
+        output = map_spec(channels, window.size, inputs[0].dtype)
+        if window.taps > MAX_POOL_TAPS or window.taps * prod(window.size) > MAX_POOL_READS:
+            raise LimitError(
+                f"it pools {self.kernel} cells for each of {window.size}; the limits are "
+                f"{MAX_POOL_TAPS:,} for one and {MAX_POOL_READS:,} in all. Use a smaller kernel."
+            )
+        return {"map": output}
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
