@@ -18,6 +18,7 @@ from platformdirs import user_cache_path
 import pointdet
 from pointdet.backends import BuildOptions, backend_module
 from pointdet.backends.cuda.device import find_device, usable_device
+from pointdet.backends.tensorrt.library import import_tensorrt
 from pointdet.engine import Engine, Header, load_engine
 from pointdet.errors import ConfigError, EngineError, LimitError, WeightsError
 from pointdet.graph.config import ModelConfig
@@ -49,6 +50,8 @@ def build_options(
     )
     if backend == "cpu":
         return options
+    if backend == "tensorrt":
+        import_tensorrt()
     if arch is None:
         return replace(options, arch=usable_device().arch)
     if not (number := re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)a?", arch.lower())):
