@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from pointdet.backends.cuda.program import Program
+from pointdet.building import build_engine, build_options
 from pointdet.errors import ConfigError, PrecisionError, WeightsError
 from pointdet.model import build_model
 from tests.kernel_runner import assert_kernels_equal_twins, run_kernels, run_twins
@@ -79,3 +81,11 @@ def test_what_does_not_fit_is_refused():
     config = small_config(*ROWS, {"name": "y", "type": "prelu"})
     with pytest.raises(WeightsError, match=r"y\.weight has 1 values, expected 12"):
         build_model(config, seeded_weights(config) | {"y.weight": np.ones(1, "f4")})
+
+
+@each_input
+def test_kernels_compile(before):
+    pytest.importorskip("triton")
+    engine = build_engine(small_model(*before, *LAYERS[::2]), build_options("cuda", arch="sm_90"))
+    names = {kernel.name for kernel in Program.from_arrays(engine.arrays).kernels}
+    assert names >= {"prelu", "normalise_rows" if before is ROWS else "normalise_map"}

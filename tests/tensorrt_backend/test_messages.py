@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from pointdet import Detector
 from pointdet.backends import BuildOptions
 from pointdet.backends.tensorrt import register_plugins, save_plan
-from pointdet.backends.tensorrt.library import check_version
+from pointdet.backends.tensorrt.library import check_version, start_runtime
 from pointdet.backends.tensorrt.network import describe
 from pointdet.backends.tensorrt.plan import Platform, SavedPlan
 from pointdet.backends.tensorrt.preparation import prepare
@@ -15,6 +15,7 @@ from pointdet.building import build_engine, build_options
 from pointdet.cli import make_app
 from pointdet.engine import Engine, load_engine
 from pointdet.errors import ConfigError, EngineError, SetupError
+from tests.kernel_runner import HAS_GPU
 from tests.tensorrt_backend.models import anchor_model
 
 HERE = Platform(tensorrt="11.4.0.106", gpu="NVIDIA H100", plugins=["PreluPlugin (version 1)"])
@@ -34,6 +35,7 @@ def test_a_missing_or_old_tensorrt_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorrt", None)
     for action in (
         register_plugins,
+        lambda: Detector(backend="tensorrt"),
         lambda: build_engine(anchor_model(), BuildOptions("tensorrt", "fp16")),
         lambda: Detector.from_engine(engine_with(saved_plan().to_arrays())),
     ):
@@ -42,6 +44,12 @@ def test_a_missing_or_old_tensorrt_says_what_to_install(monkeypatch):
     check_version("10.16.0.72")
     with pytest.raises(SetupError, match=r"version 10\.3\.0; pointdet needs 10\.16"):
         check_version("10.3.0")
+
+
+@pytest.mark.skipif(HAS_GPU, reason="CUDA starts here")
+def test_a_tensorrt_that_cannot_start_cuda_says_so(lean):
+    with pytest.raises(SetupError, match=r"cannot start \(.*CUDA.*tensorrt-cu12"):
+        start_runtime(lean)
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,15 @@ from pointdet.agreement import compare_boxes
 from pointdet.backends.cpu import CpuRuntime, frame
 from pointdet.backends.cuda.driver import Resources, checked, context, upload
 from pointdet.backends.tensorrt.native import is_native
+from pointdet.backends.tensorrt.network import describe
+from pointdet.backends.tensorrt.plan import SavedPlan
+from pointdet.backends.tensorrt.plugin import this_platform
 from pointdet.backends.tensorrt.preparation import head_maps, prepare
+from pointdet.backends.tensorrt.runtime import open_plan
 from pointdet.backends.tensorrt.self_check import check_against_cpu, scene
 from pointdet.boxes import Boxes
 from pointdet.device_array import DeviceArray
-from pointdet.errors import LimitError, PrecisionError
+from pointdet.errors import EngineError, LimitError, PrecisionError
 from pointdet.graph.graph import Graph
 from pointdet.graph.tensors import trimmed
 from pointdet.model import load_model
@@ -198,3 +202,10 @@ def test_a_plan_that_cannot_be_captured_is_enqueued_for_each_frame(lean):
     for points in (cloud(0), cloud(1, 50)):
         assert_close(runtime.start(points, thresholds_of(model))(), run_twins(model, points))
     assert runtime.idle[0].graph is None
+
+
+def test_tensorrt_says_why_it_cannot_load_a_plan(lean):
+    interface = describe(anchor_model().graph, "fp16", [], [])
+    plan = SavedPlan(np.zeros(4096, np.uint8), interface, this_platform(lean, []))
+    with pytest.raises(EngineError, match=r"(?s)could not load the plan \(.*Error Code.*build`"):
+        open_plan(lean, plan)

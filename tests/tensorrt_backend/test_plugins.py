@@ -3,6 +3,7 @@
 import gc
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 pytest.importorskip("triton")
 pytest.importorskip("cuda.bindings")
 from pointdet.backends.cuda.device import Device
+from pointdet.backends.tensorrt import launches
 from pointdet.backends.tensorrt import plugin as plugins
 from pointdet.backends.tensorrt.builder import create_plugins
 from pointdet.backends.tensorrt.launches import sizes_of
@@ -142,3 +144,29 @@ def test_scratch_lies_in_the_workspace(lean):
     made = plugin_for(lean, "voxels")
     keys, slots = 4 * 1500, 4 * 600 * 3
     assert keys + slots < made.get_workspace_size([], []) < keys + slots + 4096
+
+
+def test_enqueue_clears_realigns_and_launches_each_sample(lean, monkeypatch):
+    """Looks at the driver calls only. test_on_gpu.py looks at what they compute."""
+    made, driver = plugin_for(lean, "voxels", 2), Mock()
+    monkeypatch.setattr(launches, "cu", driver)
+    monkeypatch.setattr(launches, "checked", lambda result: None)
+    for sample in made.launches.samples:
+        sample.loaded = driver.program
+    described = lean.PluginTensorDesc()
+    described.dims = lean.Dims([2, 1500, 4])
+    pointers, workspace = [place << 24 for place in range(1, 10)], (1 << 30) + 8
+    made.enqueue([described], [], pointers[:2], pointers[2:], workspace, 7)
+
+    allowed = {"cuMemsetD8Async", "cuMemcpyDtoDAsync", "program.bind", "program.bind().run"}
+    assert {call[0] for call in driver.mock_calls} == allowed
+    addresses = {a for call in driver.program.bind.call_args_list for a in call.args[1].values()}
+    assert {address % 16 for address in addresses} == {0}
+    assert max(addresses) < workspace + made.get_workspace_size([], [])
+    size, count, occupancy, dropped = (pointers[place] for place in (1, 4, 5, 8))
+    cleared = {call.args[0]: call.args[2] for call in driver.cuMemsetD8Async.call_args_list}
+    bits = 24 * 16 * 6 // 8
+    assert (cleared[occupancy], cleared[occupancy + bits], cleared[dropped]) == (bits, bits, 4)
+    copies = [call.args[:2] for call in driver.cuMemcpyDtoDAsync.call_args_list]
+    assert [copies[0][1], copies[1][0], copies[2][0]] == [size + 4, count + 4, dropped + 4]
+    assert copies[2][1] in cleared

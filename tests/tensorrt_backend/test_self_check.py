@@ -47,6 +47,10 @@ def test_tensors_decide_where_there_are_no_boxes(name, factor):
         check(blind_model(), "fp16", name, lambda x: x * factor)
 
 
+def test_enough_boxes_that_agree_settle_it():
+    assert len(check(anchor_model(), "fp16", "cls", lambda x: x * 1.2)["boxes.boxes"]) >= 5
+
+
 def test_a_model_without_boxes_is_compared_by_its_outputs():
     model = small_model(VOXELS)
     with pytest.raises(EngineError, match=r"voxels\.coords differs"):

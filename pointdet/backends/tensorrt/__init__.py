@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from pointdet.backends import BuildOptions, Runtime
 from pointdet.backends.cuda.device import usable_device
-from pointdet.backends.tensorrt.library import import_tensorrt
+from pointdet.backends.tensorrt.library import import_tensorrt, start_runtime
 from pointdet.engine import Engine
 from pointdet.errors import EngineError, require
 from pointdet.files import atomic_path
@@ -23,6 +23,7 @@ def build(model: "Model", options: BuildOptions) -> dict[str, NDArray]:
     trt = import_tensorrt()
     require("triton", "tensorrt", "Building a GPU engine")
     usable_device()
+    start_runtime(trt)
     from pointdet.backends.tensorrt.builder import build_plan
     from pointdet.backends.tensorrt.preparation import prepare
     from pointdet.backends.tensorrt.runtime import open_plan

@@ -41,6 +41,21 @@ def logger(trt: Any) -> Any:
     return Logger()
 
 
+def start_runtime(trt: Any) -> Any:
+    """Where CUDA fails to start, TensorRT may return an object that crashes when it is used."""
+    _errors.clear()
+    try:
+        runtime = trt.Runtime(logger(trt))
+    except TypeError:  # pybind11's word for a null pointer
+        runtime = None
+    if runtime is None or _errors:
+        raise SetupError(
+            f"TensorRT cannot start ({' '.join(_errors)}). Install the build for the CUDA version "
+            "that `nvidia-smi` shows (tensorrt-cu12 or tensorrt-cu13), or use --backend cuda."
+        )
+    return runtime
+
+
 def succeeded(result: Any, action: str, advice: str = "Use --backend cuda.") -> Any:
     """TensorRT reports a failure by returning None or False, and logs the reason."""
     if result is None or result is False:

@@ -34,8 +34,8 @@ def describe(graph: Graph, precision: Precision, heads: list[str], watched: list
         )
     shown = {name: name for name in [*graph.inputs, *heads]} | graph.outputs
     specs = {name: graph.specs[tensor] for name, tensor in shown.items()}
-    lists = {EXCESS: axes, OVERFLOW: watched}
-    specs |= {name: Spec((len(items),), "int32") for name, items in lists.items() if items}
+    lengths = {EXCESS: len(axes), OVERFLOW: len(watched)}
+    specs |= {name: Spec((length,), "int32") for name, length in lengths.items() if length}
     return Interface(
         tensors={n: Storage(s.shape, numpy_type(s.dtype, precision)) for n, s in specs.items()},
         inputs=list(graph.inputs),

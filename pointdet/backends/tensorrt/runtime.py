@@ -11,7 +11,7 @@ from pointdet.backends import Outputs
 from pointdet.backends.cuda.driver import context
 from pointdet.backends.cuda.runtime import await_producer
 from pointdet.backends.tensorrt.lane import Bind, Lane
-from pointdet.backends.tensorrt.library import logger, succeeded
+from pointdet.backends.tensorrt.library import start_runtime, succeeded
 from pointdet.backends.tensorrt.plan import Interface, SavedPlan
 from pointdet.backends.tensorrt.plugin import registered_creators, this_platform
 from pointdet.device_array import DeviceArray
@@ -21,11 +21,10 @@ _REBUILD = "Make a new engine with `pointdet build`."
 
 
 def open_plan(trt: Any, plan: SavedPlan) -> "TensorRtRuntime":
-    log = logger(trt)
+    runtime = start_runtime(trt)
     creators = registered_creators(trt).values()
     plan.platform.check(this_platform(trt, [creator.kind for creator in creators]))
     with context():
-        runtime = trt.Runtime(log)
         engine = succeeded(runtime.deserialize_cuda_engine(plan.data), "load the plan", _REBUILD)
     return TensorRtRuntime(plan.interface, partial(_bind, engine, runtime))
 
