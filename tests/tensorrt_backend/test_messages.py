@@ -48,8 +48,9 @@ def test_a_missing_or_old_tensorrt_says_what_to_install(monkeypatch):
 
 @pytest.mark.skipif(HAS_GPU, reason="CUDA starts here")
 def test_a_tensorrt_that_cannot_start_cuda_says_so(lean):
-    with pytest.raises(SetupError, match=r"cannot start \(.*CUDA.*tensorrt-cu12"):
-        start_runtime(lean)
+    for _ in range(2):
+        with pytest.raises(SetupError, match=r"cannot start \(.*CUDA.*tensorrt-cu12"):
+            start_runtime(lean)
 
 
 @pytest.mark.parametrize(

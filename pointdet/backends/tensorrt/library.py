@@ -1,5 +1,6 @@
 """Imports TensorRT and listens to its log. The other modules take the library as `trt`."""
 
+import ctypes
 import logging
 from collections import deque
 from functools import cache
@@ -42,13 +43,14 @@ def logger(trt: Any) -> Any:
 
 
 def start_runtime(trt: Any) -> Any:
-    """Where CUDA fails to start, TensorRT may return an object that crashes when it is used."""
+    """Where CUDA fails to start, TensorRT may return an object that crashes if used or freed."""
     _errors.clear()
     try:
         runtime = trt.Runtime(logger(trt))
     except TypeError:  # pybind11's word for a null pointer
         runtime = None
     if runtime is None or _errors:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(runtime))  # So it is never freed, even at exit.
         raise SetupError(
             f"TensorRT cannot start ({' '.join(_errors)}). Install the build for the CUDA version "
             "that `nvidia-smi` shows (tensorrt-cu12 or tensorrt-cu13), or use --backend cuda."
