@@ -44,7 +44,7 @@ def describe_problems(error: ValidationError) -> str:
 
 def _describe(problem: Any) -> str:
     key = ".".join(map(str, problem["loc"]))
-    message = problem["msg"].removeprefix("Value error, ")
+    message = problem["msg"].removeprefix("Value error, ").replace("a valid tuple", "a list")
     if problem["type"] not in ("missing", "value_error"):
         message += f" (found {problem['input']!r:.80})"
     if problem["type"] == "string_type" and isinstance(problem["input"], float | int | None):

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from pointdet.errors import ConfigError
 from pointdet.graph import LayerType
+from pointdet.graph.budget import CONVOLUTIONS
 from pointdet.graph.layer import Extent3, Margin3, Width, expect_inputs
 from pointdet.graph.network import Network, Sites
 from pointdet.plugins.gather_conv import GatherConv
@@ -31,6 +32,7 @@ class SubmanifoldConv(LayerType):
         spec = network.graph.specs[inputs[0]]
         if len(spec.shape) != 2:
             raise ConfigError(f"its input has the shape {spec}; expected (rows, channels).")
+        network.budget.spend(CONVOLUTIONS, 1)
         target, neighbours = self._geometry(network, name, source)
         (table,) = network.add_once(
             f"{name}.neighbours",

@@ -13,7 +13,7 @@ class Total:
 
 
 CONNECTIONS = Total("inputs to its layers", 5000)
-CONVOLUTIONS = Total("dense convolutions", 500)
+CONVOLUTIONS = Total("convolutions", 500)
 MAP_CELLS = Total("map cells, counted for each layer and kernel tap", 1 << 28)
 PLAIN_WEIGHTS = Total("dense weights, with groups and transposed kernels written out", 1 << 28)
 

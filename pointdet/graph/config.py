@@ -47,7 +47,7 @@ class BlockFile(Settings):
 
 class ModelConfig(BlockFile):
     name: Name = ""
-    classes: Annotated[Names, Field(max_length=MAX_CLASSES)] = ()
+    classes: Annotated[tuple[Name, ...], Field(max_length=MAX_CLASSES)] = ()
     point_features: Annotated[tuple[Name, ...], Field(max_length=64)] = ("x", "y", "z", "intensity")
     ground_z: float | None = None
     intensity_max: Annotated[float, Field(gt=0)] = 1.0
@@ -68,9 +68,8 @@ class ModelConfig(BlockFile):
         for key, names in (("classes", self.classes), ("point_features", self.point_features)):
             if len(set(names)) != len(names):
                 raise ValueError(f"{key} is {names}; each name may appear once")
-        for label in self.classes:
-            if not label.strip() or "," in label:
-                raise ValueError(f"a class is called {label!r}; expected a list, as [Car, Van]")
+        if not all(label.strip() for label in self.classes):
+            raise ValueError(f"classes is {self.classes}; each needs a name")
         try:
             self.thresholds  # noqa: B018
         except ConfigError as error:

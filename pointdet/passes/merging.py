@@ -9,6 +9,8 @@ from pointdet.graph.graph import Graph, Node
 from pointdet.layers.convolution import Conv
 from pointdet.layers.shapes import Concat
 
+MAX_CHANNELS = 1024  # merged weights are block-diagonal, so they grow with its square
+
 
 def merge_branches(graph: Graph) -> Graph:
     uses = graph.uses()
@@ -26,6 +28,8 @@ def _merged(tensors: Sequence[str], output: str, private: dict[str, Node]) -> li
     layers = [node.layer for node in branches if isinstance(node.layer, Conv)]
     kinds = {layer.model_copy(update={"channels": 1, "bias": True}) for layer in layers}
     if len(layers) != len(tensors) or len(kinds) != 1 or layers[0].groups != 1:
+        return []
+    if sum(layer.channels for layer in layers) > MAX_CHANNELS:
         return []
     sources = [node.inputs[0] for node in branches]
     kernels = [node.weights["weight"] for node in branches]

@@ -33,6 +33,7 @@ NUMBERS = [0, 1, 1, 2, 2, 3, 4, 5, 8, 9, 16, 33, -1, 8192, 16384, 2**31, 10**30,
 ODDITIES = [None, True, "", "$", "$x", "$name", "a@rows", "boxes", "point_data", [], {}, [[]], "\0"]
 SNIPPETS = [b"&a ", b"*a", b"<<: ", b"!!int ", b"!!set ", b"!!binary ", b"? ", b"\t", b"\xff", b"$"]
 SNIPPETS += [b"[", b"}", b": ", b"\n", b"#", b"0", b"9", b"-", b"e9", b'"', b"---\n", b"\0"]
+LARGEST_RUN = 1 << 22  # values in a tensor
 HEADER = {"classes": ["a", "b"], "sparse_layout": "spconv1", "max_points": 500}
 
 
@@ -102,17 +103,18 @@ def mutant(seed):
     return json.dumps(settings).encode()
 
 
-def exercise(path, largest=1 << 21):
+def exercise(path):
     """How far the config got. Anything but our own errors is raised."""
     try:
         config = read_config(path)
-        shapes = Network(config, None).build().specs.values()
-        if max(prod(spec.sizes) for spec in shapes) > largest:
-            return "built"
-        model = build_model(config, seeded_weights(config))
-        graph = optimise(model.graph)
+        graph = Network(config, None).build()
+        small = max(prod(spec.sizes) for spec in graph.specs.values()) <= LARGEST_RUN
+        model = build_model(config, seeded_weights(config)) if small else None
+        graph = optimise(model.graph if small else graph)
         if find_spec("triton"):
             record_graph(graph, "fp16", Target(90, 132, 227 << 10))
+        if not small:
+            return "recorded"
         frame = cloud(features=len(config.point_features)), thresholds_of(model)
         plain, optimised = (CpuRuntime(one).start(*frame)() for one in (model.graph, graph))
     except PointdetError:
@@ -128,12 +130,12 @@ def exercise(path, largest=1 << 21):
     return "ran"
 
 
-def run_round(seeds, folder, **options):
+def run_round(seeds, folder):
     outcomes, path = Counter(), folder / "mutant.yaml"
     for seed in seeds:
         path.write_bytes(mutant(seed))
         try:
-            outcomes[exercise(path, **options)] += 1
+            outcomes[exercise(path)] += 1
         except Exception as error:
             error.add_note(f"Seed {seed}: {path.read_bytes()}")
             raise
@@ -143,4 +145,4 @@ def run_round(seeds, folder, **options):
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     with tempfile.TemporaryDirectory() as scratch:
-        print(run_round(range(first, first + count), Path(scratch), largest=1 << 25))
+        print(run_round(range(first, first + count), Path(scratch)))

@@ -127,7 +127,7 @@ def test_a_class_name_stays_as_written(tmp_path, label):
         (edited("eps: 0.001", "eps: 0.001, eps: 1"), "'eps' appears twice"),
         (edited("  - {type: bev", "\t- {type: bev"), "line 29"),
         (edited("classes:", "clases:"), "Did you mean 'classes'"),
-        (edited("[Car, Piéton]", "Car, Piéton"), "expected a list"),
+        (edited("[Car, Piéton]", "Car, Piéton"), "classes: Input should be a list"),
         (edited("[Car, Piéton]", "[Car, Car]"), "each name may appear once"),
         (edited("[Car, Piéton]", "[Car, 1.10]"), "put it in quotes"),
         (edited("{Car: 0.6}", "{car: 0.6}"), "Did you mean 'Car'"),

@@ -1,4 +1,4 @@
-"""Each absurd config is refused in a process that has little memory and time to spare."""
+"""Each absurd config is settled in a process that has little memory and time to spare."""
 
 import json
 import subprocess
@@ -82,6 +82,7 @@ CASES = {
     "inputs": (model(*BEV, layer("concat", *["bev"] * 900, repeat=9)), "the limit is 5,000"),
     "z layers": (model(*pillars(2, 8000)), "the limit is 5,000"),
     "convolutions": (model(*BEV, conv("c", kernel=1, padding=0, repeat=1500)), "limit is 500"),
+    "sparse ones": (model(VOXELS, layer("submanifold_conv", channels=1, repeat=501)), "is 500"),
     "grid": (model(*pillars(10_000, 100)), "limit is 2,147,483,647"),
     "voxels": (
         model(
@@ -110,6 +111,13 @@ CASES = {
         "smaller kernel",
     ),
 }
+
+WIDE_BRANCHES = [
+    conv("in$i", 512, "bev", kernel=1, padding=0, repeat=40),
+    conv("out$i", 32, "in$i", repeat=40),
+    layer("concat", *(f"out{i}" for i in range(40))),
+]
+CASES["branches too wide to merge"] = model(*BEV, *WIDE_BRANCHES), "accepted"
 
 
 @pytest.fixture(scope="module")
