@@ -80,4 +80,4 @@ def draw_captions(image: Image.Image, captions: list[Caption], font_size: int) -
 def _overlaps(these: NDArray, others: NDArray) -> NDArray:
     """Whether each (left, top, right, bottom) rectangle meets any of the others."""
     meets = (these[:, None, :2] < others[:, 2:]) & (these[:, None, 2:] > others[:, :2])
-    return meets.all(axis=2).any(axis=1)
+    return np.any(np.all(meets, axis=2), axis=1)

@@ -1,6 +1,6 @@
 """A recording as bird's-eye PNG files or an MP4."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -39,7 +39,7 @@ def render(
     view = BirdsEye(style or Style(scenes.classes), size, area)
     rendered = Rendered()
 
-    def pictures(count: int) -> Iterator[tuple[Scene, Image.Image]]:
+    def pictures(count: int) -> Generator[tuple[Scene, Image.Image], None, None]:
         with closing(Loader(scenes, count)) as loader:
             for index in progress(range(count)):
                 scene = loader.wait(index)
@@ -74,9 +74,9 @@ def file_stem(frame_id: str) -> str:
     return frame_id.translate(_ESCAPES)
 
 
-def write_png(image: Image.Image, path: Path, level: int = 2) -> None:
+def write_png(image: Image.Image, path: Path) -> None:
     with atomic_path(path) as temporary:
-        image.save(temporary, "PNG", compress_level=level)
+        image.save(temporary, "PNG", compress_level=2)
 
 
 def _write_video(

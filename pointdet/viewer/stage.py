@@ -17,10 +17,10 @@ from pointdet.viewer.scene import Scene
 from pointdet.viewer.style import Style
 
 _RADII = range(RING_STEP, 81, RING_STEP)
+_RULER = np.array([[0.866, -0.5, 0]])  # distances are written off to the right, clear of the lane
 _FONT_SIZE = 14  # Pillow's text at this size is about as wide as Open3D's labels
 # Unlike other colours, the background's is decoded from sRGB on its way to the screen.
 _BACKGROUND = 1.055 * np.divide(colors.BACKGROUND, 255) ** (1 / 2.4) - 0.055
-_PLATE = np.array([(0, 0), (0, 1), (1, 1), (0, 0), (1, 1), (1, 0)])  # two triangles
 _RAMP = colors.POINT_RAMP / np.float32(255)
 
 
@@ -58,7 +58,8 @@ class Stage:
         style.settle(scene)
         self._scene.clear_geometry()
         if len(scene.points):
-            cloud = o3d.t.geometry.PointCloud(np.ascontiguousarray(scene.points[:, :3], np.float32))
+            positions: Any = np.ascontiguousarray(scene.points[:, :3], np.float32)
+            cloud: Any = o3d.t.geometry.PointCloud(positions)
             cloud.point.colors = _RAMP.take(style.levels(scene), axis=0)
             self._add("points", cloud, "defaultUnlit", 2)
         ground = style.ground_z or 0
@@ -69,7 +70,7 @@ class Stage:
             group = [outline.segments for outline in shown if outline.color == color]
             self._add_lines(f"boxes {color}", group, color, 1.3 * width)
         self._named = [(box.caption, box.color, box.corners) for box in shown if style.show_labels]
-        self._named += [(f"{r} m", colors.FAINT, np.array([[r, 0, ground]])) for r in _RADII]
+        self._named += [(f"{r} m", colors.FAINT, r * _RULER + (0, 0, ground)) for r in _RADII]
         self._laid_out_for = None
 
     def refresh(self) -> bool:
@@ -124,22 +125,21 @@ class Stage:
         captions, plates = self._captions(), []
         for index, left, top in place_captions(captions, self._size, self._font_size):
             text, color, _ = captions[index]
-            size = np.add(text_mask(text, self._font_size).size, (4, 0))
-            pixels = np.vstack([(left, top), _PLATE * size + (left - 2, top)])
+            width, height = text_mask(text, self._font_size).size
+            middle = top + height / 2
+            pixels = np.array([(left, top), (left - 2, middle), (left + width + 2, middle)])
             anchor, *plate = self._camera.points(pixels, depth, self._size)
-            plates += plate
+            plates.append(np.array(plate))
             self._labels.append(self.widget.add_3d_label(anchor, text))
             self._labels[-1].color = gui.Color(*np.divide(color, 255))
+        # Wide lines, because a mesh can hang Mesa's software driver.
         if plates:
-            mesh = o3d.geometry.TriangleMesh(
-                o3d.utility.Vector3dVector(np.array(plates)),
-                o3d.utility.Vector3iVector(np.arange(len(plates), dtype=np.int32).reshape(-1, 3)),
-            )
-            mesh.paint_uniform_color(np.divide(colors.BACKGROUND, 255))
-            self._add("plates", mesh, "defaultUnlit", 1)
+            self._add_lines("plates", plates, colors.BACKGROUND, height / self._scale)
 
     def _add_lines(self, name: str, groups: list[NDArray], color: Color, width: float) -> None:
         ends = np.concatenate(groups).reshape(-1, 3)
+        if not np.ptp(ends.astype(np.float32), axis=0).any():
+            return  # Open3D crashes on lines that have no extent
         lines = o3d.geometry.LineSet(
             o3d.utility.Vector3dVector(ends),
             o3d.utility.Vector2iVector(np.arange(len(ends), dtype=np.int32).reshape(-1, 2)),

@@ -22,7 +22,8 @@ from pointdet.viewer.style import Style
 
 _IDLE = 0.005  # seconds slept between looks at the keyboard and the player
 # Open3D silently skips a redraw while the GPU is busy, which would leave an old frame on screen.
-_REDRAW_DELAYS = (0, 0.1, 0.3, 1, 3)
+# So a change is drawn again after these numbers of idle ticks.
+_REDRAW_TICKS = (0, 20, 60, 200, 600, 1800)
 
 
 class Window:
@@ -42,7 +43,7 @@ class Window:
         self._panel: panel.Panel | None = None
         self._shown_status = self._status()
         self._quitting = False
-        self._redraws: deque[float] = deque()
+        self._idle_ticks = 0
         self._message = "Press H for help."
         self._stage.look(CHASE, player.scene)
         # Callbacks only queue their work, because Open3D cannot render from inside one.
@@ -52,6 +53,7 @@ class Window:
         window.set_on_layout(self._on_layout)
         window.set_on_key(self._on_key)
         self._side.set_on_mouse(self._on_mouse)
+        self._update_panel()
 
     def run(self) -> None:
         """Return when the window is closed."""
@@ -75,11 +77,9 @@ class Window:
         if changed or self._status() != self._shown_status:
             self._update_panel()
             changed = True
-        now = time.monotonic()
-        if self._stage.refresh() or changed:
-            self._redraws = deque(now + delay for delay in _REDRAW_DELAYS)
-        if self._redraws and now >= self._redraws[0]:
-            self._redraws.popleft()
+        changed |= self._stage.refresh()
+        self._idle_ticks = 0 if changed else self._idle_ticks + 1
+        if self._idle_ticks in _REDRAW_TICKS:
             self._stage.widget.force_redraw()
             self._window.post_redraw()
 
@@ -166,4 +166,5 @@ def _help_image(scale: float) -> Image.Image:
 
 
 def _put(widget: Any, image: Image.Image) -> None:
-    widget.update_image(o3d.geometry.Image(np.array(image)))
+    pixels: Any = np.array(image)
+    widget.update_image(o3d.geometry.Image(pixels))

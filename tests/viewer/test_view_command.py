@@ -129,6 +129,7 @@ def test_the_bundled_model_detects_live(shared):
         ("--results twice.jsonl --out a.png", "2 lines for frame '000000'"),
         ("--points-only --start 5 --out a.png", "has 5"),
         ("--points-only --labels drive --out a.png", "such as 000000.txt"),
+        ("--points-only --rate 0 --out a.png", "--rate"),
         ("--points-only --calib drive --out a.png", "Give --labels"),
         ("--points-only --size 641 360 --out a.mp4", "even width"),
         ("--points-only --area 0 0 9 9", "use the mouse"),
