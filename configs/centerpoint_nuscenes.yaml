@@ -22,7 +22,7 @@ blocks:
         inputs: [$name.hm, $name.center, $name.center_z, $name.dim, $name.rot, $name.vel]
         classes: $classes
         max_candidates: 500
-        center_range: [-61.2, -61.2, -10, 61.2, 61.2, 10]
+        center_margin: [7.2, 7.2, 5, 7.2, 7.2, 7]
       - {name: $name.nms, type: rotated_nms, threshold: 0.2, max_boxes: 83}
 
 layers:

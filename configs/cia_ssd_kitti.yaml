@@ -37,4 +37,4 @@ layers:
     min_support: 2.6
     distances: [20, 40, 60]
     variances: [0.0009, 0.009, 0.1]
-    center_range: [0, -40, -5, 70.4, 40, 5]
+    center_margin: [0, 0, 2, 0, 0, 4]

@@ -32,4 +32,4 @@ layers:
     convention: second
     direction_rule: sign
   - {type: rotated_nms, threshold: 0.01, max_boxes: 100}
-  - {name: boxes, type: merge_boxes, center_range: [0, -40, -5, 70.4, 40, 5]}
+  - {name: boxes, type: merge_boxes, center_margin: [0, 0, 2, 0, 0, 4]}

@@ -1,7 +1,5 @@
 """Latency, throughput, memory and per-layer times on a user's own frames."""
 
-import resource
-import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +7,7 @@ from itertools import cycle, islice
 from typing import TYPE_CHECKING
 
 import numpy as np
+import psutil
 from numpy.typing import NDArray
 
 from pointdet.backends.cuda.device import find_device, usable_device
@@ -45,7 +44,7 @@ class Benchmark:
     latency: Latency
     clouds_per_second: float  # with several in flight, reading aside
     device_mb: float | None  # for one cloud at a time, without the CUDA context
-    host_mb: float  # the process's peak
+    host_mb: float  # resident, with the clouds
     layers_us: dict[str, float]
 
 
@@ -97,7 +96,6 @@ def benchmark(
         device_mb = (_device_bytes(spec) - before) / 1e6 if on_gpu else None
         profiled = clouds[:: -(-len(clouds) // PROFILED_CLOUDS)] if on_gpu else clouds[:1]
         layers = [detector.time_layers(cloud) for cloud in profiled]
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return Benchmark(
             detector.info.name,
             detector.backend,
@@ -109,7 +107,7 @@ def benchmark(
             latency,
             measure_throughput(detector, clouds, latency.calls),
             device_mb,
-            peak * (1 if sys.platform == "darwin" else 1024) / 1e6,
+            psutil.Process().memory_info().rss / 1e6,
             {name: 1e6 * float(np.median([one[name] for one in layers])) for name in layers[0]},
         )
 
@@ -133,7 +131,7 @@ def describe(result: Benchmark) -> str:
         f"latency     {latency.median_ms:.3f} ms median, {latency.p99_ms:.3f} ms at the 99th "
         f"percentile, over {latency.calls:,} calls",
         f"throughput  {result.clouds_per_second:,.1f} clouds a second",
-        f"memory      {memory}{result.host_mb:,.0f} MB on the host at most",
+        f"memory      {memory}{result.host_mb:,.0f} MB on the host",
     ]
     if result.layers_us:
         lines += ["", f"{'us':>10}  share  layer, timed alone"]

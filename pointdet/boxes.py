@@ -1,5 +1,6 @@
 """One frame's detections."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -39,9 +40,21 @@ class Boxes:
         velocities = rows[:, 9:] if rows.shape[1] > 9 else None
         return cls(*geometry, rows[:, 7], class_ids, classes, velocities, dropped_points)
 
+    @classmethod
+    def from_outputs(cls, outputs: Mapping[str, NDArray], classes: tuple[str, ...]) -> "Boxes":
+        """From one frame's outputs. With no point in range there are no boxes, however low the
+        threshold: they would come from the empty map's own scores."""
+        rows = outputs["boxes"][: 0 if outputs.get("voxel_num") == 0 else None]
+        return cls.from_rows(rows, classes, int(outputs.get("dropped_point_num", 0)))
+
     @property
     def labels(self) -> list[str]:
         return [self.classes[index] for index in self.class_ids.tolist()]
+
+    @property
+    def footprints(self) -> NDArray[np.float32]:
+        """(N, 5) x, y, length, width and yaw, as `pointdet.overlap` takes them."""
+        return np.column_stack([self.centers[:, :2], self.sizes[:, :2], self.yaws])
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -207,12 +207,12 @@ class Detector:
             return error
 
     def _boxes(self, outputs: Outputs) -> Boxes:
-        if (rows := outputs.get("boxes")) is None:
+        if "boxes" not in outputs:
             raise ConfigError(
                 f"{self.info.name} gives {', '.join(outputs)}, but no `boxes`. Name its last layer "
                 "`boxes`, or read its outputs with Detector.tensors."
             )
-        return Boxes.from_rows(rows, self.info.classes, int(outputs.get("dropped_point_num", 0)))
+        return Boxes.from_outputs(outputs, self.info.classes)
 
 
 def _as_numbers(points: Any) -> NDArray:

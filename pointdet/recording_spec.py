@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pointdet.errors import ConfigError
+
 if TYPE_CHECKING:
     from pointdet.model_info import ModelInfo
     from pointdet.recordings import Paths, Recording
@@ -23,6 +25,10 @@ class RecordingSpec:
     static: bool = False  # stack sweeps without poses
     sweeps: int | None = None  # sweeps to stack; the model's number by default
     rate: float = 10.0  # frames a second, where the recording has no timestamps
+
+    def __post_init__(self) -> None:
+        if not 0.01 <= self.rate <= 10_000:
+            raise ConfigError(f"--rate must be from 0.01 to 10,000 a second, not {self.rate}.")
 
     def open(self, source: "Source", info: "ModelInfo") -> "Feed":
         """The recording made ready for a model. Refuses one whose set-up does not suit it."""

@@ -42,7 +42,9 @@ def test_boxes_come_by_falling_score_and_repeat_bit_for_bit(detector):
 def test_a_frame_leaves_nothing_behind(detector):
     empty, first = bits(detector(cloud()[:0])), bits(detector(cloud()))
     detector(cloud(1, 9000, clusters=300))
-    assert bits(detector(cloud()[:0])) == bits(detector(cloud() + 1000)) == empty != first
+    detector.score_threshold = 0
+    assert bits(detector(cloud()[:0])) == bits(detector(cloud() + 1000)) == empty == b""
+    detector.score_threshold = 0.5
     assert bits(detector(cloud())) == first
 
 

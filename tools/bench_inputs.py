@@ -4,13 +4,13 @@ python -m tools.bench_inputs [--backend cpu] [--data ../shared]
 """
 
 import argparse
-import os
 from pathlib import Path
 
 import numpy as np
 
 from pointdet import Detector
 from pointdet.benchmark import measure_latency, measure_throughput
+from tools.data import add_data_option
 
 
 def inputs(data: Path) -> dict[str, np.ndarray]:
@@ -43,9 +43,7 @@ def inputs(data: Path) -> dict[str, np.ndarray]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument(
-        "--data", type=Path, default=Path(os.environ.get("POINTDET_TEST_DATA", "../shared"))
-    )
+    add_data_option(parser)
     options = parser.parse_args()
     clouds = inputs(options.data / "data")
     kitti = clouds["KITTI frame 000001"]

@@ -21,6 +21,7 @@ from pointdet.agreement import compare_boxes
 from pointdet.benchmark import measure_latency
 from pointdet.model import read_config
 from pointdet.weights import read_weights
+from tools.data import add_data_option
 from tools.reference import Reference
 
 KITTI, DRIVE = "kitti/velodyne/*.bin", "kitti_drive/*.bin"
@@ -92,9 +93,7 @@ def time_commands(data: Path, scratch: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument(
-        "--data", type=Path, default=Path(os.environ.get("POINTDET_TEST_DATA", "../shared"))
-    )
+    add_data_option(parser)
     options = parser.parse_args()
     if options.backend == "cpu":
         print("| Model | Median ms | 99th | Peer |")
@@ -106,7 +105,7 @@ def main() -> None:
     print(torch.cuda.get_device_name())
     print("| Model | Median ms | 99th | Peer | Peer's GPU time |")
     for model, pattern in CASES:
-        compare(options.data, model, pattern, "cuda", 1.5)
+        compare(options.data, model, pattern, "cuda", 1.0)
 
 
 if __name__ == "__main__":

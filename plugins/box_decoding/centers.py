@@ -8,12 +8,13 @@ from pydantic import Field
 
 from pointdet.boxes import wrap_yaw
 from pointdet.errors import ConfigError, suggestion
-from pointdet.graph import Arrays, Buffer, Gpu, LayerType, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, Buffer, Gpu, Spec, Weights, ceil_div
 from pointdet.graph.config import Names
 from pointdet.graph.layer import dense_shape
 from pointdet.graph.network import Network
 from pointdet.plugins.box_decoding.common import (
     BLOCK,
+    CenterCrop,
     CenterRange,
     Decode,
     add_candidates,
@@ -23,17 +24,16 @@ from pointdet.plugins.box_decoding.common import (
 from pointdet.plugins.candidates import CandidateLimit, SelectCandidates
 
 
-class CenterDecoder(LayerType):
+class CenterDecoder(CenterCrop):
     """One task. Inputs: the heat map, offset, z, size, rotation and, optionally, velocity."""
 
     type: ClassVar[str] = "center_decoder"
 
     classes: Annotated[Names, Field(min_length=1)]  # one for each heat map channel
     max_candidates: CandidateLimit = 500
-    center_range: CenterRange = ()
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
-        if name == "boxes" and self.center_range:
+        if name == "boxes" and self.bounds(network):
             raise ConfigError(
                 "it only marks the boxes outside center_range. Follow it with rotated_nms or "
                 "merge_boxes, and call that layer `boxes`."
@@ -59,7 +59,7 @@ class CenterDecoder(LayerType):
             ),
             class_ids=class_ids,
             velocity=len(inputs) == 6,
-            center_range=self.center_range,
+            center_range=self.bounds(network),
         )
         select = SelectCandidates(
             max_candidates=self.max_candidates, class_ids=class_ids, best_class=False

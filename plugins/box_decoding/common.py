@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import AfterValidator
+from pydantic import AfterValidator, NonNegativeFloat
 
 from pointdet.errors import ConfigError, PrecisionError
-from pointdet.graph import Layer, Spec
+from pointdet.graph import Layer, LayerType, Spec
 from pointdet.graph.layer import Extent, expect_count, expect_inputs, expect_spec
 from pointdet.graph.network import Network, expect_tensors
 from pointdet.layers.shapes import Concat
@@ -20,12 +20,30 @@ BLOCK = 128
 def _six_or_none(bounds: tuple[float, ...]) -> tuple[float, ...]:
     if len(bounds) not in (0, 6):
         raise ValueError(f"it has {len(bounds)} numbers; expected min x, y, z and max x, y, z")
+    return bounds
+
+
+def _not_empty(bounds: tuple[float, ...]) -> tuple[float, ...]:
     if any(low > high for low, high in zip(bounds, bounds[3:], strict=False)):
         raise ValueError(f"{list(bounds)} holds nothing; expected min x, y, z and max x, y, z")
     return bounds
 
 
-CenterRange = Annotated[tuple[float, ...], AfterValidator(_six_or_none)]
+CenterRange = Annotated[tuple[float, ...], AfterValidator(_six_or_none), AfterValidator(_not_empty)]
+
+
+class CenterCrop(LayerType):
+    center_range: CenterRange = ()
+    # The same as distances outside the voxel generator's range, so that it follows that range.
+    center_margin: Annotated[tuple[NonNegativeFloat, ...], AfterValidator(_six_or_none)] = ()
+
+    def bounds(self, network: Network) -> tuple[float, ...]:
+        if not self.center_margin:
+            return self.center_range
+        if self.center_range:
+            raise ConfigError("it has both center_range and center_margin. Keep one.")
+        outwards = np.repeat([-1, 1], 3) * self.center_margin
+        return tuple((outwards + network.space.point_cloud_range).round(6).tolist())
 
 
 def in_range(centers: NDArray, bounds: tuple[float, ...]) -> NDArray[np.bool_]:

@@ -10,21 +10,20 @@ from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, ceil_div, power_of_two
 from pointdet.graph.layer import expect_count
 from pointdet.graph.network import Network
-from pointdet.plugins.box_decoding.common import CenterRange, in_range
+from pointdet.plugins.box_decoding.common import CenterCrop, in_range
 from pointdet.plugins.rotated_nms import SCORE, check_boxes, with_counts
 
 MAX_LISTS = 64
 
 
-class MergeBoxes(Layer):
+class MergeBoxes(CenterCrop, Layer):
     """All inputs' boxes with their centre in range, by falling score; ties keep input order."""
 
     type: ClassVar[str] = "merge_boxes"
 
-    center_range: CenterRange = ()
-
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
-        return super().add_to(network, name, with_counts(network, inputs), prefix)
+        settled = MergeBoxes(center_range=self.bounds(network))
+        return Layer.add_to(settled, network, name, with_counts(network, inputs), prefix)
 
     def check_wiring(self, network: Network, inputs: list[str]) -> None:
         for boxes, count in zip(inputs, inputs[len(inputs) // 2 :], strict=False):

@@ -12,7 +12,7 @@ from pointdet.graph.layer import expect_count, expect_inputs
 from pointdet.graph.network import Network
 from pointdet.overlap import bev_iou
 from pointdet.plugins.box_decoding.anchors import Heading
-from pointdet.plugins.box_decoding.common import CenterRange
+from pointdet.plugins.box_decoding.common import CenterCrop
 from pointdet.plugins.merge_boxes import MergeBoxes
 from pointdet.plugins.rotated_nms import FOOTPRINT, SCORE, check_boxes, with_counts
 
@@ -38,12 +38,10 @@ class Grouping(LayerType):
         return self
 
 
-class WeightedNms(Grouping):
+class WeightedNms(Grouping, CenterCrop):
     """Follows an anchor_decoder that has an IoU map. Groups take no notice of class."""
 
     type: ClassVar[str] = "weighted_nms"
-
-    center_range: CenterRange = ()
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         expect_inputs(inputs, "boxes")
@@ -57,7 +55,7 @@ class WeightedNms(Grouping):
         fields |= {key: getattr(decoder.layer, key) for key in Heading.model_fields}
         sources = with_counts(network, decoder.outputs)
         groups = network.add(f"{name}.groups", AverageGroups(**fields), sources)
-        return network.add(name, MergeBoxes(center_range=self.center_range), groups)
+        return network.add(name, MergeBoxes(center_range=self.bounds(network)), groups)
 
 
 class AverageGroups(Grouping, Heading, Layer):

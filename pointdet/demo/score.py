@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pointdet.boxes import Boxes
 from pointdet.overlap import bev_iou
@@ -29,14 +28,10 @@ class FrameScore:
 def score_frame(frame: str, found: Boxes, placed: Boxes) -> FrameScore:
     found = found[found.scores >= MIN_SCORE]
     cars = found[np.array([label == "Car" for label in found.labels], bool)]
-    overlaps = bev_iou(_footprints(placed)[:, None], _footprints(cars)[None])
+    overlaps = bev_iou(placed.footprints[:, None], cars.footprints[None])
     errors = [
         float(np.linalg.norm(center - cars.centers[row.argmax()]))
         for center, row in zip(placed.centers, overlaps, strict=True)
         if (row >= MIN_OVERLAP).any()
     ]
     return FrameScore(frame, len(placed), errors, len(found) - len(errors))
-
-
-def _footprints(boxes: Boxes) -> NDArray[np.float32]:
-    return np.column_stack([boxes.centers[:, :2], boxes.sizes[:, :2], boxes.yaws])

@@ -13,6 +13,7 @@ from pointdet.exporter.standard_ops import STANDARD_OPS
 from pointdet.exporter.writer import Writer
 from pointdet.files import atomic_path, refuse_overwrite
 from pointdet.graph.graph import Graph
+from pointdet.graph.network import WITH_BOXES
 from pointdet.graph.plugin_fields import MAX_BATCH, NAMESPACE
 from pointdet.model import Model, PathLike, build_model, read_config
 from pointdet.passes import fuse
@@ -55,7 +56,7 @@ def onnx_from_model(model: Model, batch: int = 1) -> onnx.ModelProto:
     config = model.config
     result = onnx_from_graph(model.graph, batch)
     result.graph.name = config.name
-    automatic = ("box_num", "dropped_point_num") if "boxes" in model.graph.outputs else ()
+    automatic = WITH_BOXES if "boxes" in model.graph.outputs else ()
     outputs = [name for name in model.graph.outputs if name not in automatic]
     settings = config.model_dump(mode="json", include=set(MODEL_KEYS)) | {"outputs": outputs}
     helper.set_model_props(result, {METADATA_KEY: json.dumps(settings)})

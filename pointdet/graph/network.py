@@ -19,6 +19,8 @@ from pointdet.graph.tensors import Rows, Spec
 from pointdet.graph.weight_store import WeightStore
 from pointdet.settings import describe_problems
 
+WITH_BOXES = ("box_num", "dropped_point_num", "voxel_num")  # outputs that `boxes` brings
+
 
 @dataclass(frozen=True)
 class Sites:
@@ -105,8 +107,9 @@ class Network:
                 "rotated_nms; call other layers something else."
             )
         implied = {"box_num": spec.rows.count}
-        if dropped := self._ports.get("dropped_point_num"):
-            implied["dropped_point_num"] = dropped[0]
+        for port in WITH_BOXES[1:]:
+            if tensors := self._ports.get(port):
+                implied[port] = tensors[0]
         for name, tensor in implied.items():
             if outputs.setdefault(name, tensor) != tensor:
                 raise ConfigError(f"{name!r} comes with `boxes`. Call that layer something else.")

@@ -58,11 +58,11 @@ def add_window(
     ys, xs = np.indices(window.size, np.int32).reshape(2, -1)
     seen = np.ascontiguousarray(layer.table([part.layout.kinds for part in parts], ys, xs).T)
     records = seen.view(f"V{seen[0].nbytes}").ravel()
-    _, kinds, sizes = np.unique(records, return_inverse=True, return_counts=True)
+    _, numbers, sizes = np.unique(records, return_inverse=True, return_counts=True)
     copies = -(-sizes // CELLS_PER_ROW)
-    places = kinds * len(kinds) + np.arange(len(kinds)) % copies[kinds]
+    places = numbers * len(numbers) + np.arange(len(numbers)) % copies[numbers]
     _, firsts, rows = np.unique(places, return_index=True, return_inverse=True)
-    background, kinds = (array.astype(np.int32).reshape(window.size) for array in (rows, kinds))
+    background, kinds = (array.astype(np.int32).reshape(window.size) for array in (rows, numbers))
     table = layer.table([part.layout.background for part in parts], ys[firsts], xs[firsts])
     cell_rows, neighbours, count = graph.add(
         name,

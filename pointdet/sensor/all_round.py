@@ -45,5 +45,4 @@ def merge_passes(passes: Sequence[Boxes]) -> Boxes:
     }
     merged = replace(parts[0], **joined)
     merged = merged[np.argsort(-merged.scores, kind="stable")]
-    footprints = np.column_stack([merged.centers[:, :2], merged.sizes[:, :2], merged.yaws])
-    return merged[np.asarray(rotated_nms(footprints, _SAME_OBJECT), np.intp)]
+    return merged[np.asarray(rotated_nms(merged.footprints, _SAME_OBJECT), np.intp)]

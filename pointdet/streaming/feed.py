@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from pointdet.boxes import Boxes
-from pointdet.errors import ConfigError, InputError, LimitError, PointdetError
+from pointdet.errors import InputError, LimitError, PointdetError
 from pointdet.model_info import ModelInfo
 from pointdet.recording_spec import RecordingSpec
 from pointdet.recordings import Frame
@@ -35,8 +35,6 @@ class Feed:
     """A frame's result depends on its index alone, not on which other frames were asked for."""
 
     def __init__(self, source: Source, info: ModelInfo, spec: RecordingSpec) -> None:
-        if not 0.01 <= spec.rate <= 10_000:
-            raise ConfigError(f"--rate must be from 0.01 to 10,000 a second, not {spec.rate}.")
         stated = stated_sensor(spec)
         recording = open_source(source, stated, spec.sweeps or info.sweeps)
         opening = opening_frames(recording)

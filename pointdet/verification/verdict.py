@@ -82,7 +82,7 @@ def compare(detector: Detector, model: Model, clouds: Iterable[tuple[str, NDArra
             layers.add_frame(frame(points, thresholds), trace)
             if has_boxes:
                 found.append(detector(points))  # an ordinary run: a trace reuses no storage
-                expected.append(Boxes.from_rows(outputs["boxes"], model.info.classes))
+                expected.append(Boxes.from_outputs(outputs, model.info.classes))
         except PrecisionError as error:
             refusals.append(f"Frame {name}: {error}")
     if not frames:

@@ -55,8 +55,6 @@ def open_scenes(
     if calib and not labels:
         raise ConfigError("--calib places the boxes of --labels. Give --labels too.")
     recording = recording or RecordingSpec()
-    if not recording.rate > 0:
-        raise ConfigError(f"--rate must be above 0 frames a second, not {recording.rate}.")
     load: Callable[[int], Scene]
     if detector:
         feed = recording.open(paths, detector.info)

@@ -29,7 +29,12 @@ def test_any_tensor_can_be_an_output_and_changes_no_other(name):
 
 def test_default_outputs():
     assert list(shapes_only(*BEV).outputs) == ["bev"]
-    assert list(shapes_only(*ANCHOR_MODEL).outputs) == ["boxes", "box_num", "dropped_point_num"]
+    assert list(shapes_only(*ANCHOR_MODEL).outputs) == [
+        "boxes",
+        "box_num",
+        "dropped_point_num",
+        "voxel_num",
+    ]
 
 
 def test_layers_that_no_output_needs_are_left_out():

@@ -61,3 +61,17 @@ def test_the_nearest_range_is_valid_and_near(model):
             assert np.abs(np.subtract(nearest, bounds)).max() <= int(found[1]) * voxel
             assert most <= 5 or nearest[1] == -nearest[4]
     assert refused >= 4
+
+
+@pytest.mark.parametrize(
+    ("model", "bounds", "kept"),
+    [
+        ("centerpoint_nuscenes", [-54, -54, -5, 54, 54, 3], (-61.2, -61.2, -10, 61.2, 61.2, 10)),
+        ("centerpoint_nuscenes", [-72, -6, -5, 72, 6, 3], (-79.2, -13.2, -10, 79.2, 13.2, 10)),
+        ("cia_ssd_kitti", [0, -40, -3, 70.4, 40, 1], (0, -40, -5, 70.4, 40, 5)),
+        ("se_ssd_kitti", [-80, -8, -3, 80, 8, 1], (-80, -8, -5, 80, 8, 5)),
+    ],
+)
+def test_the_crop_of_box_centres_follows_the_range(model, bounds, kept):
+    layers = [node.layer for node in with_range(read_config(model), bounds).nodes]
+    assert {getattr(layer, "center_range", ()) for layer in layers} == {(), kept}

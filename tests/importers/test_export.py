@@ -35,7 +35,9 @@ def narrow(folder, name):
     (voxels,) = (x for x in read_config(name).layers if x["type"] == "voxel_generator")
     (x, y, _), (*_, low, _, _, high) = voxels["voxel_size"], voxels["point_cloud_range"]
     bounds = [0, -32 * y, low, 64 * x, 32 * y, high]
-    return variant(folder, name, voxels={"point_cloud_range": bounds}), bounds
+    # Seeded weights put boxes far outside so small a range.
+    crop = {"center_margin": [99] * 6} if "ssd" in name else {}
+    return variant(folder, name, voxels={"point_cloud_range": bounds}, boxes=crop), bounds
 
 
 def fast_layers(model):

@@ -101,12 +101,12 @@ def center_decoder(
     step: Step,
     classes: Sequence[str],
     max_candidates: int = 500,
-    center_range: Sequence[float] = (),
+    **crop: Sequence[float],
 ) -> Callable:
     class_ids = context.floats([context.config.classes.index(name) for name in classes])
     thresholds = context.floats([context.config.thresholds[name] for name in classes])
     corner, far = context.floats(context.point_cloud_range).view(2, 3)[:, :2]
-    in_range = range_filter(context, center_range)
+    in_range = range_filter(context, **crop)
 
     @cache
     def cell_table(height: int, width: int) -> tuple[Tensor, Tensor]:
@@ -132,15 +132,19 @@ def center_decoder(
     return run
 
 
-def range_filter(context: Context, bounds: Sequence[float]) -> Callable[[Tensor], Tensor]:
-    if not bounds:
+def range_filter(
+    context: Context, center_range: Sequence[float] = (), center_margin: Sequence[float] = ()
+) -> Callable[[Tensor], Tensor]:
+    if not center_range and not center_margin:
         return lambda rows: rows
-    low, high = context.floats(bounds).view(2, 3)
+    low, high = context.floats(center_range or context.point_cloud_range).view(2, 3)
+    below, above = context.floats(center_margin or [0] * 6).view(2, 3)
+    low, high = low - below, high + above
     return lambda rows: rows[((rows[:, :3] >= low) & (rows[:, :3] <= high)).all(1)]
 
 
-def merge_boxes(context: Context, step: Step, center_range: Sequence[float] = ()) -> Callable:
-    in_range = range_filter(context, center_range)
+def merge_boxes(context: Context, step: Step, **crop: Sequence[float]) -> Callable:
+    in_range = range_filter(context, **crop)
 
     def run(*lists: Candidates) -> Candidates:
         rows = in_range(torch.cat([one.rows for one in lists]))

@@ -72,9 +72,9 @@ def weighted_nms(
     min_support: float = 2.6,
     distances: Sequence[float] = (20, 40, 60),
     variances: Sequence[float] = (0.0009, 0.009, 0.1),
-    center_range: Sequence[float] = (),
+    **crop: Sequence[float],
 ) -> Callable:
-    merge = merge_boxes(context, step, center_range)
+    merge = merge_boxes(context, step, **crop)
 
     def run(found: Candidates) -> Candidates:
         assert found.quality is not None and found.shifts is not None
