@@ -106,6 +106,7 @@ class GatherConv(Linear):
             kernels.gather_conv,
             (ceil_div(output.shape[0], tiles.rows), len(packed) // tiles.columns),
             sources,
+            tuple(source.size for source in sources),
             inputs[len(sources)],
             output.shape[0],
             inputs[len(sources) + 1] if self.table else None,

@@ -14,12 +14,17 @@ from pointdet.device_functions import (
 
 @triton.jit
 def _source_rows(
-    table: tl.tensor, row: tl.tensor, tap: tl.tensor, present: tl.tensor, capacity: tl.tensor
+    table: tl.tensor,
+    row: tl.tensor,
+    tap: tl.tensor,
+    present: tl.tensor,
+    capacity: tl.tensor,
+    last: tl.tensor,
 ) -> tl.tensor:
     if table is None:
         found = tl.where(present, row, -1)
     else:
-        found = tl.load(table + tap * capacity + row, present, -1)
+        found = tl.minimum(tl.load(table + tap * capacity + row, present, -1), last)
     return found
 
 
@@ -32,6 +37,7 @@ def _accumulate(
     row: tl.tensor,
     live: tl.tensor,
     capacity: tl.tensor,
+    last: tl.tensor,
     TAPS: tl.constexpr,
     WIDTH: tl.constexpr,
     PADDED: tl.constexpr,
@@ -41,11 +47,12 @@ def _accumulate(
     ROWS: tl.constexpr = row.shape[0]
     for start in range(0, TAPS * PADDED, DEPTH):
         if PADDED >= DEPTH:
-            found = _source_rows(table, row, start // PADDED, live, capacity)[:, None]
+            found = _source_rows(table, row, start // PADDED, live, capacity, last)[:, None]
             channel = (tl.multiple_of(start % PADDED, DEPTH) + tl.arange(0, DEPTH))[None, :]
         else:
             tap = (start // PADDED + tl.arange(0, DEPTH // PADDED))[None, :]
-            found = _source_rows(table, row[:, None], tap, live[:, None] & (tap < TAPS), capacity)
+            wanted = live[:, None] & (tap < TAPS)
+            found = _source_rows(table, row[:, None], tap, wanted, capacity, last)
             found, channel = found[:, :, None], tl.arange(0, PADDED)[None, None, :]
         place, present = found * WIDTH + channel, found >= 0
         if WIDTH != PADDED:
@@ -70,6 +77,7 @@ def _accumulate(
 @triton.jit
 def gather_conv(
     sources: tl.tuple,
+    sizes: tl.tuple,
     count: tl.tensor,
     capacity: tl.tensor,
     table: tl.tensor,
@@ -112,6 +120,7 @@ def gather_conv(
                 row,
                 live,
                 capacity,
+                sizes[part] // WIDTHS[part] - 1,
                 TAPS,
                 WIDTHS[part],
                 PADDED[part],

@@ -34,7 +34,7 @@ class Buffer:
         return replace(self, writable=False)
 
 
-Argument = Buffer | Size | float | None | tuple[Buffer, ...]
+Argument = Buffer | Size | float | None | tuple[Buffer | Size, ...]
 
 
 @dataclass(frozen=True)
