@@ -1,6 +1,7 @@
 """Writing files whole."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,20 @@ def atomic_path(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def refuse_foreign(path: Path, start: bytes, kind: str) -> None:
+    """An output may replace an empty file, or one of its `kind`, known by the pattern `start`."""
+    try:
+        if not path.exists():
+            return
+        if path.is_file():
+            with path.open("rb") as file:
+                if not (first := file.read(64)) or re.match(start, first):
+                    return
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}. Choose another file.") from None
+    raise ConfigError(f"{path} exists and is not {kind}. Choose another file, or remove that one.")
 
 
 def refuse_overwrite(path: Path, sources: Iterable[Path], overwrite: bool) -> None:

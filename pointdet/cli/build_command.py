@@ -8,7 +8,7 @@ from pointdet.detector_spec import DEFAULT_MODEL
 
 
 def command(
-    out: Annotated[Path, Option(metavar="FILE", help="The engine to write.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The engine to write or replace.")],
     model: options.Model = None,
     weights: options.Weights = None,
     backend: options.Backend = "auto",
@@ -44,8 +44,11 @@ def command(
     pointdet build --backend tensorrt --out second.engine --plan second.plan
     """
     from pointdet.backends.tensorrt import save_plan
+    from pointdet.backends.tensorrt.library import FILE_START
     from pointdet.building import build_engine, build_options
+    from pointdet.engine import MAGIC
     from pointdet.errors import ConfigError
+    from pointdet.files import refuse_foreign
     from pointdet.model import load_model
 
     if plan and backend != "tensorrt":
@@ -53,6 +56,9 @@ def command(
     files = [path.resolve() for path in (out, plan, timing_cache) if path]
     if len(set(files)) < len(files):
         raise ConfigError("--out, --plan and --timing-cache must name different files.")
+    refuse_foreign(out, MAGIC, "a pointdet engine")
+    if plan:
+        refuse_foreign(plan, FILE_START, "a TensorRT plan")
     settled = build_options(
         backend,
         precision,

@@ -30,7 +30,9 @@ def build(folder, *options):
 
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
 def test_second_agrees_with_the_cpu(tmp_path, precision):
-    engine = build(tmp_path, "--precision", precision, "--timing-cache", "timings")
+    for _ in range(2):  # The second build reads or replaces what the first wrote.
+        files = "--timing-cache", "timings", "--plan", "second.plan"
+        engine = build(tmp_path, "--precision", precision, *files)
     assert (tmp_path / "timings").stat().st_size
     clouds = [points for points, _ in street_drive(4, seed=1)]
     with Detector.from_engine(engine) as detector, Detector(backend="cpu") as cpu:

@@ -16,7 +16,9 @@ from pointdet.cli import make_app
 from pointdet.engine import Engine, load_engine
 from pointdet.errors import ConfigError, EngineError, SetupError
 from tests.kernel_runner import HAS_GPU
+from tests.networks import VOXELS, small_model
 from tests.tensorrt_backend.models import anchor_model
+from tests.trust.engines import write_model
 
 HERE = Platform(tensorrt="11.4.0.106", gpu="NVIDIA H100", plugins=["PreluPlugin (version 1)"])
 
@@ -105,3 +107,30 @@ def test_the_command_refuses_options_that_do_not_fit(arguments, message, tmp_pat
             make_app(("build",)), f"build --out a {arguments}", catch_exceptions=False
         )
     assert not list(tmp_path.iterdir())
+
+
+def test_the_command_replaces_only_what_it_wrote(tmp_path, monkeypatch):
+    def build(arguments):
+        command = f"build --model {model} {arguments}"
+        assert CliRunner().invoke(make_app(("build",)), command, catch_exceptions=False).output
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    model = write_model(tmp_path, small_model(VOXELS, {"type": "prelu"}))
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert len(before) == 2
+    for path in [*before, tmp_path]:
+        with pytest.raises(ConfigError, match="exists and is not a pointdet engine"):
+            build(f"--backend cpu --out {path}")
+        with pytest.raises(ConfigError, match="exists and is not a TensorRT plan"):
+            build(f"--backend tensorrt --out new --plan {path}")
+    assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+    engine = tmp_path / "engine"
+    for content in (b"", b"POINTDET, but cut short"):
+        engine.write_bytes(content)
+        build("--backend cpu --out engine")
+        assert load_engine(engine).header.backend == "cpu"
+    (tmp_path / "plan").write_bytes(b"ftrt" + bytes(60))
+    with pytest.raises(SetupError):  # It gets as far as needing TensorRT.
+        build("--backend tensorrt --out engine --plan plan")

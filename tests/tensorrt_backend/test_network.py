@@ -179,11 +179,13 @@ def test_options_reach_the_builder(rtx, tmp_path):
 
 
 def test_bad_options_are_refused(rtx, tmp_path):
-    graph = prepare(anchor_model().graph)
+    graph, notes = prepare(anchor_model().graph), tmp_path / "notes"
+    notes.write_text("The builder would ignore this and write over it.")
     for options, message in [
         ({"workspace_mb": 0}, "workspace is 0 MB"),
         ({"optimization_level": 6}, "expected 0 to 5"),
-        ({"timing_cache": tmp_path}, "Cannot read the timing cache"),
+        ({"timing_cache": tmp_path}, "is not a timing cache"),
+        ({"timing_cache": notes}, "is not a timing cache"),
     ]:
         with pytest.raises(ConfigError, match=message):
             CutNetwork(rtx, graph, "fp16", **options)

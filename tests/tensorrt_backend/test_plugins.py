@@ -3,7 +3,8 @@
 import gc
 import subprocess
 import sys
-from unittest.mock import Mock
+from pathlib import Path
+from unittest.mock import MagicMock, Mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import pytest
 pytest.importorskip("triton")
 pytest.importorskip("cuda.bindings")
 from pointdet.backends.cuda.device import Device
-from pointdet.backends.tensorrt import launches
+from pointdet.backends.tensorrt import launches, runtime
 from pointdet.backends.tensorrt import plugin as plugins
 from pointdet.backends.tensorrt.builder import create_plugins
 from pointdet.backends.tensorrt.launches import sizes_of
@@ -170,3 +171,25 @@ def test_enqueue_clears_realigns_and_launches_each_sample(lean, monkeypatch):
     copies = [call.args[:2] for call in driver.cuMemcpyDtoDAsync.call_args_list]
     assert [copies[0][1], copies[1][0], copies[2][0]] == [size + 4, count + 4, dropped + 4]
     assert copies[2][1] in cleared
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="relies on Linux's C++ ABI")
+def test_cpp_runs_serialises_and_deletes_a_plugin(lean):
+    command = [sys.executable, Path(__file__).with_name("from_cpp.py")]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "done\n", "")
+
+
+def test_tensorrts_objects_are_freed_in_our_context(monkeypatch):
+    class Engine:
+        num_io_tensors = 3
+
+        def __del__(self):
+            calls.freed()
+
+    calls = MagicMock()
+    monkeypatch.setattr(runtime, "context", lambda: calls)
+    held = runtime.Held(Engine())
+    assert held.num_io_tensors == 3 and not calls.mock_calls
+    del held
+    assert [call[0] for call in calls.mock_calls] == ["__enter__", "freed", "__exit__"]

@@ -6,14 +6,14 @@ from typing import Any
 
 from pointdet.backends import BuildOptions
 from pointdet.backends.cuda.driver import context
-from pointdet.backends.tensorrt.library import logger, succeeded
+from pointdet.backends.tensorrt.library import FILE_START, logger, succeeded
 from pointdet.backends.tensorrt.native import Tensor, is_native
 from pointdet.backends.tensorrt.network import NetworkWriter
 from pointdet.backends.tensorrt.plan import SavedPlan
-from pointdet.backends.tensorrt.plugin import create_plugin, this_platform
+from pointdet.backends.tensorrt.plugin import create_plugin, registered_creators, this_platform
 from pointdet.engine import as_array
 from pointdet.errors import ConfigError
-from pointdet.files import atomic_path
+from pointdet.files import atomic_path, refuse_foreign
 from pointdet.graph.graph import Graph, Node
 from pointdet.graph.plugin_fields import PluginCall
 from pointdet.graph.tensors import Precision
@@ -22,6 +22,7 @@ from pointdet.graph.tensors import Precision
 def build_plan(trt: Any, graph: Graph, options: BuildOptions) -> SavedPlan:
     with context():
         builder, network = new_network(trt)
+        registered_creators(trt)  # The builder may recreate a plugin from its fields.
         config = configure(trt, builder, options)
         plugins = create_plugins(trt, graph, options.precision)
 
@@ -69,10 +70,8 @@ def configure(trt: Any, builder: Any, options: BuildOptions) -> tuple[Any, Any]:
             )
         config.builder_optimization_level = options.optimization_level
     if path := options.timing_cache:
-        try:
-            saved = path.read_bytes() if path.exists() else b""
-        except OSError as error:
-            raise ConfigError(f"Cannot read the timing cache {path}: {error.strerror}.") from None
+        refuse_foreign(path, FILE_START, "a timing cache")
+        saved = path.read_bytes() if path.exists() else b""
         action = f"use {path} as a timing cache"
         advice = "It must come from this GPU and TensorRT version. Name another file."
         cache = succeeded(config.create_timing_cache(saved), action, advice)

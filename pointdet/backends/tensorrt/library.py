@@ -9,6 +9,7 @@ from typing import Any
 from pointdet.errors import EngineError, SetupError, require
 
 OLDEST = (10, 16)
+FILE_START = rb"[a-z]trt"  # of a plan or a timing cache
 
 _log = logging.getLogger("pointdet.tensorrt")
 _errors: deque[str] = deque(maxlen=3)
@@ -50,12 +51,17 @@ def start_runtime(trt: Any) -> Any:
     except TypeError:  # pybind11's word for a null pointer
         runtime = None
     if runtime is None or _errors:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(runtime))  # So it is never freed, even at exit.
+        never_free(runtime)
         raise SetupError(
             f"TensorRT cannot start ({' '.join(_errors)}). Install the build for the CUDA version "
             "that `nvidia-smi` shows (tensorrt-cu12 or tensorrt-cu13), or use --backend cuda."
         )
     return runtime
+
+
+def never_free(thing: Any) -> None:
+    """Not even at exit."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
 def succeeded(result: Any, action: str, advice: str = "Use --backend cuda.") -> Any:

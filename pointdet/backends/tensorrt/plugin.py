@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pointdet.backends.cuda.device import usable_device
 from pointdet.backends.tensorrt.launches import Launches, sizes_of
-from pointdet.backends.tensorrt.library import data_type, succeeded
+from pointdet.backends.tensorrt.library import data_type, never_free, succeeded
 from pointdet.backends.tensorrt.plan import Platform
 from pointdet.graph import Layer
 from pointdet.graph.plugin_fields import (
@@ -71,7 +71,8 @@ class LayerPlugin:
         return self.clone()
 
     def destroy(self) -> None:
-        """The bindings may never release this object, but the GPU memory must go."""
+        """TensorRT is deleting the C++ half, which freeing this half would delete again."""
+        never_free(self)
         vars(self).clear()
 
     def get_output_data_types(self, input_types: Sequence[Any]) -> list[Any]:
@@ -167,8 +168,7 @@ def registered_creators(trt: Any) -> dict[str, Any]:
     registry = trt.get_plugin_registry()
     creators = {name: creator_for(trt, kind) for name, kind in plugin_layers().items()}
     for name, creator in creators.items():
-        if registry.get_creator(name, creator.plugin_version, NAMESPACE) is None:
-            succeeded(registry.register_creator(creator, NAMESPACE), f"register {name}")
+        succeeded(registry.register_creator(creator, NAMESPACE), f"register {name}")
     return creators
 
 

@@ -1,5 +1,6 @@
 """Runs frames through a TensorRT plan."""
 
+import weakref
 from collections.abc import Callable, Mapping
 from functools import partial
 from threading import Lock
@@ -20,19 +21,35 @@ from pointdet.errors import LimitError
 _REBUILD = "Make a new engine with `pointdet build`."
 
 
-def open_plan(trt: Any, plan: SavedPlan) -> "TensorRtRuntime":
-    runtime = start_runtime(trt)
-    creators = registered_creators(trt).values()
-    plan.platform.check(this_platform(trt, [creator.kind for creator in creators]))
+class Held:
+    """TensorRT's objects must be freed in the context that made them, whoever drops them last."""
+
+    def __init__(self, thing: Any) -> None:
+        self._things = [thing]
+        weakref.finalize(self, _free, self._things)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._things[0], name)
+
+
+def _free(things: list[Any]) -> None:
     with context():
+        things.clear()
+
+
+def open_plan(trt: Any, plan: SavedPlan) -> "TensorRtRuntime":
+    """The bindings keep an engine's runtime alive, and a context's engine."""
+    with context():
+        runtime = start_runtime(trt)
+        creators = registered_creators(trt).values()
+        plan.platform.check(this_platform(trt, [creator.kind for creator in creators]))
         engine = succeeded(runtime.deserialize_cuda_engine(plan.data), "load the plan", _REBUILD)
-    return TensorRtRuntime(plan.interface, partial(_bind, engine, runtime))
+    return TensorRtRuntime(plan.interface, partial(_bind, Held(engine)))
 
 
-def _bind(engine: Any, runtime: Any, addresses: Mapping[str, int]) -> Callable[[int], None]:
-    """Takes the engine's `runtime` only to keep it alive."""
+def _bind(engine: Held, addresses: Mapping[str, int]) -> Callable[[int], None]:
     advice = "Check with `nvidia-smi` that the GPU has free memory."
-    execution = succeeded(engine.create_execution_context(), "create a context", advice)
+    execution = Held(succeeded(engine.create_execution_context(), "create a context", advice))
     for name, address in addresses.items():
         succeeded(execution.set_tensor_address(name, address), f"bind {name}", _REBUILD)
     return lambda stream: succeeded(execution.execute_async_v3(stream), "run the plan", advice)
