@@ -1,5 +1,7 @@
 """The API, on the cpu backend and, where there is a GPU, on the cuda backend."""
 
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -48,7 +50,7 @@ def test_a_frame_leaves_nothing_behind(detector):
     assert bits(detector(cloud())) == first
 
 
-@pytest.mark.parametrize("count", [400, 40_000])
+@pytest.mark.parametrize("count", [400, 40_000, 200_001])
 def test_any_kind_of_array_gives_the_same_boxes(detector, count):
     points = cloud(count=count)
     frozen = points.copy()
@@ -168,3 +170,27 @@ def test_every_buffer_around_its_capacity(backend, buffer, spare):
     assert_close(found, run_twins(model, points))
     if buffer != "points":  # Only the candidates' limit belongs to the model and cuts.
         assert found[counts[buffer]] == needed + (min(spare, 0) if buffer == "candidates" else 0)
+
+
+def test_a_kept_refusal_holds_neither_its_cloud_nor_the_runtime(backend):
+    detector = Detector.from_engine(engine(backend))
+    clouds = [np.zeros((3, 5)), np.float32([[5, 0, 0, 1e30]])]
+    held = [weakref.ref(thing) for thing in (*clouds, detector.runtime)]
+    refusals = list(detector.map(clouds))
+    detector.close()
+    del clouds
+    gc.collect()
+    assert [type(error) for error in refusals] == [InputError, PrecisionError]
+    assert [reference() is None for reference in held] == [True] * 3
+
+
+def test_a_source_that_fails_loses_no_frame_in_flight(detector):
+    def failing():
+        yield from (cloud(0), cloud(1))
+        raise ConnectionError
+
+    detector.backend = "cuda"  # so that the cpu backend, too, keeps several in flight
+    results = detector.map(failing())
+    assert [bits(next(results)) for _ in range(2)] == [bits(detector(cloud(n))) for n in range(2)]
+    with pytest.raises(ConnectionError):
+        next(results)

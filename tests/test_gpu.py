@@ -6,8 +6,8 @@ import pytest
 from pointdet import Detector
 from pointdet.building import build_engine, build_options
 from pointdet.errors import EngineError, InputError
-from tests.kernel_runner import needs_gpu
-from tests.networks import cloud, small_detector
+from tests.kernel_runner import needs_gpu, open_detector
+from tests.networks import VOXELS, cloud, small_detector, small_model
 from tests.test_detector import bits, engine
 
 pytestmark = needs_gpu
@@ -84,6 +84,15 @@ def test_a_pinned_buffer_may_be_reused_at_once(detector):
             buffer[-300_000:] = [1, 1, 1, 1]
 
     assert [bits(boxes) for boxes in detector.map(refilled())] == expected
+
+
+@pytest.mark.parametrize("count", [32_768, 32_769, 196_607, 196_608, 299_999, 300_000])
+def test_every_way_of_uploading_brings_every_point(count):
+    model = small_model(VOXELS, outputs=["point_data", "voxel_num"], max_points=300_000)
+    points = cloud(count=count)
+    np.testing.assert_array_equal(
+        open_detector(model, "cuda").tensors([points])["point_data"][0, :count], points
+    )
 
 
 def test_closing_frees_the_memory():

@@ -1,6 +1,7 @@
 """Brings a frame's inputs to the start of an arena."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,15 @@ from cuda.bindings import driver as cu
 from numpy.typing import NDArray
 
 from pointdet.backends.cuda.arena import Placed
+from pointdet.backends.cuda.copiers import copying
 from pointdet.backends.cuda.driver import Resources, checked
 from pointdet.device_array import DeviceArray
 
 # A small cloud goes in one copy with the other inputs, through our pinned memory. The driver
 # stages a larger one itself: it overlaps the pieces better than Python can.
 STAGED_BYTES = 1 << 19
+SHARED_BYTES = 3 << 20  # from here, other threads stage all but OWN_SHARE of it
+OWN_SHARE = 0.4
 _MEMORY_TYPE = [cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE]  # 0 for ordinary memory
 
 
@@ -25,6 +29,7 @@ class Upload:
     ) -> None:
         points, size, thresholds = places
         self._stream, self._base, self._first = stream, base, points.offset
+        self._resources, self._capacity = resources, points.shape[0]
         self._row_bytes = 4 * points.shape[1]
         staged = Placed(
             points.offset, (STAGED_BYTES // self._row_bytes, points.shape[1]), "float32"
@@ -51,10 +56,26 @@ class Upload:
             return
         self._send_staged(0)
         points = np.ascontiguousarray(points)
-        address = points.ctypes.data
-        checked(
-            cu.cuMemcpyHtoDAsync(self._base + self._first, address, points.nbytes, self._stream)
-        )
+        if points.nbytes < SHARED_BYTES:
+            self._send_direct(points)
+            return
+        own = int(count * OWN_SHARE)
+        rest = self._shared_staging[: count - own]
+        with copying(rest, points[own:], self):
+            self._send_direct(points[:own])
+        target = self._base + self._first + own * self._row_bytes
+        checked(cu.cuMemcpyHtoDAsync(target, rest.ctypes.data, rest.nbytes, self._stream))
+
+    @cached_property
+    def _shared_staging(self) -> NDArray:
+        """Pinned room for the other threads' share of the largest cloud."""
+        rows = self._capacity - int(self._capacity * OWN_SHARE)
+        memory = self._resources.pinned_memory(rows * self._row_bytes)
+        return memory.view(np.float32).reshape(rows, -1)
+
+    def _send_direct(self, points: NDArray) -> None:
+        target, address = self._base + self._first, points.ctypes.data
+        checked(cu.cuMemcpyHtoDAsync(target, address, points.nbytes, self._stream))
         if checked(cu.cuPointerGetAttributes(1, _MEMORY_TYPE, address))[0]:
             checked(cu.cuStreamSynchronize(self._stream))  # Pinned memory is read in place, later.
 
