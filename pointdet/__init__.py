@@ -1,5 +1,6 @@
 """3D object detection on lidar. Start with `Detector`."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,9 @@ if TYPE_CHECKING:
 
 __all__ = ["Boxes", "Detector", "PointdetError"]
 __version__ = "0.1.0"
+
+# ONNX Runtime reports to Microsoft unless this is set before it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _MODULES = {"Boxes": "boxes", "Detector": "detector", "PointdetError": "errors"}
 
