@@ -111,16 +111,23 @@ class Detector:
         """
         pending: deque[Callable[[], Outputs] | PointdetError] = deque()
         depth = 1 if self.backend == "cpu" else IN_FLIGHT
+        source = iter(clouds)
         try:
-            for points in clouds:
+            while True:
+                try:
+                    points = next(source)
+                except Exception as error:  # The clouds in flight are still owed their boxes.
+                    while pending:
+                        yield self._collect(pending.popleft())
+                    if isinstance(error, StopIteration):
+                        return
+                    raise
                 try:
                     pending.append(self._start(points))
                 except _REFUSALS as error:
-                    pending.append(error)
+                    pending.append(_detached(error))
                 if len(pending) == depth:
                     yield self._collect(pending.popleft())
-            while pending:
-                yield self._collect(pending.popleft())
         finally:
             for unwanted in pending:
                 with suppress(PointdetError):
@@ -204,7 +211,7 @@ class Detector:
         try:
             return started if isinstance(started, PointdetError) else self._boxes(started())
         except _REFUSALS as error:
-            return error
+            return _detached(error)
 
     def _boxes(self, outputs: Outputs) -> Boxes:
         if "boxes" not in outputs:
@@ -213,6 +220,11 @@ class Detector:
                 "`boxes`, or read its outputs with Detector.tensors."
             )
         return Boxes.from_outputs(outputs, self.info.classes)
+
+
+def _detached(error: PointdetError) -> PointdetError:
+    """A copy with no traceback, which would keep the cloud and its GPU buffers alive."""
+    return type(error)(*error.args)
 
 
 def _as_numbers(points: Any) -> NDArray:
