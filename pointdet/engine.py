@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from pydantic import model_validator
 from safetensors import SafetensorError
 
-from pointdet.errors import EngineError, LimitError
-from pointdet.files import atomic_path
+from pointdet.errors import EngineError
+from pointdet.files import atomic_path, check_file_size
 from pointdet.graph.tensors import Precision, Spec
 from pointdet.model_info import ModelInfo
 from pointdet.settings import Settings
@@ -81,8 +81,7 @@ def _checked_body(path: Path) -> bytes:
                     f"{path} is not a pointdet engine: it starts with {preamble[:8]!r}, not "
                     f"{MAGIC!r}. {_REBUILD}"
                 )
-            if (size := path.stat().st_size) > MAX_BYTES:
-                raise LimitError(f"{path} has {size:,} bytes; an engine may have {MAX_BYTES:,}.")
+            check_file_size(path, MAX_BYTES, "an engine")
             body = file.read()
     except OSError as error:
         raise EngineError(f"Cannot read the engine {path}: {error.strerror}.") from None

@@ -1,4 +1,4 @@
-"""Writing files whole."""
+"""Guards on the files that pointdet reads and writes."""
 
 import os
 import re
@@ -7,7 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pointdet.errors import ConfigError
+from pointdet.errors import ConfigError, LimitError
+
+
+def check_file_size(path: Path, limit: int, kind: str) -> None:
+    if (size := path.stat().st_size) > limit:
+        raise LimitError(
+            f"{path} has {size:,} bytes; {kind} may have {limit:,}. Is it the right file?"
+        )
 
 
 @contextmanager
@@ -20,6 +27,10 @@ def atomic_path(path: Path) -> Iterator[Path]:
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
         temporary.replace(path)
+    except OSError as error:
+        if error.filename == str(temporary):
+            error.filename = str(path)  # the name that the user knows
+        raise
     finally:
         temporary.unlink(missing_ok=True)
 

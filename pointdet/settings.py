@@ -8,6 +8,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from pointdet.errors import ConfigError, LimitError, suggestion
+from pointdet.files import check_file_size
 
 MAX_YAML_BYTES = 1 << 20
 MAX_YAML_VALUES = 200_000
@@ -74,8 +75,7 @@ for _tag, _pattern in {
 def read_yaml(path: Path) -> Any:
     """The file's plain data. Nothing in it is run."""
     try:
-        if (size := path.stat().st_size) > MAX_YAML_BYTES:
-            raise LimitError(f"{path} has {size:,} bytes; a YAML file may have {MAX_YAML_BYTES:,}.")
+        check_file_size(path, MAX_YAML_BYTES, "a YAML file")
         with path.open("rb") as file:
             loader = _Loader(file)
             node = loader.get_single_node()

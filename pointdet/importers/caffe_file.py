@@ -9,9 +9,10 @@ from google.protobuf import text_format
 from numpy.typing import NDArray
 
 from pointdet.errors import ConfigError
+from pointdet.files import check_file_size
 from pointdet.importers.caffe_layers import LAYERS, Step
 from pointdet.importers.caffe_schema import message_class
-from pointdet.importers.foreign_file import Shape, block_builder, read_bytes, read_message
+from pointdet.importers.foreign_file import Shape, block_builder, read_message
 from pointdet.importers.graph_entries import as_block
 from pointdet.importers.imported import Imported
 from pointdet.importers.ops import Value, blaming
@@ -54,9 +55,10 @@ def read_caffe(path: Path, caffemodel: Path, shapes: Sequence[Shape], kind: str)
 
 def _read_net(path: Path) -> Any:
     """A lenient first reading lets a layer be refused by its type, not by its first field."""
-    data, net = read_bytes(path, MAX_YAML_BYTES), message_class("Net")
+    check_file_size(path, MAX_YAML_BYTES, "a prototxt")
+    net = message_class("Net")
     try:
-        text = data.decode("utf-8-sig")
+        text = path.read_text("utf-8-sig")
         outline = text_format.Parse(text, net(), allow_unknown_field=True)
         if outline.layers:
             raise ConfigError(

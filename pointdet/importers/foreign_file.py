@@ -6,7 +6,8 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from pointdet.errors import ConfigError, LimitError
+from pointdet.errors import ConfigError
+from pointdet.files import check_file_size
 from pointdet.graph import Spec
 from pointdet.importers.ops import Builder
 from pointdet.layers.shapes import MAX_RANK
@@ -17,15 +18,10 @@ MAX_INPUTS = 64
 Shape = Sequence[int]
 
 
-def read_bytes(path: Path, limit: int) -> bytes:
-    if (size := path.stat().st_size) > limit:
-        raise LimitError(f"{path.name} has {size:,} bytes; the limit is {limit:,}.")
-    return path.read_bytes()
-
-
 def read_message(message: Any, path: Path, what: str) -> Any:
+    check_file_size(path, MAX_BYTES, what)
     try:
-        message.ParseFromString(read_bytes(path, MAX_BYTES))
+        message.ParseFromString(path.read_bytes())
     except (DecodeError, ValueError):
         raise ConfigError(
             f"{path.name} is not {what}, or is cut short. Copy or export it again."

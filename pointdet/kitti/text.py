@@ -2,17 +2,15 @@
 
 from pathlib import Path
 
-from pointdet.errors import InputError, LimitError
+from pointdet.errors import InputError
+from pointdet.files import check_file_size
 
 MAX_FILE_BYTES = 4 << 20  # about 40,000 objects in one frame
 
 
 def read_text(path: Path, kind: str) -> str:
     try:
-        if (size := path.stat().st_size) > MAX_FILE_BYTES:
-            raise LimitError(
-                f"{path} has {size:,} bytes; a KITTI {kind} file may have {MAX_FILE_BYTES:,}."
-            )
+        check_file_size(path, MAX_FILE_BYTES, f"a KITTI {kind} file")
         return path.read_bytes().decode("utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read the {kind} file {path}: {error.strerror}.") from None

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pointdet.errors import ConfigError
+from pointdet.files import refuse_overwrite
 from pointdet.weights.layout import LAYOUT_CODES, LAYOUT_KEY, SparseLayout, detect_layout
 from pointdet.weights.reader import read_weights
 from pointdet.weights.wts import write_wts
@@ -29,9 +30,8 @@ def convert(source: str | PathLike[str], out: str | PathLike[str]) -> Conversion
     if not out.name.lower().endswith((".wts", ".wts.gz")):
         # Above all, so that swapped arguments cannot overwrite a checkpoint.
         raise ConfigError(f"Cannot write {out}: the output's name must end in .wts or .wts.gz.")
+    refuse_overwrite(out, [Path(source)], overwrite=True)
     tensors = read_weights(source)
-    if out.exists() and out.samefile(source):
-        raise ConfigError(f"{out} is the file being converted. Choose another output.")
     layout = detect_layout(tensors)
     tensors.pop(LAYOUT_KEY, None)
     record = {LAYOUT_KEY: np.float32(LAYOUT_CODES[layout])} if layout else {}
