@@ -49,7 +49,8 @@ class Detector:
         score_threshold: float | Mapping[str, float] | None = None,
         outputs: Sequence[str] = (),
     ) -> None:
-        from pointdet.building import build_options, cached_engine
+        from pointdet.building import build_options
+        from pointdet.engine_cache import cached_engine
         from pointdet.model import read_config
 
         config = read_config(model, weights, outputs)

@@ -2,8 +2,6 @@
 
 import os
 import platform
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,11 +15,11 @@ from packaging.requirements import Requirement
 
 import pointdet
 from pointdet.errors import PointdetError, install_command
+from pointdet.trial_process import failure_of
 
 State = Literal["ok", "absent", "broken"]
 Result = tuple[State, str]
 
-IMPORT_SECONDS = 60
 # What each extra is for, and the modules that it brings.
 EXTRAS = {
     "runtime": ("running GPU engines", ["cuda.bindings.driver"]),
@@ -109,7 +107,7 @@ def _extra(name: str) -> Result:
                 continue
             if not wanted.specifier.contains(version(wanted.name), prereleases=True):
                 return "broken", f"Found {versions[-1]}; expected {wanted.specifier}. {install}"
-    if problem := _import_problem(modules):
+    if problem := failure_of(f"import {', '.join(modules)}"):
         return "broken", f"Installed, but importing it fails ({problem}). {install}"
     return "ok", f"For {purpose}: {', '.join(versions or modules)}"
 
@@ -121,18 +119,6 @@ def _is_installed(module: str) -> bool:
     )
 
 
-def _import_problem(modules: list[str]) -> str:
-    trial = subprocess.run(
-        [sys.executable, "-P", "-c", f"import {', '.join(modules)}"],
-        capture_output=True,
-        text=True,
-        errors="replace",
-        timeout=IMPORT_SECONDS,
-    )
-    lines = trial.stderr.strip().splitlines() or [f"status {trial.returncode}"]
-    return lines[-1] if trial.returncode else ""
-
-
 def _plugins() -> Result:
     from pointdet.graph.registry import layer_types
 
@@ -142,7 +128,7 @@ def _plugins() -> Result:
 
 
 def _cache() -> Result:
-    from pointdet.building import cache_folder
+    from pointdet.engine_cache import cache_folder
 
     folder = cache_folder()
     try:

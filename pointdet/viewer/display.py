@@ -1,12 +1,12 @@
 """Whether a window can open here."""
 
 import os
-import subprocess
 import sys
 from functools import cache
 from importlib.util import find_spec
 
 from pointdet.errors import install_command
+from pointdet.trial_process import failure_of
 
 # With a dead display or no graphics driver, Open3D kills its process, so another one tries first.
 _TRIAL = """
@@ -18,7 +18,6 @@ app.run_one_tick()
 app.quit()
 app.run_one_tick()
 """
-_TRIAL_SECONDS = 60
 
 
 def window_problem() -> str | None:
@@ -33,20 +32,9 @@ def window_problem() -> str | None:
 @cache
 def _try_window(display: str | None) -> str | None:
     where = f" on display {display}" if display else ""
-    try:
-        trial = subprocess.run(
-            [sys.executable, "-P", "-c", _TRIAL],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_TRIAL_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        return f"Open3D did not open a window{where} within {_TRIAL_SECONDS} s."
-    if trial.returncode == 0:
+    if (failure := failure_of(_TRIAL)) is None:
         return None
-    lines = (trial.stdout + trial.stderr).strip().splitlines() or [f"status {trial.returncode}"]
     return (
-        f"Open3D cannot open a window{where} ({lines[-1]}). It needs a working display and "
+        f"Open3D cannot open a window{where} ({failure}). It needs a working display and "
         "graphics driver; on Linux, Vulkan (Debian and Ubuntu: libvulkan1, mesa-vulkan-drivers)."
     )

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from pointdet import Detector, building
+from pointdet import Detector, engine_cache
 from pointdet.backends import BuildOptions
 from pointdet.engine import load_engine
 from pointdet.model import build_model, read_config
@@ -31,7 +31,7 @@ def yaml_file(tmp_path):
 @pytest.fixture
 def builds(monkeypatch):
     built = []
-    monkeypatch.setattr(building, "build_model", lambda c: built.append(c) or build_model(c))
+    monkeypatch.setattr(engine_cache, "build_model", lambda c: built.append(c) or build_model(c))
     return built
 
 
@@ -42,8 +42,10 @@ def retrain(yaml_file):
 
 def test_thresholds_need_no_new_engine(cache, yaml_file, builds):
     config = read_config(yaml_file)
-    building.cached_engine(config, CPU)
-    again = building.cached_engine(config.model_copy(update={"score_threshold": {"b": 0.7}}), CPU)
+    engine_cache.cached_engine(config, CPU)
+    again = engine_cache.cached_engine(
+        config.model_copy(update={"score_threshold": {"b": 0.7}}), CPU
+    )
     assert len(builds) == 1 and again.header.thresholds == {"a": 0.1, "b": 0.7}
 
 
@@ -59,10 +61,10 @@ def test_new_weights_of_the_same_size_and_date_give_a_new_engine(cache, yaml_fil
 def test_the_key_covers_config_precision_arch_and_code(yaml_file, tmp_path, monkeypatch):
     config, cuda = read_config(yaml_file), BuildOptions("cuda", "fp16", 90)
     options = [CPU, cuda, replace(cuda, precision="fp32"), replace(cuda, arch=89)]
-    keys = [building._cache_key(config, one) for one in options]
+    keys = [engine_cache._cache_key(config, one) for one in options]
     layers = (*config.layers[:-1], config.layers[-1] | {"threshold": 0.2})
     for change in ({"layers": layers}, {"max_points": 7}, {"extra_outputs": ("t",)}):
-        keys.append(building._cache_key(config.model_copy(update=change), cuda))
+        keys.append(engine_cache._cache_key(config.model_copy(update=change), cuda))
 
     (tmp_path / "my_layers-1.dist-info").mkdir()
     (tmp_path / "my_layers-1.dist-info/METADATA").write_text("Name: my_layers\nVersion: 1\n")
@@ -71,16 +73,16 @@ def test_the_key_covers_config_precision_arch_and_code(yaml_file, tmp_path, monk
     for code in ("LAYERS = ()", "LAYERS = []"):
         (tmp_path / "my_layers.py").write_text(code)
         monkeypatch.syspath_prepend(tmp_path)
-        keys.append(building._cache_key(config, cuda))
+        keys.append(engine_cache._cache_key(config, cuda))
     assert len(set(keys)) == len(keys)
-    sources = {"/".join(path.parts[-2:]) for path in building._source_files()}
+    sources = {"/".join(path.parts[-2:]) for path in engine_cache._source_files()}
     assert {"gather_conv/kernels.py", "passes/fusion.py", "cuda/compiler.py"} <= sources
 
 
 def test_weights_saved_during_a_build_are_not_cached_as_the_old(cache, yaml_file, monkeypatch):
     old = yaml_file.with_suffix(".wts").read_bytes()
     with monkeypatch.context() as patch:
-        patch.setattr(building, "build_model", lambda c: retrain(yaml_file) or build_model(c))
+        patch.setattr(engine_cache, "build_model", lambda c: retrain(yaml_file) or build_model(c))
         new = Detector(yaml_file, backend="cpu").info.fingerprint
     yaml_file.with_suffix(".wts").write_bytes(old)
     assert Detector(yaml_file, backend="cpu").info.fingerprint != new
@@ -112,9 +114,9 @@ def test_an_unwritable_cache_costs_a_warning(cache, yaml_file):
 
 
 def test_only_our_own_old_files_are_removed(cache, yaml_file, monkeypatch):
-    monkeypatch.setattr(building, "CACHED_ENGINES", 2)
+    monkeypatch.setattr(engine_cache, "CACHED_ENGINES", 2)
     config = read_config(yaml_file)
-    building.cached_engine(config, CPU)
+    engine_cache.cached_engine(config, CPU)
     (used,) = cache.iterdir()
     names = f"{'0' * 64}.engine", f".1f.{'1' * 64}.engine", "mine.engine", f".2f.{'2' * 64}.engine"
     unused, abandoned, own, being_written = (cache / name for name in names)
@@ -122,8 +124,8 @@ def test_only_our_own_old_files_are_removed(cache, yaml_file, monkeypatch):
         path.touch()
         os.utime(path, (date, date))
     being_written.touch()
-    building.cached_engine(config, CPU)
-    building.cached_engine(config.model_copy(update={"max_points": 7}), CPU)
+    engine_cache.cached_engine(config, CPU)
+    engine_cache.cached_engine(config.model_copy(update={"max_points": 7}), CPU)
     left = set(cache.iterdir())
     assert len(left) == 4 and {used, own, being_written} < left
 
