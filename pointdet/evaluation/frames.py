@@ -7,7 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from pointdet.errors import InputError, LimitError
-from pointdet.kitti import Objects, find_calibration, objects_from_boxes, read_labels
+from pointdet.kitti import (
+    Objects,
+    calibration_beside,
+    find_calibration,
+    objects_from_boxes,
+    read_labels,
+)
 from pointdet.kitti.text import read_text
 from pointdet.results import iter_results
 
@@ -36,7 +42,7 @@ def load_frames(
     if results.is_dir():
         found = _read_folder(results, wanted)
     else:
-        found, failed = _read_lines(results, calib or labels.absolute().parent / "calib", wanted)
+        found, failed = _read_lines(results, calib or calibration_beside(labels), wanted)
     if not found.keys() & wanted.keys():
         raise InputError(
             f"No frame has both results and labels: {results} starts with "

@@ -1,6 +1,11 @@
 """KITTI's calibration and label files, and the step between its camera frame and the lidar's."""
 
-from pointdet.kitti.calibration import Calibration, find_calibration, read_calibration
+from pointdet.kitti.calibration import (
+    Calibration,
+    calibration_beside,
+    find_calibration,
+    read_calibration,
+)
 from pointdet.kitti.conversion import boxes_from_objects, objects_from_boxes
 from pointdet.kitti.labels import Objects, encode_labels, read_labels
 
@@ -8,6 +13,7 @@ __all__ = [
     "Calibration",
     "Objects",
     "boxes_from_objects",
+    "calibration_beside",
     "encode_labels",
     "find_calibration",
     "objects_from_boxes",

@@ -1,5 +1,6 @@
 """Where KITTI's left colour camera sits, and what it sees."""
 
+import os
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -56,6 +57,11 @@ def read_calibration(path: Path | str) -> Calibration:
         return _parse(text)
     except ValueError as error:
         raise InputError(f"{path} is not a usable KITTI calibration: {error}.") from None
+
+
+def calibration_beside(folder: Path) -> Path:
+    """Where KITTI keeps the calibration that goes with a folder of labels or frames."""
+    return Path(os.path.abspath(folder)).parent / "calib"  # noqa: PTH100 (a link stays in place)
 
 
 def find_calibration(path: Path | str, frame: str) -> Calibration:

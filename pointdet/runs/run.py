@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import orjson
 
 from pointdet.errors import ConfigError, SetupError
+from pointdet.files import refuse_foreign
+from pointdet.kitti import calibration_beside
 from pointdet.runs.job import Job, Worker
 from pointdet.runs.label_folder import LabelFolder
 from pointdet.runs.record import Record, write_record
@@ -92,7 +94,7 @@ class Run:
         if output.kitti_out is None:
             return None
         camera_view = self.plan.identity["sensor"].get("crop", {}).get("camera_view")
-        calib = output.calib or Path(camera_view or self.plan.first_file.parent.parent / "calib")
+        calib = output.calib or Path(camera_view or calibration_beside(self.plan.first_file.parent))
         return LabelFolder(output.kitti_out, calib, self.plan.frames, replace)
 
 
@@ -139,6 +141,8 @@ def _checked_path(output: Output) -> Path | None:
             f"{path} is a folder. Name a file, such as {path / 'results.jsonl'}; for KITTI label "
             "files, use --kitti-out."
         )
+    if path and path.suffix != ".jsonl" and not _is_device(path):
+        refuse_foreign(path, rb"\{", "a results file")  # such as one of the inputs
     if path and not (output.resume or output.overwrite or _is_device(path)):
         refuse_existing(path)
     return unused_path() if output.path is None and sys.stdout.isatty() else path

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pointdet.boxes import Boxes
 from pointdet.errors import ConfigError, InputError, PointdetError
-from pointdet.kitti import boxes_from_objects, find_calibration, read_labels
+from pointdet.kitti import boxes_from_objects, calibration_beside, find_calibration, read_labels
 from pointdet.recording_spec import RecordingSpec
 from pointdet.recordings import Frame, Paths, Recording
 from pointdet.recordings.frame import XYZ
@@ -147,7 +147,7 @@ def _require_metres(frames: Recording) -> None:
 def _truth_adder(
     labels: Path, calib: Path | str | None, ids: Sequence[str]
 ) -> Callable[[Scene, str], Scene]:
-    calibration = Path(calib) if calib else labels.resolve().parent / "calib"
+    calibration = Path(calib) if calib else calibration_beside(labels)
     if not any((labels / f"{frame}.txt").is_file() for frame in ids):
         raise InputError(
             f"{labels} has no labels for this recording. Expected a folder of KITTI label files "
