@@ -11,7 +11,7 @@ from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, ceil
 from pointdet.graph.layer import expect_count
 from pointdet.graph.network import Network
 from pointdet.plugins.box_decoding.common import CenterCrop, in_range
-from pointdet.plugins.rotated_nms import SCORE, check_boxes, with_counts
+from pointdet.plugins.rotated_nms import SCORE, check_boxes
 
 MAX_LISTS = 64
 
@@ -23,7 +23,7 @@ class MergeBoxes(CenterCrop, Layer):
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         settled = MergeBoxes(center_range=self.bounds(network))
-        return Layer.add_to(settled, network, name, with_counts(network, inputs), prefix)
+        return Layer.add_to(settled, network, name, network.with_counts(inputs), prefix)
 
     def check_wiring(self, network: Network, inputs: list[str]) -> None:
         for boxes, count in zip(inputs, inputs[len(inputs) // 2 :], strict=False):

@@ -9,7 +9,6 @@ from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, ceil_div, power_of_two
 from pointdet.graph.layer import expect_count, expect_inputs
 from pointdet.graph.network import Network
-from pointdet.plugins.rotated_nms import with_counts
 
 BLOCK = 128
 
@@ -24,7 +23,7 @@ class RadialFeatures(Layer):
     type: ClassVar[str] = "radial_features"
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
-        return super().add_to(network, name, with_counts(network, inputs), prefix)
+        return super().add_to(network, name, network.with_counts(inputs), prefix)
 
     def check_wiring(self, network: Network, inputs: list[str]) -> None:
         network.check_count(*inputs)

@@ -29,14 +29,6 @@ def check_boxes(spec: Spec) -> None:
         )
 
 
-def with_counts(network: Network, inputs: Sequence[str]) -> list[str]:
-    """`inputs`, then their counts unless the YAML file has named those too."""
-    specs = network.specs(inputs)
-    if any(spec.rows is None for spec in specs):
-        return list(inputs)
-    return [*inputs, *dict.fromkeys(spec.rows.count for spec in specs if spec.rows)]
-
-
 class RotatedNms(Layer):
     """Drops a box whose IoU with a better, kept box is above `threshold`, whatever its class."""
 
@@ -46,7 +38,7 @@ class RotatedNms(Layer):
     max_boxes: CandidateLimit = 500
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
-        return super().add_to(network, name, with_counts(network, inputs), prefix)
+        return super().add_to(network, name, network.with_counts(inputs), prefix)
 
     def check_wiring(self, network: Network, inputs: list[str]) -> None:
         network.check_count(*inputs)

@@ -14,7 +14,7 @@ from pointdet.overlap import bev_iou
 from pointdet.plugins.box_decoding.anchors import Heading
 from pointdet.plugins.box_decoding.common import CenterCrop
 from pointdet.plugins.merge_boxes import MergeBoxes
-from pointdet.plugins.rotated_nms import FOOTPRINT, SCORE, check_boxes, with_counts
+from pointdet.plugins.rotated_nms import FOOTPRINT, SCORE, check_boxes
 
 ROWS = 8
 
@@ -53,7 +53,7 @@ class WeightedNms(Grouping, CenterCrop):
             )
         fields = {key: getattr(self, key) for key in Grouping.model_fields}
         fields |= {key: getattr(decoder.layer, key) for key in Heading.model_fields}
-        sources = with_counts(network, decoder.outputs)
+        sources = network.with_counts(decoder.outputs)
         groups = network.add(f"{name}.groups", AverageGroups(**fields), sources)
         return network.add(name, MergeBoxes(center_range=self.bounds(network)), groups)
 

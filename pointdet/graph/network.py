@@ -100,8 +100,8 @@ class Network:
         if "boxes" not in outputs:
             return
         spec = self.graph.specs[outputs["boxes"]]
-        of_points = spec.rows is None or spec.rows.count in (*self.sites, "point_size")
-        if of_points or spec.rows is None or spec.sizes[1:] not in ((9,), (11,)):
+        of_points = (*self.sites, "point_size")
+        if spec.rows is None or spec.rows.count in of_points or spec.sizes[1:] not in ((9,), (11,)):
             raise ConfigError(
                 f"`boxes` has the shape {spec}. That name is for detections, as from "
                 "rotated_nms; call other layers something else."
@@ -196,6 +196,13 @@ class Network:
         if grid is not None and tuple(grid) != sites.grid:
             raise ConfigError(f"grid is {tuple(grid)}, but {coords!r} lies on {sites.grid}.")
         return sites
+
+    def with_counts(self, inputs: Sequence[str]) -> list[str]:
+        """`inputs`, then their counts unless the YAML file has named those too."""
+        specs = self.specs(inputs)
+        if any(spec.rows is None for spec in specs):
+            return list(inputs)
+        return [*inputs, *dict.fromkeys(spec.rows.count for spec in specs if spec.rows)]
 
     def check_count(self, tensor: str, count: str) -> None:
         """Refuse a `count` that is not that of the tensor's rows."""

@@ -30,6 +30,13 @@ def float_input(inputs: Sequence[Spec]) -> Spec:
     return inputs[0]
 
 
+def fixed_length(spec: Spec, axis: int) -> int:
+    length = spec.shape[axis] if axis < len(spec.shape) else None
+    if not isinstance(length, int):
+        raise ConfigError(f"axis is {axis}; the input {spec} has no such fixed axis.")
+    return length
+
+
 class Pointwise(Layer):
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         return {"result": float_input(inputs)}
@@ -111,8 +118,7 @@ class Scale(Pointwise):
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         spec = float_input(inputs)
-        if self.axis >= len(spec.shape) or not isinstance(spec.shape[self.axis], int):
-            raise ConfigError(f"axis is {self.axis}; the input {spec} has no such fixed axis.")
+        fixed_length(spec, self.axis)
         return {"result": spec}
 
     def weight_shapes(self, inputs: Sequence[Spec]) -> dict[str, tuple[int, ...]]:

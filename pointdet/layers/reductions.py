@@ -13,8 +13,7 @@ from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, ceil_div, 
 from pointdet.graph.layer import Extent2, dense_shape, expect_inputs, map_spec
 from pointdet.graph.tensors import product
 from pointdet.layers.convolution import Padding
-from pointdet.layers.pointwise import float_input
-from pointdet.layers.shapes import fixed_length
+from pointdet.layers.pointwise import fixed_length, float_input
 from pointdet.layers.window import Window
 
 BLOCK = 256

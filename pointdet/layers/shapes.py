@@ -10,17 +10,10 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights
 from pointdet.graph.layer import expect_inputs
-from pointdet.layers.pointwise import float_input
+from pointdet.layers.pointwise import fixed_length, float_input
 from pointdet.layers.strided import View, map_elements, strides_of, whole
 
 MAX_RANK = 6
-
-
-def fixed_length(spec: Spec, axis: int) -> int:
-    length = spec.shape[axis] if axis < len(spec.shape) else None
-    if not isinstance(length, int):
-        raise ConfigError(f"axis is {axis}; the input {spec} has no such fixed axis.")
-    return length
 
 
 def _fixed_sizes(inputs: Sequence[Spec]) -> tuple[int, ...]:
