@@ -34,7 +34,6 @@ class Imported:
             config = self._block_alone(draft) if self.inputs else read_config(draft)
         network = Network(config, self.tensors, self.inputs)
         network.build()
-        config.thresholds  # noqa: B018 (refuses a threshold that is no score)
         kept = network.weights.wanted.keys() | {LAYOUT_KEY}
         with atomic_path(out) as temporary:
             temporary.write_text(text, "utf-8")

@@ -83,10 +83,8 @@ def parse_rows(
     load = partial(np.loadtxt, filled, float, None, delimiter, usecols=used, ndmin=2, quotechar='"')
     with suppress(ValueError):
         return load()
-    try:
-        return load(
-            converters=lambda cell: float(cell.strip() or "nan")
-        )  # pandas writes NaN as nothing
+    try:  # pandas writes NaN as nothing
+        return load(converters=lambda cell: float(cell.strip() or "nan"))
     except ValueError as error:
         raise InputError(_first_fault(rows, delimiter, used, above) or str(error)) from None
 

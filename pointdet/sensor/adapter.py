@@ -88,8 +88,8 @@ def _kept(cloud: Cloud, crop: Crop, frame_id: str) -> NDArray[np.bool_]:
         if crop.min_range or crop.max_range:
             ranges = np.sqrt(x * x + y * y + z * z)
             kept &= (ranges >= (crop.min_range or 0)) & (ranges <= (crop.max_range or np.inf))
-        for index, axis in enumerate(axes):
-            if crop.box:
+        if crop.box:
+            for index, axis in enumerate(axes):
                 kept &= (axis >= crop.box[index]) & (axis <= crop.box[index + 3])
         if crop.camera_view:
             from pointdet.kitti import find_calibration

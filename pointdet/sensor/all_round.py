@@ -7,6 +7,7 @@ import numpy as np
 
 from pointdet.boxes import Boxes
 from pointdet.model_info import ModelInfo
+from pointdet.overlap import rotated_nms
 from pointdet.sensor.adapter import Cloud, moved_boxes
 
 _MARGIN = 2.0  # metres that a pass reaches into the next, so that no object falls between two
@@ -30,8 +31,6 @@ def turned_clouds(cloud: Cloud) -> list[Cloud]:
 
 def merge_passes(passes: Sequence[Boxes]) -> Boxes:
     """Each pass keeps the quarter ahead of it, which is about what a forward model was shown."""
-    from pointdet.overlap import rotated_nms
-
     parts = [
         moved_boxes(
             boxes[np.abs(boxes.centers[:, 1]) <= boxes.centers[:, 0] + _MARGIN],
@@ -45,4 +44,4 @@ def merge_passes(passes: Sequence[Boxes]) -> Boxes:
     }
     merged = replace(parts[0], **joined)
     merged = merged[np.argsort(-merged.scores, kind="stable")]
-    return merged[np.asarray(rotated_nms(merged.footprints, _SAME_OBJECT), np.intp)]
+    return merged[rotated_nms(merged.footprints, _SAME_OBJECT)]

@@ -16,10 +16,8 @@ _PATIENCE = 3e-3  # time lost to slower loads before threads take over
 _STRETCH = 512  # loads given to threads before the calling thread tries again
 
 
-def read_ahead(
-    load: Callable[[int], T], indices: Iterator[int], threads: int = THREADS
-) -> Iterator[T]:
-    """`map(load, indices)`, on threads while loading is slow. At most `threads` + 1 wait."""
+def read_ahead(load: Callable[[int], T], indices: Iterator[int]) -> Iterator[T]:
+    """`map(load, indices)`, on threads while loading is slow. At most `THREADS` + 1 wait."""
     lost = 0.0
     for index in indices:
         started = perf_counter()
@@ -29,11 +27,11 @@ def read_ahead(
             yield loaded
             continue
         lost = 0.0
-        with ThreadPoolExecutor(threads, "pointdet-read") as pool:
+        with ThreadPoolExecutor(THREADS, "pointdet-read") as pool:
             waiting: deque[Future[T]] = deque()
             for ahead in islice(indices, _STRETCH):
                 waiting.append(pool.submit(load, ahead))
-                if len(waiting) > threads:
+                if len(waiting) > THREADS:
                     yield loaded
                     loaded = waiting.popleft().result()
             yield loaded

@@ -30,13 +30,13 @@ def reference_model(header: Header, model: str | None, weights: Path | None) -> 
             raise
         raise WeightsError(f"The engine of {name} holds no FP32 weights. {_ADVICE}") from None
     if reference.info.fingerprint != header.info.fingerprint:
-        version = f" If they are, verify with pointdet {header.built_by}, which built it."
+        advice = _ADVICE
+        if header.built_by != pointdet.__version__:
+            advice += f" If they are, verify with pointdet {header.built_by}, which built it."
         raise WeightsError(
             f"The engine was not built from {', '.join(files) or 'its own config'}: its "
             f"fingerprint is {header.info.fingerprint[:12]}, and these weights give "
-            f"{reference.info.fingerprint[:12]}. {_ADVICE}"
-            + version
-            * (header.built_by != pointdet.__version__)
+            f"{reference.info.fingerprint[:12]}. {advice}"
         )
     return reference
 

@@ -38,14 +38,7 @@ class _Storage:
     @classmethod
     def from_id(cls, persistent_id: Any) -> "_Storage | None":
         match persistent_id:
-            case ("storage", str(kind), str(key), _, _) | (
-                "storage",
-                str(kind),
-                str(key),
-                _,
-                _,
-                None,
-            ):
+            case ("storage", str(kind), str(key), _, _, *view) if view in ([], [None]):
                 return cls(key, kind.rpartition(".")[2])
         return None
 

@@ -38,7 +38,7 @@ UNARY: dict[str, type[Layer]] = {"Relu": Relu, "Sigmoid": Sigmoid}
 def on_constants(graph: Builder, op: Op) -> Value:
     arrays = [op.constant(index) for index in range(len(op.inputs))]
     if len(arrays) != {"Where": 3}.get(op.type, getattr(ON_CONSTANTS[op.type], "nin", 2)):
-        raise ConfigError(f"it has {len(arrays)} inputs.")
+        raise ConfigError(f"it has {len(arrays)} inputs, the wrong number for {op.type}.")
     graph.spend(prod(np.broadcast_shapes(*(array.shape for array in arrays))))
     return np.asarray(ON_CONSTANTS[op.type](*arrays))
 
@@ -111,17 +111,17 @@ def prelu(graph: Builder, op: Op) -> str:
 
 def softmax(graph: Builder, op: Op) -> str:
     source = graph.first(op)
-    shape, axis = (
-        graph.shape(source),
-        graph.axis(source, op.take("axis", 1 if op.opset < 13 else -1)),
-    )
+    shape = graph.shape(source)
+    axis = graph.axis(source, op.take("axis", 1 if op.opset < 13 else -1))
     if op.opset < 13:  # It then ran over all the remaining axes together.
         source = graph.reshaped(op, source, (*shape[: axis + 1], prod(shape[axis + 1 :])))
     return graph.reshaped(op, graph.add(op, Softmax, [source], axis=axis), shape)
 
 
 def batch_norm(graph: Builder, op: Op) -> str:
-    op.only("training_mode", 0), op.only("spatial", 1), op.take("momentum", None)
+    op.only("training_mode", 0)
+    op.only("spatial", 1)
+    op.take("momentum", None)
     weight, bias, mean, variance = (op.constant(i).astype(np.float64) for i in range(1, 5))
     if weight.ndim != 1 or not weight.shape == bias.shape == mean.shape == variance.shape:
         raise ConfigError("its four tensors must each have one value for each channel.")
@@ -159,11 +159,9 @@ def instance_norm(graph: Builder, op: Op) -> str:
 
 def aten(graph: Builder, op: Op) -> str:
     """PyTorch 1 gives the groups and epsilon as attributes, and PyTorch 2 as inputs."""
-    (
-        op.only("operator", "group_norm"),
-        op.take("overload_name", None),
-        op.take("cudnn_enabled", None),
-    )
+    op.only("operator", "group_norm")
+    op.take("overload_name", None)
+    op.take("cudnn_enabled", None)
     if "num_groups" in op.attributes:
         return _grouped(graph, op, graph.first(op), op.take("num_groups"), op.take("eps"), 1)
     return _grouped(graph, op, graph.first(op), op.constant(1).item(), op.constant(4).item(), 2)

@@ -19,7 +19,8 @@ def plugin_rules() -> dict[str, Rule]:
 
 
 def _plugin(kind: type[Layer], graph: Builder, op: Op) -> list[Value]:
-    op.only("plugin_version", kind.version), op.only("plugin_namespace", NAMESPACE, "")
+    op.only("plugin_version", kind.version)
+    op.only("plugin_namespace", NAMESPACE, "")
     fields = {key: op.take(key) for key in list(op.attributes)}
     if "signature" not in fields:  # Another exporter's: the weights follow the tensors as inputs.
         inputs = [str(value) for value in takewhile(lambda x: isinstance(x, str), op.values())]

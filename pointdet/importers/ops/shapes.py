@@ -45,7 +45,8 @@ def identity(graph: Builder, op: Op) -> Value:
 
 
 def dropout(graph: Builder, op: Op) -> Value:
-    op.take("ratio", None), op.take("seed", None)
+    op.take("ratio", None)
+    op.take("seed", None)
     if op.take("training_mode", False, 2):
         raise ConfigError("it is in training mode. Call model.eval() before exporting.")
     return op.value(0)
