@@ -41,7 +41,8 @@ def map_elements(
     from pointdet.layers import kernels
 
     views = [*sources, output]
-    checked = operation != "copy" and output.buffer.dtype == "float16"
+    exact = operation == "copy" and sources[0].buffer.dtype == output.buffer.dtype
+    checked = output.buffer.dtype == "float16" and not exact
     gpu.launch(
         kernels.map_elements,
         ceil_div(product(shape), BLOCK),

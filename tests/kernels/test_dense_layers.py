@@ -4,8 +4,16 @@ import numpy as np
 import pytest
 
 from pointdet.backends.cpu import CpuRuntime
+from pointdet.errors import PrecisionError
+from pointdet.model import build_model
 from pointdet.passes import optimise
-from tests.kernel_runner import assert_close, assert_kernels_equal_twins, run_twins, thresholds_of
+from tests.kernel_runner import (
+    assert_close,
+    assert_kernels_equal_twins,
+    run_kernels,
+    run_twins,
+    thresholds_of,
+)
 from tests.networks import VOXELS, cloud, small_model
 
 BEV = (
@@ -182,3 +190,11 @@ def test_pillar_encoder(fields, precision):
     }
     model = small_model(pillars, layer("pillar_encoder", **fields), layer("bev_scatter"))
     assert_kernels_equal_twins(model, cloud(), precision)
+
+
+def test_a_concatenation_that_narrows_to_fp16_reports_overflow():
+    wide = layer("constant", inputs=[], shape=[1, 16, 24], name="wide")
+    model = small_model(*BEV, wide, layer("concat", "bev", "wide", name="joined"))
+    model = build_model(model.config, model.tensors | {"wide.value": np.full(384, 1e5, np.float32)})
+    with pytest.raises(PrecisionError, match="'joined'"):
+        run_kernels(model, cloud(), "fp16")
