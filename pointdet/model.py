@@ -21,6 +21,7 @@ from pointdet.weights import read_weights
 CONFIGS = Path(__file__).parent / "configs"
 
 PathLike = str | os.PathLike[str]
+_NOT_YAML = {".pth", ".pt", ".ckpt", ".safetensors", ".wts", ".gz", ".engine", ".onnx", ".prototxt"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +92,12 @@ def _find(name: PathLike, shipped: Path, folder: Path, what: str) -> Path:
         raise ConfigError(
             f"{str(name)!r} is neither a shipped {what} nor a YAML file. "
             + suggestion(str(name), names)
+        )
+    if (folder / name).suffix.lower() in _NOT_YAML:
+        raise ConfigError(
+            f"{name} is not a {what} in YAML. Give a checkpoint or .wts file with --weights "
+            "(weights= in Python) and an engine with --engine (Detector.from_engine); turn ONNX or "
+            "Caffe into YAML with `pointdet import`."
         )
     return folder / name
 

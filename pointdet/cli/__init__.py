@@ -2,9 +2,11 @@
 
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
+from pointdet import __version__
 from pointdet.errors import PointdetError
 
 VERBS = (
@@ -23,16 +25,28 @@ VERBS = (
 )
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"pointdet {__version__}")
+        raise typer.Exit
+
+
+_Version = Annotated[
+    bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+]
+
+
 def make_app(verbs: tuple[str, ...] = VERBS) -> typer.Typer:
     app = typer.Typer(
         add_completion=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
 
     @app.callback()
-    def pointdet() -> None:
+    def pointdet(version: _Version = False) -> None:
         """3D object detection on lidar.
 
         \b
@@ -51,5 +65,8 @@ def main() -> None:
     try:
         make_app(named or VERBS)(prog_name="pointdet")
     except (PointdetError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"Cannot use {error.filename}: {error.strerror}."
+        print(f"error: {message}", file=sys.stderr)
         sys.exit(1)

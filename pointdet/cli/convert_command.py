@@ -3,12 +3,16 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from pointdet.cli.options import Overwrite
+from pointdet.files import refuse_overwrite
+
 
 def command(
     checkpoint: Annotated[
         Path, Argument(metavar="CHECKPOINT", help="A PyTorch checkpoint, safetensors or .wts file.")
     ],
     out: Annotated[Path, Option(metavar="FILE.wts", help="Compressed if it ends in .wts.gz.")],
+    overwrite: Overwrite = False,
 ) -> None:
     """Turn a checkpoint into .wts, without running code from it.
 
@@ -18,4 +22,5 @@ def command(
     """
     from pointdet.weights import convert
 
+    refuse_overwrite(out, [checkpoint], overwrite)
     print(f"Wrote {out}: {convert(checkpoint, out)}.")

@@ -31,7 +31,7 @@ def command(
         ),
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Finish the run that --out holds.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace existing results.")] = False,
+    overwrite: options.Overwrite = False,
     model: options.Model = None,
     weights: options.Weights = None,
     engine: options.Engine = None,

@@ -12,9 +12,9 @@ def command(
     model: options.Model = None,
     weights: options.Weights = None,
     batch: Annotated[int, Option(help="Frames in a batch.")] = 1,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing output.")] = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
-    """Write a model as ONNX, with our layers as TensorRT plugin ops.
+    """Write a model as ONNX, with its own layers as plugin ops.
 
     \b
     pointdet export --out second.onnx

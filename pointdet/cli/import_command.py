@@ -3,6 +3,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
+from pointdet.cli import options
+
 
 def _shape(text: str) -> list[int]:
     try:
@@ -31,7 +33,7 @@ def command(
         list[str] | None,
         Option(metavar="C,H,W", help="ONNX, Caffe: an input's shape. [default: the file's]"),
     ] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace existing outputs.")] = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Turn an OpenPCDet, ONNX or Caffe model into a YAML and a .wts file.
 

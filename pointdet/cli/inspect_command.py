@@ -3,10 +3,11 @@ from typing import Annotated
 
 from typer import Option
 
-from pointdet.cli.options import Model
+from pointdet.cli.options import Model, Overwrite
 from pointdet.cli.recording_options import Layout, Paths, SensorFile, Topic
 from pointdet.detector_spec import DEFAULT_MODEL
 from pointdet.errors import InputError
+from pointdet.files import refuse_overwrite
 from pointdet.recording_spec import RecordingSpec
 
 
@@ -15,6 +16,7 @@ def command(
     out: Annotated[
         Path | None, Option(metavar="FILE.yaml", help="Write the sensor settings here.")
     ] = None,
+    overwrite: Overwrite = False,
     model: Model = None,
     sensor: SensorFile = None,
     topic: Topic = None,
@@ -34,6 +36,8 @@ def command(
     from pointdet.model import model_info
     from pointdet.sensor import write_sensor
 
+    if out:
+        refuse_overwrite(out, paths, overwrite)
     info = model_info(model or DEFAULT_MODEL)
     report = inspect_recording(paths, info, RecordingSpec(sensor, topic, layout))
     print(orjson.dumps(report.as_dict()).decode() if json else report.as_text())

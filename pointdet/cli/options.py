@@ -20,6 +20,7 @@ Backend = Annotated[
 Precision = Annotated[
     Literal["fp16", "fp32"] | None, Option(help="[default: fp16 on a GPU, fp32 on the CPU]")
 ]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing output.")]
 ScoreThreshold = Annotated[
     list[str] | None,
     Option(

@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 
 from typer import Exit, Option, echo
 
-from pointdet.cli.options import Backend, Engine, Model, Precision, Weights
+from pointdet.cli.options import Backend, Engine, Model, Overwrite, Precision, Weights
 from pointdet.cli.recording_options import Paths, with_recording_options
 from pointdet.detector_spec import DetectorSpec
 from pointdet.errors import ConfigError
+from pointdet.files import refuse_overwrite
 from pointdet.recording_spec import RecordingSpec
 
 _PROBLEMS_LISTED = 10
@@ -26,6 +27,7 @@ def command(
         Path | None,
         Option(metavar="DIR|FILE.png|FILE.mp4", help="Write bird's-eye pictures, with no window."),
     ] = None,
+    overwrite: Overwrite = False,
     labels: Annotated[
         Path | None, Option(metavar="DIR", help="KITTI label files, drawn in white.")
     ] = None,
@@ -65,6 +67,7 @@ def command(
     from tqdm import tqdm
 
     from pointdet import viewer
+    from pointdet.viewer.export import output_kind
 
     spec = DetectorSpec(model, weights, engine, backend, precision)
     if sum([results is not None, points_only, spec != DetectorSpec()]) > 1:
@@ -73,6 +76,9 @@ def command(
         if area:
             raise ConfigError("--area frames the pictures of --out. In the window, use the mouse.")
         viewer.require_window()
+    else:
+        for picture in [out] if output_kind(out) else out.glob("*.png"):
+            refuse_overwrite(picture, paths, overwrite)
     with ExitStack() as stack:
         detector = None if results or points_only else stack.enter_context(spec.open())
         if detector:  # lowered where the model would hold back boxes that were asked for

@@ -85,7 +85,9 @@ class WeightStore:
         lines = [*dict.fromkeys(self._problems), *(f"unused: {name}" for name in unused)]
         advice = "Check that the classes, widths and weight prefixes are those it was trained with."
         missing = [name for name in self.wanted if name not in (self.tensors or ())]
-        if missing and (close := get_close_matches(missing[0], unused, n=1)):
+        if missing and unused:
+            advice += " If they are another network's, name that one with --model."
+        if missing and (close := get_close_matches(missing[0], unused, n=1, cutoff=0.75)):
             advice += f" Is {missing[0]} called {close[0]} there?"
         if unused:
             advice += " List the prefixes of training-only layers under `ignore_weights`."
