@@ -1,0 +1,151 @@
+"""The manual's commands and examples run as printed, and its links lead somewhere."""
+
+import inspect
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
+
+from pointdet.cli import VERBS, make_app
+from tests.conftest import ROOT
+from tests.stand_ins import StandIns
+
+README = ROOT / "README.md"
+LOOK_UP = sorted((ROOT / "docs").glob("*.md"))
+APP = make_app()
+# These pages' Python is run by tests/custom_layers and tests/tensorrt_backend.
+TESTED_ELSEWHERE = {"plugins.md", "tensorrt.md"}
+
+
+def each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+def commands(text):
+    """The arguments of each command on a line of its own, or in backticks with an option."""
+    text = re.sub(r"(?s)```(python|yaml|json|toml)\n.*?```", "", text).replace("\\\n", "")
+    verbs = "|".join(VERBS)
+    pattern = (
+        rf"(?m)^ {{4}}pointdet (.*)|`pointdet ([^`]* --[^`]*)`|^pointdet ((?:{verbs}|\S+ .*--).*)"
+    )
+    return [shlex.split("".join(found), comments=True) for found in re.findall(pattern, text)]
+
+
+def examples(text):
+    return re.findall(r"(?s)```python\n(.*?)```", text)
+
+
+def needs_more_than_a_cpu(arguments):
+    window = arguments[0] == "view" and "--out" not in arguments
+    hardware = {"cuda", "tensorrt", "--arch", "--ray", "--workers"}
+    return window or not hardware.isdisjoint(arguments)
+
+
+def parse(arguments):
+    verb, *rest = arguments
+    get_command(APP).commands[verb].make_context(verb, rest)
+
+
+def run(arguments):
+    result = CliRunner().invoke(APP, arguments, catch_exceptions=False)
+    assert result.exit_code == 0, f"pointdet {shlex.join(arguments)}\n{result.output}"
+    return result.output
+
+
+@pytest.fixture(autouse=True)
+def empty_folder_and_no_display(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    return StandIns(tmp_path_factory.mktemp("stand_ins"))
+
+
+def test_the_readme_runs_after_the_demo(capsys):
+    text = README.read_text("utf-8")
+    assert re.search(r"(?m)^python3 -m venv .*/pointdet demo$", text)
+    run(["demo", "--frames", "1"])
+    use = re.search(r"(?ms)^## Use$(.*?)^## ", text)[1]
+    printed = {arguments[0]: run(arguments) for arguments in commands(use)}
+    assert "Car" in printed["detect"]
+    assert "Agrees" in printed["verify"]
+    assert list(Path("pictures").glob("*.png"))
+    (example,) = examples(use)
+    exec(example, {})
+    assert re.match(r"000000 .*Car", capsys.readouterr().out)
+
+
+@each([page for page in LOOK_UP if commands(page.read_text("utf-8"))])
+def test_a_pages_commands_run(page, stand_ins):
+    for arguments in commands(page.read_text("utf-8")):
+        if needs_more_than_a_cpu(arguments) or page.name == "tensorrt.md":
+            parse(arguments)
+            continue
+        out = Path(arguments[arguments.index("--out") + 1]) if "--out" in arguments else None
+        stand_ins.provide(word for word in arguments if Path(word) != out)
+        if out and out.suffix == ".jsonl":
+            out.unlink(missing_ok=True)  # a page's ways to detect are alternatives
+        run(arguments)
+        assert out is None or out.exists()
+
+
+@each([p for p in LOOK_UP if examples(p.read_text("utf-8")) and p.name not in TESTED_ELSEWHERE])
+def test_a_pages_python_runs(page, stand_ins):
+    names = {"points": stand_ins.points}
+    for example in examples(page.read_text("utf-8")):
+        stand_ins.provide(re.findall(r'"([\w./]+)"', example))
+        program = compile(example, page.name, "exec")
+        if "workers=" not in example:
+            exec(program, names)
+        if "detector" in names and "with Detector" in example:
+            names["detector"] = names["Detector"]()  # the example has closed its own
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_the_examples_in_help_parse(verb):
+    text = inspect.cleandoc(get_command(APP).commands[verb].help)
+    assert verb in [arguments[0] for arguments in commands(text)]
+    for arguments in commands(text):
+        parse(arguments)
+
+
+@each([README, *LOOK_UP])
+def test_every_option_named_exists(page):
+    verbs = get_command(APP).commands.values()
+    known = {o for verb in verbs for p in verb.params for o in (*p.opts, *p.secondary_opts)}
+    known |= {"--help", "--version", "--gpus"}  # the last is Docker's
+    assert set(re.findall(r"`(--[a-z-]+)", page.read_text("utf-8"))) <= known
+
+
+def prose(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text("utf-8"))
+
+
+def links(page):
+    found = re.findall(r"\]\(([^)\s]+)\)", prose(page))
+    return [link for link in found if "://" not in link]
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each([README, *LOOK_UP])
+def test_links_resolve(page):
+    for link in links(page):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_links_to_every_page():
+    assert set(LOOK_UP) <= {ROOT / link for link in links(README)}
