@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+import pointdet  # noqa: F401  It switches ONNX Runtime's telemetry off, before any test loads that.
+
 ROOT = Path(__file__).parent.parent
 
 

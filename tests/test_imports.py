@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 
-COMMON = "errors files settings boxes model_info overlap agreement trial_process"
+COMMON = "errors files settings boxes model_info overlap agreement trial_process threads"
 GRAPH = "graph layers plugins passes device_functions"
 RUNNING = "model engine backends device_array"
 FRAMES = "recordings kitti sensor streaming recording_spec"

@@ -16,8 +16,7 @@ PATCH = 16
 def rows_at(cell_rows: NDArray, scale: Pair, size: Pair, ys: NDArray, xs: NDArray) -> NDArray:
     """The rows of cells (ys, xs) in a map of `size`; -1 outside it."""
     inside = (ys >= 0) & (ys < size[0]) & (xs >= 0) & (xs < size[1])
-    ys, xs = np.clip(ys, 0, size[0] - 1), np.clip(xs, 0, size[1] - 1)
-    rows = cell_rows[ys // scale[0], xs // scale[1]]
+    rows = cell_rows.take(ys // scale[0] * cell_rows.shape[1] + xs // scale[1], mode="clip")
     if scale != (1, 1):
         rows = (rows * scale[0] + ys % scale[0]) * scale[1] + xs % scale[1]
     return np.where(inside, rows, -1).astype(np.int32, copy=False)
@@ -65,9 +64,13 @@ class ActiveWindow(OverMaps):
         }
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
-        table = self.table(inputs, *np.indices(self.window.size, np.int32, sparse=True))
-        active = (table >= np.repeat(self.first_active, self.window.taps)[:, None, None]).any(0)
-        table = np.concatenate([weights["table"], table[:, active]], 1)
+        active = np.zeros(self.window.size, bool)
+        for cell_rows, scale, first in zip(inputs, self.scales, self.first_active, strict=True):
+            occupied = (cell_rows >= first // prod(scale)).repeat(scale[0], 0).repeat(scale[1], 1)
+            for seen in self.window.views(occupied[: self.size[0], : self.size[1]], False):
+                active |= seen
+        ys, xs = np.divmod(np.flatnonzero(active).astype(np.int32), self.window.size[1])
+        table = np.concatenate([weights["table"], self.table(inputs, ys, xs)], 1)
         cell_rows = weights["cell_rows"].copy()
         cell_rows[active] = np.arange(self.background, table.shape[1])
         return [cell_rows, table, np.array(table.shape[1], np.int32)]

@@ -1,8 +1,6 @@
 """`gather_conv` on the CPU: cache-sized gathers into ONNX Runtime's matrix product."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +9,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from pointdet.graph import Arrays, Weights
+from pointdet.threads import in_chunks
 
 if TYPE_CHECKING:
     from pointdet.plugins.gather_conv import GatherConv
@@ -18,22 +17,17 @@ if TYPE_CHECKING:
 CHUNK_VALUES = 1 << 18
 
 
-@cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    """One pool a process: threads do not survive a fork."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return ThreadPoolExecutor((int(limit) if limit.isdigit() else 0) or cores)
-
-
-def _product(weight: NDArray, bias: NDArray) -> onnxruntime.InferenceSession:
-    graph = helper.make_graph(
-        [helper.make_node("Gemm", ["x", "weight", "bias"], ["y"])],
-        "product",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, [None, len(weight)])],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [None, len(bias)])],
-        [numpy_helper.from_array(weight, "weight"), numpy_helper.from_array(bias, "bias")],
-    )
+def matrix_product(weights: Sequence[NDArray], bias: NDArray) -> onnxruntime.InferenceSession:
+    """`bias + x0 @ weights[0] + x1 @ weights[1] + ...`, on the calling thread."""
+    nodes, inputs, constants = [], [], [numpy_helper.from_array(bias, "sum0")]
+    for i, weight in enumerate(weights):
+        nodes.append(helper.make_node("Gemm", [f"x{i}", f"w{i}", f"sum{i}"], [f"sum{i + 1}"]))
+        inputs.append(
+            helper.make_tensor_value_info(f"x{i}", TensorProto.FLOAT, [None, len(weight)])
+        )
+        constants.append(numpy_helper.from_array(weight, f"w{i}"))
+    total = helper.make_tensor_value_info(f"sum{len(nodes)}", TensorProto.FLOAT, [None, len(bias)])
+    graph = helper.make_graph(nodes, "product", inputs, [total], constants)
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -44,32 +38,42 @@ def _product(weight: NDArray, bias: NDArray) -> onnxruntime.InferenceSession:
 
 class CpuGatherConv:
     def __init__(self, layer: "GatherConv", weights: Weights) -> None:
-        self.layer = layer
+        self.layer, weight = layer, weights["weight"]
         bias = weights["bias"] if layer.bias else np.zeros(layer.channels, np.float32)
-        self.product = _product(weights["weight"], bias)
-        self.chunk = max(CHUNK_VALUES // max(weights["weight"].shape), 192)
+        ends = np.cumsum(layer.widths) * (len(weight) // sum(layer.widths))
+        self.product = matrix_product(np.split(weight, ends[:-1]), bias)
+        self.chunk = max(CHUNK_VALUES // max(weight.shape), 192)
 
     def __call__(self, inputs: Arrays) -> Arrays:
         layer, parts = self.layer, len(self.layer.widths)
         sources = [s.reshape(-1, width) for s, width in zip(inputs, layer.widths, strict=False)]
-        count = int(inputs[parts])
-        output = np.empty((count, layer.channels), np.float32)
+        output = np.empty((int(inputs[parts]), layer.channels), np.float32)
         tables = np.split(inputs[parts + 1], parts) if layer.table else []
-        if tables:  # An entry of -1 then reads a last row of zeros.
-            sources = [np.pad(source, [(0, 1), (0, 0)]) for source in sources]
+        gathers = [_Gather(source, table) for source, table in zip(sources, tables, strict=False)]
 
-        def fill(start: int) -> None:
-            rows = slice(start, min(start + self.chunk, count))
-            gathered = [
-                source.take(tables[part][:, rows].T, 0) if tables else source[rows]
-                for part, source in enumerate(sources)
-            ]
-            flat = [values.reshape(len(values), -1) for values in gathered]
-            values = flat[0] if parts == 1 else np.concatenate(flat, 1)
-            (total,) = self.product.run(None, {"x": values})
+        def fill(rows: slice) -> None:
+            values = {f"x{i}": (gathers or sources)[i][rows] for i in range(parts)}
+            (total,) = self.product.run(None, values)
             if layer.residual:
                 total += inputs[-1][rows]
             np.maximum(total, 0 if layer.relu else -np.inf, out=output[rows])
 
-        list(_threads(os.getpid()).map(fill, range(0, count, self.chunk)))
+        in_chunks(fill, len(output), self.chunk)
         return [output]
+
+
+class _Gather:
+    """Each output row's inputs side by side, with zeros for entries of -1."""
+
+    def __init__(self, source: NDArray, table: NDArray) -> None:
+        # Copying the source to add a last row of zeros pays only where many entries read it.
+        self._padded = np.count_nonzero(table < 0) >= len(source)
+        self._source = np.pad(source, [(0, 1), (0, 0)]) if self._padded else source
+        self._table = table
+
+    def __getitem__(self, rows: slice) -> NDArray:
+        entries = self._table[:, rows].T
+        values = self._source.take(entries, 0)
+        if not self._padded:
+            values[entries < 0] = 0
+        return values.reshape(len(values), -1)

@@ -1,6 +1,6 @@
 """PointPillars' feature net."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -114,29 +114,13 @@ class EncodePillars(PillarFeatures, Layer):
         expect_spec(inputs[3], Spec(inputs[0].shape[:1], "int32"), "voxel_point_num")
         return {"features": Spec((inputs[0].shape[0], self.channels[-1]))}
 
+    def prepare_cpu(self, inputs: Sequence[Spec], weights: Weights) -> Callable[[Arrays], Arrays]:
+        from pointdet.plugins.pillar_encoder.cpu import CpuEncodePillars
+
+        return CpuEncodePillars(self, weights)
+
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
-        points, coords, _, counts = inputs
-        # All of a pillar's unused slots are alike, so one stands for them.
-        used = np.minimum(counts + 1, points.shape[1])
-        pillar, slot = np.nonzero(np.arange(points.shape[1]) < used[:, None])
-        starts, raw = np.cumsum(used) - used, points[pillar, slot]
-        xyz = raw[:, :3]
-        means = np.add.reduceat(xyz, starts) / counts[:, None].astype(np.float32)
-        centers = ((coords[:, :0:-1] + 0.5) * self.voxel_size + self.origin).astype(np.float32)
-        columns = [
-            raw if self.absolute_xyz else raw[:, 3:],
-            xyz - means[pillar],
-            xyz - centers[pillar],
-        ]
-        if self.distance:
-            columns.append(np.linalg.norm(xyz, axis=1, keepdims=True))
-        values = np.concatenate(columns, 1) * (slot < counts[pillar])[:, None]
-        for index in range(len(self.channels)):
-            values = np.maximum(values @ weights[f"weight{index}"].T + weights[f"bias{index}"], 0)
-            largest = np.maximum.reduceat(values, starts)
-            if index + 1 < len(self.channels):
-                values = np.concatenate([values, largest[pillar]], 1)
-        return [largest]
+        return self.prepare_cpu([], weights)(inputs)
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights

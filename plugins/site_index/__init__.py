@@ -37,11 +37,15 @@ def build_index(keys: NDArray, grid: Sequence[int]) -> tuple[NDArray, NDArray, N
 
 def find_rows(occupancy: NDArray, ranks: NDArray, keys: NDArray) -> NDArray[np.int32]:
     """Each key's row, or -1 where the cell is empty or the key is -1."""
-    shifted = occupancy.view(np.uint32)[keys >> 5] << (31 - (keys & 31)).astype(np.uint32)
-    found = (keys >= 0) & (shifted >> 31 == 1)
-    rows = np.full(keys.shape, -1, np.int32)
-    rows[found] = ranks[keys[found] >> 5] + np.bitwise_count(shifted[found]) - 1
-    return rows
+    words = keys.ravel() >> 5
+    shifted = occupancy.take(words, mode="clip") << (~keys.ravel() & 31).astype(
+        np.int32, copy=False
+    )
+    found = np.flatnonzero((words >= 0) & (shifted < 0))
+    rows = np.full(keys.size, -1, np.int32)
+    bits = np.bitwise_count(shifted.take(found).view(np.uint32))
+    rows[found] = ranks.take(words.take(found)) + bits - 1
+    return rows.reshape(keys.shape)
 
 
 def launch_ranking(gpu: Gpu, occupancy: Buffer, ranks: Buffer, count: Buffer | None) -> None:

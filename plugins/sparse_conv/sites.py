@@ -14,6 +14,7 @@ from pointdet.graph.layer import Extent3, Margin3, expect_count, expect_inputs, 
 from pointdet.graph.network import Network, Sites, expect_tensors
 from pointdet.layers.convolution import check_taps
 from pointdet.plugins.site_index import build_index, find_rows, index_spec, launch_ranking
+from pointdet.threads import in_chunks
 
 MAX_SITES = 1 << 24
 
@@ -151,9 +152,15 @@ class SparseNeighbours(SparseWindow):
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         coords, count, occupancy, ranks, _ = inputs
-        corners = coords[: int(count), 1:] * self.stride - self.padding
-        places = [corners[:, axis] + np.arange(self.kernel[axis])[:, None] for axis in range(3)]
-        return [find_rows(occupancy, ranks, _keys(places, self.grid))]
+        table = np.empty((prod(self.kernel), int(count)), np.int32)
+
+        def fill(rows: slice) -> None:
+            corners = coords[rows, 1:] * self.stride - self.padding
+            places = [corners[:, a] + np.arange(self.kernel[a])[:, None] for a in range(3)]
+            table[:, rows] = find_rows(occupancy, ranks, _keys(places, self.grid))
+
+        in_chunks(fill, int(count), 2048)
+        return [table]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights

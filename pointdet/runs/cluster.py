@@ -11,6 +11,7 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from pointdet.errors import SetupError, require
+from pointdet.threads import usable_cores
 
 
 @contextmanager
@@ -28,7 +29,7 @@ def connected(address: str | None, workers: int | None) -> Iterator[ModuleType]:
                 ray.init(
                     "local",
                     include_dashboard=False,
-                    num_cpus=max(_usable_cpus(), workers or 1),
+                    num_cpus=max(usable_cores(), workers or 1),
                     resources={"TPU": 0},  # describing a TPU asks the cloud's metadata server
                     object_store_memory=256 << 20,  # it holds only result lines
                     **quiet,
@@ -66,7 +67,3 @@ def _check_reachable(address: str) -> None:
     url = urlsplit(address if "://" in address else f"//{address}")
     if url.port:
         socket.create_connection((url.hostname, url.port), timeout=10).close()
-
-
-def _usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

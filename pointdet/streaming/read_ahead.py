@@ -1,6 +1,5 @@
 """Loading frames ahead of the detector."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,9 +7,11 @@ from itertools import islice
 from time import perf_counter
 from typing import TypeVar
 
+from pointdet.threads import usable_cores
+
 T = TypeVar("T")
 
-THREADS = min(4, os.cpu_count() or 1)
+THREADS = min(4, usable_cores())
 _QUICK = 250e-6  # seconds; a load this quick costs less than handing it to a thread
 _PATIENCE = 3e-3  # time lost to slower loads before threads take over
 _STRETCH = 512  # loads given to threads before the calling thread tries again
