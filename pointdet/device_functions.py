@@ -5,23 +5,14 @@ import triton.language as tl
 
 
 @triton.jit
-def await_inputs(OVERLAP: tl.constexpr, release: tl.constexpr = True) -> None:
+def await_inputs(OVERLAP: tl.constexpr) -> None:
     """A kernel with an `OVERLAP` parameter calls this before it touches any buffer.
 
-    On sm_90 and later the backend then starts it while the kernel before it is still running,
+    On sm_90 and later the backend then starts it while the kernel before it is still finishing,
     which hides the launch.
     """
     if OVERLAP:
         tl.extra.cuda.gdc_wait()
-    if release:
-        release_successor(OVERLAP)
-
-
-@triton.jit
-def release_successor(OVERLAP: tl.constexpr) -> None:
-    """Lets the next kernel start, up to its own `await_inputs`."""
-    if OVERLAP:
-        tl.extra.cuda.gdc_launch_dependents()
 
 
 @triton.jit

@@ -7,7 +7,6 @@ from pointdet.device_functions import (
     await_inputs,
     overflows_half,
     raise_flag,
-    release_successor,
     rows_in_use,
 )
 
@@ -98,7 +97,7 @@ def gather_conv(
     TRANSPOSED: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    await_inputs(OVERLAP, release=False)
+    await_inputs(OVERLAP)
     used = rows_in_use(count, capacity)
     ACROSS: tl.constexpr = (CHANNELS + COLUMNS - 1) // COLUMNS
     # One tile to a program: a loop over tiles costs registers, and so occupancy.
@@ -130,7 +129,8 @@ def gather_conv(
         if TRANSPOSED:
             total = total.T
         # Released any sooner, the next kernel's tiles would crowd onto the idle multiprocessors.
-        release_successor(OVERLAP)
+        if OVERLAP:
+            tl.extra.cuda.gdc_launch_dependents()
         total += shift[None, :]
         place = row[:, None] * CHANNELS + column[None, :]
         present = live[:, None]

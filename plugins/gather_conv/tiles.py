@@ -47,7 +47,8 @@ def choose_tiles(
     if width < 32:
         return Tiles(64, columns, 64)
     if width < 64:
-        return Tiles(128, columns, 32)
+        # With few tiles, a long pipeline's memory keeps them from crowding one multiprocessor.
+        return Tiles(128, columns, 32, stages=13 if load < 1000 else 5)
     if channels <= 64:
         if load <= 32:  # a list of candidates
             return Tiles(16, min(columns, 32), 64, stages=7)

@@ -61,8 +61,10 @@ class Resources:
     def device_memory(self, size: int) -> int:
         return int(self.own(cu.cuMemAlloc(max(size, 1)), cu.cuMemFree))
 
-    def pinned_memory(self, size: int) -> NDArray[np.uint8]:
-        address = self.own(cu.cuMemAllocHost(size), cu.cuMemFreeHost)
+    def pinned_memory(self, size: int, write_only: bool = False) -> NDArray[np.uint8]:
+        """`write_only` bypasses the CPU's caches, from which the GPU reads slowly."""
+        flags = cu.CU_MEMHOSTALLOC_WRITECOMBINED if write_only else 0
+        address = self.own(cu.cuMemHostAlloc(size, flags), cu.cuMemFreeHost)
         return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
 
     def stream(self) -> Any:

@@ -39,13 +39,8 @@ def instantiate(
 
 def _add_clear(graph: Any, address: int, length: int) -> Any:
     clear = cu.CUDA_MEMSET_NODE_PARAMS()
-    clear.dst, clear.value, clear.elementSize, clear.width, clear.height = (
-        address,
-        0,
-        4,
-        length // 4,
-        1,
-    )
+    clear.dst, clear.value = address, 0
+    clear.elementSize, clear.width, clear.height = 4, length // 4, 1
     return checked(cu.cuGraphAddMemsetNode(graph, None, 0, clear, context().handle))
 
 

@@ -17,7 +17,7 @@ from pointdet.device_array import DeviceArray
 # stages a larger one itself: it overlaps the pieces better than Python can.
 STAGED_BYTES = 1 << 19
 SHARED_BYTES = 3 << 20  # from here, other threads stage all but OWN_SHARE of it
-OWN_SHARE = 0.4
+OWN_SHARE = 0.5
 _MEMORY_TYPE = [cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE]  # 0 for ordinary memory
 
 
@@ -70,7 +70,7 @@ class Upload:
     def _shared_staging(self) -> NDArray:
         """Pinned room for the other threads' share of the largest cloud."""
         rows = self._capacity - int(self._capacity * OWN_SHARE)
-        memory = self._resources.pinned_memory(rows * self._row_bytes)
+        memory = self._resources.pinned_memory(rows * self._row_bytes, write_only=True)
         return memory.view(np.float32).reshape(rows, -1)
 
     def _send_direct(self, points: NDArray) -> None:
