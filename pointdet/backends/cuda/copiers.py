@@ -1,40 +1,36 @@
-"""Threads that copy arrays while the caller does something else.
+"""Threads that share the upload of a large cloud: one core copies more slowly than the bus.
 
-One core copies more slowly than the bus. A ThreadPoolExecutor would do, but its locks cost 45 us
-a cloud on the H100's host.
+A ThreadPoolExecutor would do, but its locks cost 45 us a cloud.
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from queue import SimpleQueue
 from threading import Thread
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-THREADS = 2
+COPIERS = 2
 
 
 @contextmanager
-def copying(target: NDArray, source: NDArray, owner: object) -> Iterator[None]:
-    """`target` is filled by the end of the block. `owner` is kept alive until then."""
-    done: SimpleQueue[None] = SimpleQueue()
-    step = -(-len(source) // THREADS)
-    for index, jobs in enumerate(_queues(os.getpid())):
-        part = slice(index * step, (index + 1) * step)
-        jobs.put((target[part], source[part], done, owner))
-    yield
-    for _ in range(THREADS):
-        done.get()
+def meanwhile(job: Callable[[int], None]) -> Iterator[None]:
+    """Each copier calls `job` with its own number, and has finished by the end of the block."""
+    done: SimpleQueue[Exception | None] = SimpleQueue()
+    for number, jobs in enumerate(_queues(os.getpid())):
+        jobs.put((job, number, done))
+    try:
+        yield
+    finally:
+        errors = [done.get() for _ in range(COPIERS)]
+    for error in filter(None, errors):
+        raise error
 
 
 @cache
 def _queues(process: int) -> Sequence[SimpleQueue]:
     """One set a process: threads do not survive a fork."""
-    queues: list[SimpleQueue] = [SimpleQueue() for _ in range(THREADS)]
+    queues: list[SimpleQueue] = [SimpleQueue() for _ in range(COPIERS)]
     for jobs in queues:
         Thread(target=_serve, args=[jobs], name="pointdet-copier", daemon=True).start()
     return queues
@@ -42,9 +38,13 @@ def _queues(process: int) -> Sequence[SimpleQueue]:
 
 def _serve(jobs: SimpleQueue) -> None:
     while True:
-        _copy(*jobs.get())
+        _run(*jobs.get())
 
 
-def _copy(target: NDArray, source: NDArray, done: SimpleQueue, owner: Any) -> None:
-    np.copyto(target, source)
-    done.put(None)
+def _run(job: Callable[[int], None], number: int, done: SimpleQueue) -> None:
+    try:
+        job(number)
+    except Exception as error:
+        done.put(error)
+    else:
+        done.put(None)

@@ -62,7 +62,7 @@ class Resources:
         return int(self.own(cu.cuMemAlloc(max(size, 1)), cu.cuMemFree))
 
     def pinned_memory(self, size: int, write_only: bool = False) -> NDArray[np.uint8]:
-        """`write_only` bypasses the CPU's caches, from which the GPU reads slowly."""
+        """`write_only` asks for write-combined memory, which the host must not read."""
         flags = cu.CU_MEMHOSTALLOC_WRITECOMBINED if write_only else 0
         address = self.own(cu.cuMemHostAlloc(size, flags), cu.cuMemFreeHost)
         return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))

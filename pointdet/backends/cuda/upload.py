@@ -9,15 +9,15 @@ from cuda.bindings import driver as cu
 from numpy.typing import NDArray
 
 from pointdet.backends.cuda.arena import Placed
-from pointdet.backends.cuda.copiers import copying
-from pointdet.backends.cuda.driver import Resources, checked
+from pointdet.backends.cuda.copiers import COPIERS, meanwhile
+from pointdet.backends.cuda.driver import Resources, checked, context
 from pointdet.device_array import DeviceArray
 
 # A small cloud goes in one copy with the other inputs, through our pinned memory. The driver
 # stages a larger one itself: it overlaps the pieces better than Python can.
 STAGED_BYTES = 1 << 19
-SHARED_BYTES = 3 << 20  # from here, other threads stage all but OWN_SHARE of it
-OWN_SHARE = 0.5
+SHARED_BYTES = 3 << 20  # from here, other threads each send a share of it
+COPIER_SHARE = 0.225
 _MEMORY_TYPE = [cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE]  # 0 for ordinary memory
 
 
@@ -58,20 +58,33 @@ class Upload:
         points = np.ascontiguousarray(points)
         if points.nbytes < SHARED_BYTES:
             self._send_direct(points)
-            return
-        own = int(count * OWN_SHARE)
-        rest = self._shared_staging[: count - own]
-        with copying(rest, points[own:], self):
-            self._send_direct(points[:own])
-        target = self._base + self._first + own * self._row_bytes
-        checked(cu.cuMemcpyHtoDAsync(target, rest.ctypes.data, rest.nbytes, self._stream))
+        else:
+            self._send_shared(points)
+
+    def _send_shared(self, points: NDArray) -> None:
+        share, channels = int(len(points) * COPIER_SHARE), self._channels
+
+        def send_share(number: int) -> None:
+            (staging, stream), start = channels[number], len(points) - (number + 1) * share
+            np.copyto(staging[:share], points[start : start + share])
+            target = self._base + self._first + start * self._row_bytes
+            size = share * self._row_bytes
+            # Left to the caller, after the copiers had gone idle, the upload took twice as long.
+            with context():
+                checked(cu.cuMemcpyHtoDAsync(target, staging.ctypes.data, size, stream))
+                checked(cu.cuStreamSynchronize(stream))
+
+        with meanwhile(send_share):
+            self._send_direct(points[: len(points) - COPIERS * share])
 
     @cached_property
-    def _shared_staging(self) -> NDArray:
-        """Pinned room for the other threads' share of the largest cloud."""
-        rows = self._capacity - int(self._capacity * OWN_SHARE)
-        memory = self._resources.pinned_memory(rows * self._row_bytes, write_only=True)
-        return memory.view(np.float32).reshape(rows, -1)
+    def _channels(self) -> list[tuple[NDArray, Any]]:
+        """For each copier, pinned room for its share of the largest cloud, and a stream."""
+        rows, resources = int(self._capacity * COPIER_SHARE), self._resources
+        rooms = (
+            resources.pinned_memory(rows * self._row_bytes, write_only=True) for _ in range(COPIERS)
+        )
+        return [(room.view(np.float32).reshape(rows, -1), resources.stream()) for room in rooms]
 
     def _send_direct(self, points: NDArray) -> None:
         target, address = self._base + self._first, points.ctypes.data
