@@ -58,7 +58,6 @@ class Target:
 
 class Gpu(Protocol):
     target: Target
-    float_type: str  # the engine's: "float16" or "float32"
     sample: int  # the frame's index in its batch
 
     def launch(

@@ -41,7 +41,6 @@ class Recorder:
     constants: dict[int, NDArray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.float_type = numpy_type("float", self.precision)
         self._writer: dict[int, int] = {}
         self._readers: defaultdict[int, set[int]] = defaultdict(set)
         self._ancestors: list[set[int]] = []
