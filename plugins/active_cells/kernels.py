@@ -30,24 +30,28 @@ def _rows_at(
 
 
 @triton.jit
-def _write_table(
-    table: tl.tensor,
-    capacity: tl.tensor,
+def _rows_under(
     maps: tl.tuple,
     y: tl.tensor,
     x: tl.tensor,
-    wanted: tl.tensor,
     live: tl.tensor,
     WINDOW: tl.constexpr,
     SIZE: tl.constexpr,
     SCALES: tl.constexpr,
-) -> None:
-    TAPS: tl.constexpr = WINDOW[2] * WINDOW[3]
-    tap = tl.arange(0, triton.next_power_of_2(TAPS))[:, None]
-    tap_y, tap_x = tap_position(y[None, :], x[None, :], tap, WINDOW)
+) -> tl.tuple:
+    """The table's entries for output cells (y, x): a tensor for each part and tap."""
+    rows: tl.tuple = ()
     for part in tl.static_range(len(maps)):
-        row = _rows_at(maps[part], tap_y, tap_x, wanted[None, :] & (tap < TAPS), SIZE, SCALES[part])
-        tl.store(table[None, :] + (part * TAPS + tap) * capacity, row, live[None, :] & (tap < TAPS))
+        for tap in tl.static_range(WINDOW[2] * WINDOW[3]):
+            tap_y, tap_x = tap_position(y, x, tap, WINDOW)
+            rows += (_rows_at(maps[part], tap_y, tap_x, live, SIZE, SCALES[part]),)
+    return rows
+
+
+@triton.jit
+def _write_table(table: tl.tensor, capacity: tl.tensor, rows: tl.tuple, live: tl.tensor) -> None:
+    for tap in tl.static_range(len(rows)):
+        tl.store(table + tap * capacity, rows[tap], live)
 
 
 @triton.jit
@@ -68,19 +72,18 @@ def active_window(
     PATCH: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Each program takes a square patch, so that a tile of rows later shares its neighbours."""
+    """Each program takes a patch, so that a tile of rows later shares its neighbours."""
     await_inputs(OVERLAP)
     TAPS: tl.constexpr = WINDOW[2] * WINDOW[3]
-    lane = tl.arange(0, PATCH * PATCH)
-    y, x = tl.program_id(1) * PATCH + lane // PATCH, tl.program_id(0) * PATCH + lane % PATCH
+    lane = tl.arange(0, PATCH[0] * PATCH[1])
+    y = tl.program_id(1) * PATCH[0] + lane // PATCH[1]
+    x = tl.program_id(0) * PATCH[1] + lane % PATCH[1]
     live = within(y, x, WINDOW[0], WINDOW[1])
     idle_row = tl.load(background_rows + y * WINDOW[1] + x, live)
-    active = tl.zeros([PATCH * PATCH], tl.int1)
-    for part in tl.static_range(len(maps)):
-        for tap in tl.static_range(TAPS):
-            tap_y, tap_x = tap_position(y, x, tap, WINDOW)
-            seen = _rows_at(maps[part], tap_y, tap_x, live, SIZE, SCALES[part])
-            active |= seen >= FIRST_ACTIVE[part]
+    seen = _rows_under(maps, y, x, live, WINDOW, SIZE, SCALES)
+    active = tl.zeros(lane.shape, tl.int1)
+    for tap in tl.static_range(len(seen)):
+        active |= seen[tap] >= FIRST_ACTIVE[tap // TAPS]
 
     program = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)
     found = tl.sum(active.to(tl.int32))
@@ -88,11 +91,11 @@ def active_window(
     first = background + tl.atomic_add(taken, found, sem="relaxed")
     row = first + tl.cumsum(active.to(tl.int32), 0) - 1
     tl.store(cell_rows + y * WINDOW[1] + x, tl.where(active, row, idle_row), live)
-    _write_table(table + row, capacity, maps, y, x, active, active, WINDOW, SIZE, SCALES)
+    _write_table(table + row, capacity, seen, active)
 
     entries = len(maps) * TAPS * background
-    stride = tl.num_programs(0) * tl.num_programs(1) * PATCH * PATCH
-    for start in range(program * PATCH * PATCH, entries, stride):
+    stride = tl.num_programs(0) * tl.num_programs(1) * PATCH[0] * PATCH[1]
+    for start in range(program * PATCH[0] * PATCH[1], entries, stride):
         entry = start + lane
         value = tl.load(background_table + entry, entry < entries)
         tl.store(
@@ -123,7 +126,8 @@ def list_window(
     cell = tl.load(listed + row, live, -1)
     y, x = cell // WINDOW[1], cell % WINDOW[1]
     if maps is not None:
-        _write_table(table + row, capacity, maps, y, x, cell >= 0, live, WINDOW, SIZE, SCALES)
+        seen = _rows_under(maps, y, x, cell >= 0, WINDOW, SIZE, SCALES)
+        _write_table(table + row, capacity, seen, live)
     else:
         tl.store(cell_count, total * TAPS, tl.program_id(0) == 0)
         for tap in range(TAPS):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, ceil_div
 from pointdet.layers.window import Pair, Window
 
-PATCH = 16
+PATCH = 8, 16
 
 
 def rows_at(cell_rows: NDArray, scale: Pair, size: Pair, ys: NDArray, xs: NDArray) -> NDArray:
@@ -83,7 +83,7 @@ class ActiveWindow(OverMaps):
         cell_rows, table, count = outputs
         gpu.launch(
             kernels.active_window,
-            [ceil_div(size, PATCH) for size in self.window.size[::-1]],
+            [ceil_div(self.window.size[axis], PATCH[axis]) for axis in (1, 0)],
             tuple(inputs),
             gpu.constant(weights["cell_rows"]),
             gpu.constant(weights["table"]),
@@ -95,7 +95,6 @@ class ActiveWindow(OverMaps):
             table.shape[1],
             FIRST_ACTIVE=self.first_active,
             PATCH=PATCH,
-            warps=8,
             **self.geometry,
         )
 

@@ -12,11 +12,14 @@ from pydantic import Field, PositiveInt
 
 from pointdet.errors import ConfigError, PrecisionError
 from pointdet.graph import Arrays, Buffer, Gpu, Rows, Spec, Weights, ceil_div
+from pointdet.graph.launches import Argument
 from pointdet.graph.layer import expect_count, expect_inputs, expect_spec
 from pointdet.graph.network import Network
 from pointdet.graph.tensors import DType
 from pointdet.layers.convolution import Linear
-from pointdet.plugins.gather_conv.tiles import Tiles, choose_tiles
+from pointdet.plugins.gather_conv.halves import MOST_FEATURES, split_features
+from pointdet.plugins.gather_conv.hopper import choose_schedule
+from pointdet.plugins.gather_conv.tiles import choose_tiles
 
 
 class GatherConv(Linear):
@@ -94,30 +97,57 @@ class GatherConv(Linear):
     ) -> None:
         from pointdet.plugins.gather_conv import kernels
 
-        sources, output = tuple(inputs[: len(self.widths)]), outputs[0]
-        # FP32 sources, such as voxel means, keep their precision in an FP16 engine.
+        sources, widths, weight = tuple(inputs[: len(self.widths)]), self.widths, weights["weight"]
+        output, taps = outputs[0], self.taps(inputs)
+        if self._splits(sources, output):
+            rows, weight = split_features(gpu, sources[0], weight)
+            sources, widths = (rows,), rows.sizes[1:]
+        # FP32 sources keep their precision in an FP16 engine.
         dtype = "float32" if any(source.dtype == "float32" for source in sources) else "float16"
-        taps = self.taps(inputs)
-        tiles = choose_tiles(gpu.target, output.sizes[0], taps, self.widths, self.channels, dtype)
-        packed = self._packed(weights["weight"], taps, tiles, dtype)
-        bias = np.zeros(len(packed), np.float32)
-        bias[: self.channels] = weights["bias"] if self.bias else 0
+        if (largest := np.abs(weight).max()) > np.finfo(dtype).max:
+            raise PrecisionError(
+                f"a weight is {largest:.3g} after folding its batch norm, past FP16's 65504. "
+                "Build with --precision fp32."
+            )
+
+        def arguments(packed: NDArray, padded_channels: int) -> list[Argument]:
+            bias = np.zeros(padded_channels, np.float32)
+            bias[: self.channels] = weights["bias"] if self.bias else 0
+            return [
+                sources,
+                tuple(source.size for source in sources),
+                inputs[len(sources)],
+                output.shape[0],
+                inputs[len(sources) + 1] if self.table else None,
+                gpu.constant(packed.astype(dtype)),
+                gpu.constant(bias),
+                inputs[-1] if self.residual else None,
+                output,
+                gpu.overflow_flag() if output.dtype == "float16" else None,
+            ]
+
+        layer = gpu.target, output.sizes[0], taps, widths, self.channels, dtype
+        if schedule := choose_schedule(*layer):
+            from pointdet.plugins.gather_conv.hopper_kernels import gather_conv_hopper
+
+            gpu.launch(
+                gather_conv_hopper,
+                gpu.target.one_program_each,
+                *arguments(schedule.packed(weight), schedule.across * schedule.columns),
+                S=schedule,
+                RELU=self.relu,
+                registers=schedule.launch_registers,
+            )
+            return
+        tiles = choose_tiles(*layer)
+        packed = tiles.packed(weight, taps, widths)
         gpu.launch(
             kernels.gather_conv,
             (ceil_div(output.shape[0], tiles.rows), len(packed) // tiles.columns),
-            sources,
-            tuple(source.size for source in sources),
-            inputs[len(sources)],
-            output.shape[0],
-            inputs[len(sources) + 1] if self.table else None,
-            gpu.constant(packed),
-            gpu.constant(bias),
-            inputs[-1] if self.residual else None,
-            output,
-            gpu.overflow_flag() if output.dtype == "float16" else None,
-            WIDTHS=self.widths,
-            PADDED=tuple(tiles.padded(width) for width in self.widths),
-            STARTS=tiles.starts(taps, self.widths),
+            *arguments(packed, len(packed)),
+            WIDTHS=widths,
+            PADDED=tuple(tiles.padded(width) for width in widths),
+            STARTS=tiles.starts(taps, widths),
             TAPS=taps,
             CHANNELS=self.channels,
             RELU=self.relu,
@@ -129,17 +159,7 @@ class GatherConv(Linear):
             stages=tiles.stages,
         )
 
-    def _packed(self, weight: NDArray, taps: int, tiles: Tiles, dtype: str) -> NDArray:
-        """(channels, depth), padded with zeros to whole tiles so that no load needs a mask."""
-        if (largest := np.abs(weight).max()) > np.finfo(dtype).max:
-            raise PrecisionError(
-                f"a weight is {largest:.3g} after folding its batch norm, past FP16's 65504. "
-                "Build with --precision fp32."
-            )
-        starts = tiles.starts(taps, self.widths)
-        packed = np.zeros((-(-self.channels // tiles.columns) * tiles.columns, starts[-1]), dtype)
-        parts = np.split(weight, np.cumsum(self.widths[:-1], dtype=int) * taps)
-        for part, width, start in zip(parts, self.widths, starts, strict=False):
-            places = np.arange(taps)[:, None] * tiles.padded(width) + np.arange(width)
-            packed[: self.channels, start + places.ravel()] = part.T
-        return packed
+    def _splits(self, sources: Sequence[Buffer], output: Buffer) -> bool:
+        first = sources[0]
+        narrows = (first.dtype, output.dtype) == ("float32", "float16") and first.count is not None
+        return narrows and self.widths == first.sizes[1:] and self.widths[0] <= MOST_FEATURES

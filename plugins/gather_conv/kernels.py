@@ -143,3 +143,27 @@ def gather_conv(
         tl.store(output + place, total.to(output.dtype.element_ty), present)
         if flag is not None:
             raise_flag(flag, live & (tl.max(overflows_half(total).to(tl.int32), 1) > 0))
+
+
+@triton.jit
+def split_halves(
+    source: tl.tensor,
+    count: tl.tensor,
+    capacity: tl.tensor,
+    scales: tl.tensor,
+    output: tl.tensor,
+    FEATURES: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    await_inputs(OVERLAP)
+    total = rows_in_use(count, capacity)
+    column = tl.arange(0, WIDTH)[None, :]
+    scale = tl.load(scales + column % FEATURES, column < 3 * FEATURES, 0)
+    for start in range(tl.program_id(0) * BLOCK, total, tl.num_programs(0) * BLOCK):
+        row = (start + tl.arange(0, BLOCK))[:, None]
+        values = tl.load(source + row * FEATURES + column % FEATURES, row < total, 0) * scale
+        halves = values.to(tl.float16)
+        parts = tl.where(column // FEATURES == 1, (values - halves).to(tl.float16), halves)
+        tl.store(output + row * WIDTH + column, parts, row < total)

@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+import numpy as np
+from numpy.typing import NDArray
+
 from pointdet.graph import power_of_two
 from pointdet.graph.launches import Target
 
@@ -29,6 +32,16 @@ class Tiles:
         """Where each source's weights begin, and where the last one's end."""
         depths = (self._whole_steps(taps * self.padded(width)) for width in widths)
         return tuple(accumulate(depths, initial=0))
+
+    def packed(self, weight: NDArray, taps: int, widths: Sequence[int]) -> NDArray:
+        """(channels, depth), padded with zeros to whole tiles so that no load needs a mask."""
+        starts, channels = self.starts(taps, widths), weight.shape[1]
+        packed = np.zeros((-(-channels // self.columns) * self.columns, starts[-1]), weight.dtype)
+        parts = np.split(weight, np.cumsum(widths[:-1], dtype=int) * taps)
+        for part, width, start in zip(parts, widths, starts, strict=False):
+            places = np.arange(taps)[:, None] * self.padded(width) + np.arange(width)
+            packed[:channels, start + places.ravel()] = part.T
+        return packed
 
     def _whole_steps(self, depth: int) -> int:
         return -(-depth // self.depth) * self.depth

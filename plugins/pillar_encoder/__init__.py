@@ -21,6 +21,7 @@ from pointdet.graph.layer import expect_count, expect_inputs, expect_spec
 from pointdet.graph.network import Network, expect_tensors
 from pointdet.layers.pointwise import BatchNorm
 
+GROUP = 4
 BLOCK = 16
 
 
@@ -161,6 +162,7 @@ class EncodePillars(PillarFeatures, Layer):
             HIDDEN=hidden,
             LAST=last,
             BLOCK=BLOCK,
+            GROUP=GROUP,
             stages=1,
         )
 

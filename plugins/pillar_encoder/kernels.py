@@ -1,4 +1,4 @@
-"""The pillar encoder's kernel. A program walks the slots of a block of pillars."""
+"""The pillar encoder's kernel. A program walks a block of pillars, GROUP slots at a time."""
 
 import triton
 import triton.language as tl
@@ -12,9 +12,22 @@ def _matrix(values: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.
 
 
 @triton.jit
+def _spread(values: tl.tensor, GROUP: tl.constexpr) -> tl.tensor:
+    """Each pillar's row, once for each slot of a group."""
+    copies = tl.broadcast_to(values[None, :, :], [GROUP, values.shape[0], values.shape[1]])
+    return copies.reshape(GROUP * values.shape[0], values.shape[1])
+
+
+@triton.jit
+def _largest(values: tl.tensor, GROUP: tl.constexpr) -> tl.tensor:
+    return tl.max(values.reshape(GROUP, values.shape[0] // GROUP, values.shape[1]), 0)
+
+
+@triton.jit
 def _first_layer(
-    record: tl.tensor,
-    used: tl.tensor,
+    first: tl.tensor,
+    slot: tl.tensor,
+    filled: tl.tensor,
     origins: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
@@ -24,8 +37,8 @@ def _first_layer(
 ) -> tl.tensor:
     column = tl.arange(0, DEPTH)[None, :]
     source = tl.where(column < FEATURES, column, (column - FEATURES) % 3)
-    present = used & (column < FEATURES + 6)
-    values = tl.where(present, tl.load(record + source, present, 0) - origins, 0.0)
+    present = (slot < filled) & (column < FEATURES + 6)
+    values = tl.where(present, tl.load(first + slot * FEATURES + source, present, 0) - origins, 0.0)
     if DISTANCE:
         length = tl.sqrt(tl.sum(tl.where(column < 3, values * values, 0.0), 1))
         values = tl.where(column == FEATURES + 6, length[:, None], values)
@@ -52,6 +65,7 @@ def encode_pillars(
     HIDDEN: tl.constexpr,
     LAST: tl.constexpr,
     BLOCK: tl.constexpr,
+    GROUP: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     await_inputs(OVERLAP)
@@ -76,27 +90,34 @@ def encode_pillars(
         slots = tl.minimum(tl.max(filled) + 1, SLOTS)
         weight = _matrix(layers[0], DEPTH, HIDDEN)
         bias = _matrix(layers[1], 1, HIDDEN)
-        largest = tl.zeros([BLOCK, HIDDEN], tl.float32)
-        for slot in range(slots):
-            record = first + slot * FEATURES
+        first, filled, origins = (
+            _spread(first, GROUP),
+            _spread(filled, GROUP),
+            _spread(origins, GROUP),
+        )
+        member = tl.arange(0, GROUP * BLOCK)[:, None] // BLOCK
+        largest = tl.zeros([GROUP * BLOCK, HIDDEN], tl.float32)
+        for lowest in range(0, slots, GROUP):
+            slot = tl.minimum(lowest + member, SLOTS - 1)
             values = _first_layer(
-                record, slot < filled, origins, weight, bias, FEATURES, DISTANCE, DEPTH
+                first, slot, filled, origins, weight, bias, FEATURES, DISTANCE, DEPTH
             )
             largest = tl.maximum(largest, values)
+        largest = _largest(largest, GROUP)
 
         if len(layers) > 2:
             own = _matrix(layers[2], HIDDEN, LAST)
             shared = tl.dot(largest, _matrix(layers[3], HIDDEN, LAST), input_precision="tf32x3")
-            shared += _matrix(layers[4], 1, LAST)
-            largest = tl.zeros([BLOCK, LAST], tl.float32)
-            for slot in range(slots):
-                record = first + slot * FEATURES
+            largest = tl.full([GROUP * BLOCK, LAST], float("-inf"), tl.float32)
+            for lowest in range(0, slots, GROUP):
+                slot = tl.minimum(lowest + member, SLOTS - 1)
                 values = _first_layer(
-                    record, slot < filled, origins, weight, bias, FEATURES, DISTANCE, DEPTH
+                    first, slot, filled, origins, weight, bias, FEATURES, DISTANCE, DEPTH
                 )
-                largest = tl.maximum(
-                    largest, tl.dot(values, own, input_precision="tf32x3") + shared
-                )
+                largest = tl.maximum(largest, tl.dot(values, own, input_precision="tf32x3"))
+            largest = tl.maximum(
+                _largest(largest, GROUP) + shared + _matrix(layers[4], 1, LAST), 0.0
+            )
 
         channel = tl.arange(0, LAST)[None, :]
         tl.store(output + pillar * CHANNELS + channel, largest, live & (channel < CHANNELS))

@@ -46,16 +46,16 @@ def load_site(
 
 @triton.jit
 def store_site(
-    coords: tl.tensor, row: tl.tensor, key: tl.tensor, SAMPLE: tl.constexpr, GRID: tl.constexpr
+    coords: tl.tensor,
+    row: tl.tensor,
+    z: tl.tensor,
+    y: tl.tensor,
+    x: tl.tensor,
+    SAMPLE: tl.constexpr,
 ) -> None:
-    column = tl.arange(0, 4)[None, :]
-    line = (key // GRID[2])[:, None]
-    site = tl.where(
-        column < 2,
-        tl.where(column == 0, SAMPLE, line // GRID[1]),
-        tl.where(column == 2, line % GRID[1], (key % GRID[2])[:, None]),
-    )
-    tl.store(coords + row[:, None] * 4 + column, site, (row >= 0)[:, None])
+    site = tl.join(tl.join(tl.full(row.shape, SAMPLE, tl.int32), y), tl.join(z, x))
+    place = row[:, None] * 4 + tl.arange(0, 4)[None, :]
+    tl.store(coords + place, site.reshape(place.shape), (row >= 0)[:, None])
 
 
 @triton.jit

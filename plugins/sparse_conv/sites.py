@@ -9,14 +9,16 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, power_of_two
+from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights
 from pointdet.graph.layer import Extent3, Margin3, expect_count, expect_inputs, expect_spec
 from pointdet.graph.network import Network, Sites, expect_tensors
+from pointdet.graph.tensors import product
 from pointdet.layers.convolution import check_taps
 from pointdet.plugins.site_index import build_index, find_rows, index_spec, launch_ranking
 from pointdet.threads import in_chunks
 
 MAX_SITES = 1 << 24
+BLOCK = 128
 
 
 class SparseWindow(Layer):
@@ -109,13 +111,11 @@ class SparseSites(SparseWindow):
         from pointdet.plugins.sparse_conv import kernels
 
         coords, count, occupancy, ranks = outputs
-        options = power_of_two(prod(self.reach))
-        block = max(1024 // options, 1)
 
         def visit(*arguments: Buffer | None) -> None:
             gpu.launch(
                 kernels.visit_outputs,
-                gpu.target.programs(inputs[0].shape[0], block),
+                gpu.target.programs(product([inputs[0].shape[0], self.reach[0]]), BLOCK),
                 *inputs,
                 inputs[0].shape[0],
                 *arguments,
@@ -123,9 +123,7 @@ class SparseSites(SparseWindow):
                 GRID=self.output_grid,
                 REACH=self.reach,
                 SAMPLE=gpu.sample,
-                OPTIONS=options,
-                BLOCK=block,
-                warps=8,
+                BLOCK=BLOCK,
                 **self.geometry,
             )
 
@@ -168,11 +166,9 @@ class SparseNeighbours(SparseWindow):
         from pointdet.plugins.sparse_conv import kernels
 
         coords, count, occupancy, ranks, input_coords = inputs
-        taps = power_of_two(prod(self.kernel))
-        block = min(2048 // taps, 256)
         gpu.launch(
             kernels.find_neighbours,
-            gpu.target.programs(coords.shape[0], block),
+            gpu.target.programs(product([coords.shape[0], self.kernel[0]]), BLOCK),
             coords,
             count,
             coords.shape[0],
@@ -181,8 +177,6 @@ class SparseNeighbours(SparseWindow):
             input_coords.shape[0],
             outputs[0],
             GRID=self.grid,
-            TAPS=taps,
-            BLOCK=block,
-            warps=8,
+            BLOCK=BLOCK,
             **self.geometry,
         )

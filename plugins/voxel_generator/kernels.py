@@ -80,7 +80,8 @@ def claim_slots(
         key = tl.load(keys + point, point < total, -1)
         voxel = find_rows(occupancy, ranks, key, max_voxels)
         if coords is not None:
-            store_site(coords, voxel, key, SAMPLE, GRID)
+            line = key // GRID[2]
+            store_site(coords, voxel, line // GRID[1], line % GRID[1], key % GRID[2], SAMPLE)
         claim = tl.where(voxel >= 0, FIRST_CLAIM - point, 0)
         for slot in range(SLOTS):
             held = tl.atomic_max(slots + voxel * SLOTS + slot, claim, claim > 0, sem="relaxed")

@@ -6,7 +6,10 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from pointdet.graph.tensors import Size, ceil_div, product, resolve
+from pointdet.graph.tensors import Rows, Size, ceil_div, product, resolve
+
+MULTIPROCESSORS = "@multiprocessors"
+FEWEST_MULTIPROCESSORS = 16
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,11 @@ class Target:
     multiprocessors: int
     shared_memory: int  # bytes that one block may use
 
+    @property
+    def one_program_each(self) -> Rows:
+        """A grid that follows the GPU on which the engine is loaded, and is at least 16."""
+        return Rows(MULTIPROCESSORS, self.multiprocessors)
+
     def programs(self, size: Size, block: int) -> int:
         """A grid for a kernel that loops over blocks: at most eight to a multiprocessor.
 
@@ -67,9 +75,13 @@ class Gpu(Protocol):
         *arguments: Argument,
         warps: int = 4,
         stages: int = 2,
+        registers: int | None = None,
         **constants: Any,
     ) -> None:
-        """Run a `triton.jit` kernel. `constants` are its `tl.constexpr` parameters."""
+        """Run a `triton.jit` or `gluon.jit` kernel, with at most `registers` for each thread.
+
+        `constants` are its `tl.constexpr` parameters.
+        """
 
     def scratch(self, shape: Sequence[Size], dtype: str) -> Buffer:
         """Memory with undefined contents that lasts for this layer."""

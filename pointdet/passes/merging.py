@@ -1,13 +1,18 @@
-"""Turns side-by-side chains of convolutions that end in a concatenation into one chain."""
+"""Turns side-by-side chains of convolutions into one chain.
+
+It takes those that end in a concatenation, and the score maps of a model with several heads.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from pointdet.graph.graph import Graph, Node
 from pointdet.layers.convolution import Conv
-from pointdet.layers.shapes import Concat
+from pointdet.layers.shapes import Concat, Slice
+from pointdet.plugins.candidates import SelectCandidates
 
 MAX_CHANNELS = 1024  # merged weights are block-diagonal, so they grow with its square
 
@@ -15,11 +20,31 @@ MAX_CHANNELS = 1024  # merged weights are block-diagonal, so they grow with its 
 def merge_branches(graph: Graph) -> Graph:
     uses = graph.uses()
     private = {tensor: node for tensor, node in graph.producers().items() if uses[tensor] == 1}
+    scores = [node.inputs[0] for node in graph.nodes if isinstance(node.layer, SelectCandidates)]
+    shared = _merged_and_sliced(graph, scores, private) if len(scores) > 1 else []
+    replaced = set(scores if shared else ())
     nodes = []
     for node in graph.nodes:
+        if node.outputs[0] in replaced:  # The first of them brings all.
+            nodes, shared = nodes + shared, []
+            continue
         joins = isinstance(node.layer, Concat) and node.layer.axis == 0
         nodes += (joins and _merged(node.inputs, node.outputs[0], private)) or [node]
     return graph.rebuilt(nodes)
+
+
+def _merged_and_sliced(
+    graph: Graph, tensors: Sequence[str], private: dict[str, Node]
+) -> list[Node]:
+    """Nodes that give each of `tensors` as a slice of one map, or none."""
+    whole = f"{tensors[0]}@merged"
+    if not (nodes := _merged(tensors, whole, private)):
+        return []
+    ends = accumulate((graph.specs[tensor].channels for tensor in tensors), initial=0)
+    return nodes + [
+        Node(f"{tensor}@slice", Slice(start=start, stop=stop), (whole,), (tensor,), {})
+        for tensor, (start, stop) in zip(tensors, pairwise(ends), strict=True)
+    ]
 
 
 def _merged(tensors: Sequence[str], output: str, private: dict[str, Node]) -> list[Node]:

@@ -98,7 +98,7 @@ import tensorrt_lean_bindings as trt
 from pointdet.backends.cuda.device import Device
 from pointdet.backends.tensorrt import builder, plugin
 from pointdet.model import load_model
-plugin.usable_device = lambda: Device("H100", 90, 13000)
+plugin.usable_device = lambda: Device("H100", 90, 13000, 132)
 plugin.registered_creators(trt)
 *_, made = builder.create_plugins(trt, load_model("model.yaml").graph, "fp16").values()
 creator = trt.get_plugin_registry().get_creator(made.plugin_name, "1", "pointdet")

@@ -120,6 +120,6 @@ def _subtraction():
     from pointdet.backends.cuda.recorder import KernelSource
     from tests.tensorrt_backend.kernels import subtract
 
-    source = KernelSource(subtract, ("*i32", "*i32"), (), 1, 1)
+    source = KernelSource(subtract, ("*i32", "*i32"), (), 1, 1, None)
     kernel, cubin = compile_kernel(target_for(usable_device().arch), source)
     return cubin, kernel.name

@@ -29,7 +29,7 @@ from tests.tensorrt_backend.models import SMALL_MODELS, anchor_model
 
 @pytest.fixture(autouse=True)
 def compile_for_sm_90(monkeypatch):
-    monkeypatch.setattr(plugins, "usable_device", lambda: Device("H100", 90, 13000))
+    monkeypatch.setattr(plugins, "usable_device", lambda: Device("H100", 90, 13000, 132))
 
 
 def plugin_for(trt, name, batch=1):

@@ -28,7 +28,7 @@ def machine(tmp_path, monkeypatch):
             return SimpleNamespace(
                 cuInit=lambda flags: status,
                 cuDeviceGetName=lambda name, *_: setattr(name, "value", b"Card"),
-                cuDeviceGetAttribute=lambda out, key, _: put(out, divmod(arch, 10)[key - 75]),
+                cuDeviceGetAttribute=lambda out, key, _: put(out, {16: 132, 75: arch // 10, 76: arch % 10}[key]),
                 cuDriverGetVersion=lambda out: put(out, cuda),
             )
 

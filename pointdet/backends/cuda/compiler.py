@@ -6,6 +6,7 @@ from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.experimental.gluon._runtime import GluonASTSource
 
 from pointdet.backends.cuda.program import Kernel, Program
 from pointdet.backends.cuda.recorder import KernelSource, Recorder
@@ -48,7 +49,7 @@ def compile_kernel(target: Target, source: KernelSource) -> tuple[Kernel, bytes]
         compiled = triton.compile(
             _specialised(source, overlaps),
             GPUTarget("cuda", target.arch, 32),
-            {"num_warps": source.warps, "num_stages": stages},
+            {"num_warps": source.warps, "num_stages": stages, "maxnreg": source.registers},
         )
         facts = compiled.metadata
         if facts.shared <= target.shared_memory and not facts.global_scratch_size:
@@ -79,7 +80,8 @@ def _specialised(source: KernelSource, overlaps: bool) -> Any:
         elif kind.startswith("*"):
             aligned.append((place,))
     hints = {path: [["tt.divisibility", 16]] for path in aligned}
-    return triton.compiler.ASTSource(source.function, signature, constants, hints)
+    kind_of_source = GluonASTSource if source.function.is_gluon() else triton.compiler.ASTSource
+    return kind_of_source(source.function, signature, constants, hints)
 
 
 def _constant(value: Any) -> Any:

@@ -13,7 +13,7 @@ MIN_ARCH = 80
 _NO_DEVICE = 100
 _DEVICE_FILES, _CARDS = Path("/dev"), Path("/sys/bus/pci/devices")
 _HIDING = ("", "-1", "none", "nodevfiles")  # values of CUDA_VISIBLE_DEVICES that ask for no GPU
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_MULTIPROCESSORS, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 16, 75, 76
 _OR_CPU = "Or pass --backend cpu to run without the GPU."
 
 
@@ -22,6 +22,7 @@ class Device:
     name: str
     arch: int
     cuda_version: int  # the driver's: 13000 for CUDA 13.0
+    multiprocessors: int
 
     @property
     def cuda_release(self) -> str:
@@ -64,12 +65,14 @@ def _has_hardware() -> bool:
 
 def _describe(driver: ctypes.CDLL) -> Device:
     name = ctypes.create_string_buffer(256)
-    major, minor, cuda = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    major, minor, cuda, multiprocessors = (ctypes.c_int() for _ in range(4))
     driver.cuDeviceGetName(name, len(name), 0)
     driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, 0)
     driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, 0)
+    driver.cuDeviceGetAttribute(ctypes.byref(multiprocessors), _MULTIPROCESSORS, 0)
     driver.cuDriverGetVersion(ctypes.byref(cuda))
-    return Device(name.value.decode(), major.value * 10 + minor.value, cuda.value)
+    arch = major.value * 10 + minor.value
+    return Device(name.value.decode(), arch, cuda.value, multiprocessors.value)
 
 
 def usable_device() -> Device:

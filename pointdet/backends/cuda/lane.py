@@ -57,16 +57,28 @@ class Lane:
             self.resources,
             self.launches,
             [launch.after for launch in plan.launches],
-            (base + arena.zeroed.start, len(arena.zeroed)),
             (report.ctypes.data, base + start, len(report)),
         )
+        untimed = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING
+        self._done = self.resources.own(cu.cuEventCreate(untimed), cu.cuEventDestroy)
+        self._clear()
 
     def launch(self) -> None:
         checked(cu.cuGraphLaunch(self._graph, self.stream))
+        self._finish()
+
+    def _finish(self) -> None:
+        """Marks the frame's end, then clears for the next frame, which nobody waits for."""
+        checked(cu.cuEventRecord(self._done, self.stream))
+        self._clear()
+
+    def _clear(self) -> None:
+        zeroed = self.arena.zeroed
+        checked(cu.cuMemsetD8Async(self.base + zeroed.start, 0, len(zeroed), self.stream))
 
     def time_layers(self) -> dict[str, float]:
         """Seconds for each layer on the frame last sent, with no two launches at once."""
-        zeroed, resources = self.arena.zeroed, Resources()
+        resources = Resources()
         steps = zip(self.program.plan.launches, self.launches, strict=True)
         layers = [(name, [*group]) for name, group in groupby(steps, lambda step: step[0].layer)]
         events = [
@@ -74,12 +86,12 @@ class Lane:
         ]
         for _ in range(8):  # Keeps the GPU busy meanwhile, so that it never waits for Python.
             self.launch()
-        checked(cu.cuMemsetD8Async(self.base + zeroed.start, 0, len(zeroed), self.stream))
         checked(cu.cuEventRecord(events[0], self.stream))
         for (_, group), event in zip(layers, events[1:], strict=True):
             for _, launch in group:
                 launch.run(self.stream)
             checked(cu.cuEventRecord(event, self.stream))
+        self._finish()
         self.wait()
         seconds: defaultdict[str, float] = defaultdict(float)
         for (name, _), pair in zip(layers, pairwise(events), strict=True):
@@ -88,7 +100,7 @@ class Lane:
 
     def wait(self) -> dict[str, int]:
         """The length that the frame needs on each variable axis that was downloaded."""
-        checked(cu.cuStreamSynchronize(self.stream))
+        checked(cu.cuEventSynchronize(self._done))
         return {name: int(view) for name, view in self._counts.items()}
 
     def outputs(self, counts: Mapping[str, int]) -> Outputs:

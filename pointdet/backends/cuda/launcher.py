@@ -12,6 +12,7 @@ from pointdet.backends.cuda.device import usable_device
 from pointdet.backends.cuda.driver import Resources, checked, context, upload
 from pointdet.backends.cuda.program import Kernel, Launch, Pointer, Program
 from pointdet.errors import EngineError
+from pointdet.graph.launches import FEWEST_MULTIPROCESSORS, MULTIPROCESSORS
 from pointdet.graph.tensors import resolve
 
 
@@ -45,6 +46,7 @@ class LoadedProgram:
                 f"sm_{device.arch}. Make one with `pointdet build --arch sm_{device.arch}`."
             )
         self.plan, self.kernels = program.plan, program.kernels
+        self._multiprocessors = max(device.multiprocessors, FEWEST_MULTIPROCESSORS)
         self.constants: dict[int, int] = {}  # each one's address
         self._resources = Resources()
         with context():
@@ -73,6 +75,7 @@ class LoadedProgram:
             else:
                 arguments.append((resolve(argument, capacities), ctypes.c_int32))
         arguments += [(0, ctypes.c_void_p)] * 2  # Triton's scratch pointers, which go unused
+        capacities = {**capacities, MULTIPROCESSORS: self._multiprocessors}
         x, y, z = [*(resolve(size, capacities) for size in launch.grid), 1, 1][:3]
         values, types = zip(*arguments, strict=True)
         kernel = self.kernels[launch.kernel]

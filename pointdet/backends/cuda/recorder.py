@@ -1,7 +1,7 @@
 """Records layers' launches into a plan, and works out which must wait for which."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,6 +26,7 @@ class KernelSource:
     constants: tuple[tuple[str, Any], ...]
     warps: int
     stages: int
+    registers: int | None
 
 
 @dataclass(eq=False)
@@ -45,13 +46,17 @@ class Recorder:
         self._readers: defaultdict[int, set[int]] = defaultdict(set)
         self._ancestors: list[set[int]] = []
 
-    def tensor(self, name: str, spec: Spec) -> Buffer:
-        buffer = self.scratch(spec.shape, numpy_type(spec.dtype, self.precision))
-        self.plan.tensors[name] = buffer.index
-        rows = spec.shape[0] if spec.shape else None
-        if isinstance(rows, Rows) and rows.count in self.plan.tensors:
-            return replace(buffer, count=Buffer(self.plan.tensors[rows.count], (), "int32", False))
-        return buffer
+    def tensors(self, specs: Mapping[str, Spec]) -> dict[str, Buffer]:
+        buffers = {}
+        for name, spec in specs.items():
+            buffers[name] = self.scratch(spec.shape, numpy_type(spec.dtype, self.precision))
+            self.plan.tensors[name] = buffers[name].index
+        for name, spec in specs.items():
+            rows = spec.shape[0] if spec.shape else None
+            if isinstance(rows, Rows) and rows.count in self.plan.tensors:
+                count = Buffer(self.plan.tensors[rows.count], (), "int32", False)
+                buffers[name] = replace(buffers[name], count=count)
+        return buffers
 
     def scratch(self, shape: Sequence[Size], dtype: str) -> Buffer:
         self.plan.buffers.append(Storage(tuple(shape), dtype))
@@ -78,10 +83,11 @@ class Recorder:
         *arguments: Argument,
         warps: int = 4,
         stages: int = 2,
+        registers: int | None = None,
         **constants: Any,
     ) -> None:
         signature = tuple(_type_of(argument) for argument in arguments)
-        source = KernelSource(kernel, signature, tuple(constants.items()), warps, stages)
+        source = KernelSource(kernel, signature, tuple(constants.items()), warps, stages, registers)
         if source not in self.sources:
             self.sources.append(source)
         groups = (
@@ -125,12 +131,12 @@ def _type_of(argument: Argument) -> Any:
 
 def record_graph(graph: Graph, precision: Precision, target: Target, sample: int = 0) -> Recorder:
     recorder = Recorder(target, precision, sample)
-    buffers = {name: recorder.tensor(name, spec) for name, spec in graph.inputs.items()}
+    buffers = recorder.tensors(graph.inputs)
     recorder.plan.inputs.extend(graph.inputs)
     recorder.plan.outputs.update(graph.outputs)
     for node in graph.nodes:
         recorder.layer = node.name
-        buffers |= {name: recorder.tensor(name, graph.specs[name]) for name in node.outputs}
+        buffers |= recorder.tensors({name: graph.specs[name] for name in node.outputs})
         inputs = [buffers[name].read_only for name in node.inputs]
         try:
             node.layer.gpu(recorder, inputs, [buffers[name] for name in node.outputs], node.weights)
