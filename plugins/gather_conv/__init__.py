@@ -1,6 +1,7 @@
-"""The one convolution kernel: gather rows through a table, and multiply on tensor cores.
+"""The one convolution: gather rows through a table, and multiply on tensor cores.
 
-Sparse, dense and transposed convolutions differ only in their tables.
+Sparse, dense and transposed convolutions differ only in their tables. There is a portable kernel,
+and a faster one for FP16 on sm_90.
 """
 
 from collections.abc import Callable, Sequence
@@ -154,7 +155,6 @@ class GatherConv(Linear):
             ROWS=tiles.rows,
             COLUMNS=tiles.columns,
             DEPTH=tiles.depth,
-            TRANSPOSED=tiles.transposed,
             warps=tiles.warps,
             stages=tiles.stages,
         )

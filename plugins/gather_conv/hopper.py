@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 
 from pointdet.graph import power_of_two
 from pointdet.graph.launches import FEWEST_MULTIPROCESSORS, Target
+from pointdet.plugins.gather_conv.tiles import is_short_list
 
 TEAM_ROWS = 64
 FEEDER_REGISTERS = 24
 RESIDENT_BYTES = 112 << 10  # Larger weights are streamed, since shared memory takes from the cache.
 STREAMED_BYTES = 64 << 10
-# For each tile's columns: teams, their registers, and the input values multiplied in one step.
-_TEAMS = {16: (6, 72, 64), 32: (7, 64, 64), 64: (4, 112, 128), 128: (3, 160, 128)}
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Schedule:
     stages: int  # steps whose weights are in shared memory at once
     teams: int
     registers: int
-    early: bool = True
+    prefetch: bool  # the table is too large to stay in the cache
 
     @property
     def launch_registers(self) -> int:
@@ -58,24 +57,48 @@ def interleaved(length: int) -> NDArray:
 def choose_schedule(
     target: Target, capacity: int, taps: int, widths: Sequence[int], channels: int, dtype: str
 ) -> Schedule | None:
-    """None for the shapes that only the portable kernel takes."""
-    if (target.arch, dtype) != (90, "float16"):
-        return None
-    if channels <= 64 and capacity <= 32 * target.multiprocessors:  # a list of candidates
+    """None for the layers that the portable kernel takes."""
+    load = capacity / target.multiprocessors  # rows for each, in a full buffer
+    if (target.arch, dtype) != (90, "float16") or is_short_list(load, channels):
         return None
     width, columns = widths[0], min(max(power_of_two(channels), 16), 128)
-    teams, registers, depth = _TEAMS[columns]
-    across, each = -(-channels // columns), taps * width  # `each` source's values for one row
-    if each <= 64 or (width % depth if width > depth else len(widths) > 1 and each % depth):
-        depth = 64
-    whole_taps = width in (16, 32, 64) and (len(widths) == 1 or each % depth == 0)
-    if (
-        len(set(widths)) > 1
-        or across > FEWEST_MULTIPROCESSORS
-        or (width % depth and not whole_taps)
-    ):
+    teams, registers, deepest = _teams(load, width, columns)
+    depths = [depth for depth in {64, deepest} if _divides(depth, taps, widths)]
+    across = -(-channels // columns)
+    if not depths or across > FEWEST_MULTIPROCESSORS:
         return None
-    steps, step_bytes = -(-each * len(widths) // depth), 2 * columns * depth
-    stages = steps if steps * step_bytes <= RESIDENT_BYTES else STREAMED_BYTES // step_bytes
-    shape = taps * len(widths), width, channels
-    return Schedule(*shape, columns, across, depth, steps, stages, teams, registers)
+    depth = min(depths) if taps * sum(widths) <= 64 else max(depths)
+    steps, step_bytes = -(-taps * sum(widths) // depth), 2 * columns * depth
+    return Schedule(
+        taps=taps * len(widths),
+        width=width,
+        channels=channels,
+        columns=columns,
+        across=across,
+        depth=depth,
+        steps=steps,
+        stages=steps if steps * step_bytes <= RESIDENT_BYTES else STREAMED_BYTES // step_bytes,
+        teams=teams,
+        registers=registers,
+        prefetch=taps > 9 and load > 700,
+    )
+
+
+def _teams(load: float, width: int, columns: int) -> tuple[int, int, int]:
+    """Teams, their registers and the depth of a step.
+
+    With few rows, it pays to leave registers for the kernels that build the later tables.
+    """
+    if columns == 128:
+        return 3, 160, 128
+    if columns == 64 or width >= 128:
+        return (4, 112, 128) if load > 500 or width >= 128 else (3, 120, 128)
+    return (7, 64, 64) if load > 1000 else (5, 72, 64)
+
+
+def _divides(depth: int, taps: int, widths: Sequence[int]) -> bool:
+    """Whether each step reads a share of one tap or whole taps, and only one source."""
+    width = widths[0]
+    if set(widths) != {width} or (len(widths) > 1 and taps * width % depth):
+        return False
+    return width % depth == 0 or (width >= 16 and depth % width == 0)

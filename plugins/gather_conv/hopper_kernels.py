@@ -109,6 +109,16 @@ def _look_up(
 
 
 @gluon.jit
+def _prefetch(
+    table: gl.tensor, capacity: gl.tensor, start: gl.tensor, end: gl.tensor, S: gl.constexpr
+) -> None:
+    lane = gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0]))
+    row = gl.minimum(start + lane % 4 * (ROWS // 3), end - 1)  # at least one in each cache line
+    entry = table + gl.minimum(lane // 4, S.taps - 1) * capacity + row
+    gl.inline_asm_elementwise("prefetch.global.L2 [$1]; // $0", "=r,l", [entry], gl.int32, False, 1)
+
+
+@gluon.jit
 def _gather(
     sources: gl.tuple, sizes: gl.tuple, found: gl.tensor, step: gl.tensor, S: gl.constexpr
 ) -> gl.tensor:
@@ -142,12 +152,13 @@ def _multiply(TEAM: gl.constexpr, arguments: gl.tuple, ring: gl.tuple, S: gl.con
     column = gl.arange(0, S.columns, gl.SliceLayout(0, WRITE))[None, :]
     column += gl.program_id(0) % S.across * S.columns
     first, end, rounds = _share(count, capacity, S)
-    if S.early:
-        tl.extra.cuda.gdc_launch_dependents()
+    tl.extra.cuda.gdc_launch_dependents()
     turn = 0
     for start in range(first + TEAM * ROWS, end, S.teams * ROWS):
         row = start + gl.arange(0, ROWS, gl.SliceLayout(1, gl.SliceLayout(2, READ)))
         row = row[:, None][:, :, None]
+        if S.prefetch:
+            _prefetch(table, capacity, start, end, S)
         values = _gather(sources, sizes, _look_up(table, capacity, row, end, 0, S), 0, S)
         found = _look_up(table, capacity, row, end, 1, S)
         shift = gl.load(bias + column) + gl.full([ROWS, S.columns], -0.0, gl.float32, WRITE)
@@ -167,8 +178,6 @@ def _multiply(TEAM: gl.constexpr, arguments: gl.tuple, ring: gl.tuple, S: gl.con
             turn += S.steps
         result = gl.convert_layout(_regrouped(total, min(S.columns, 32) // 8), WRITE)
         _store(result, start, end, column, residual, output, flag, relu, S)
-    if not S.early:
-        tl.extra.cuda.gdc_launch_dependents()
     if S.stages < S.steps:  # The feeder waits for every team, also one with no rows left.
         for idle in range(turn, rounds * S.steps):
             mbarrier.arrive(ring[2].index(_await_weights(ring, idle, S)))
@@ -228,7 +237,7 @@ def gather_conv_hopper(
     flag: gl.tensor,
     S: gl.constexpr,
     RELU: gl.constexpr,
-    OVERLAP: gl.constexpr,
+    OVERLAP: gl.constexpr,  # always true on sm_90
 ) -> None:
     STAGES: gl.constexpr = S.stages
     SWIZZLED: gl.constexpr = gl.NVMMASharedLayout(128, 16)

@@ -1,4 +1,4 @@
-"""The gather-and-multiply kernel."""
+"""The portable gather-and-multiply kernel, and the one that splits FP32 features for it."""
 
 import triton
 import triton.language as tl
@@ -41,7 +41,6 @@ def _accumulate(
     WIDTH: tl.constexpr,
     PADDED: tl.constexpr,
     DEPTH: tl.constexpr,
-    TRANSPOSED: tl.constexpr,
 ) -> tl.tensor:
     ROWS: tl.constexpr = row.shape[0]
     for start in range(0, TAPS * PADDED, DEPTH):
@@ -65,11 +64,8 @@ def _accumulate(
             place = tl.max_contiguous(place, [1, RUN])
         weight = tl.load(weights + start)
         values = tl.load(source + place, present, 0).to(weight.dtype)
-        if TRANSPOSED:
-            total = tl.dot(weight.T, values.T, total)
-        else:
-            # Three TF32 products give FP32's accuracy on tensor cores. One alone does not.
-            total = tl.dot(values, weight, total, input_precision="tf32x3")
+        # Three TF32 products give FP32's accuracy on tensor cores. One alone does not.
+        total = tl.dot(values, weight, total, input_precision="tf32x3")
     return total
 
 
@@ -94,7 +90,6 @@ def gather_conv(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
-    TRANSPOSED: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     await_inputs(OVERLAP)
@@ -109,7 +104,7 @@ def gather_conv(
         live = row < used
         weights = weight + column[None, :] * STARTS[len(WIDTHS)] + tl.arange(0, DEPTH)[:, None]
         shift = tl.load(bias + column)
-        total = tl.zeros([COLUMNS, ROWS] if TRANSPOSED else [ROWS, COLUMNS], tl.float32)
+        total = tl.zeros([ROWS, COLUMNS], tl.float32)
         for part in tl.static_range(len(WIDTHS)):
             total = _accumulate(
                 total,
@@ -124,10 +119,7 @@ def gather_conv(
                 WIDTHS[part],
                 PADDED[part],
                 DEPTH,
-                TRANSPOSED,
             )
-        if TRANSPOSED:
-            total = total.T
         # Released any sooner, the next kernel's tiles would crowd onto the idle multiprocessors.
         if OVERLAP:
             tl.extra.cuda.gdc_launch_dependents()

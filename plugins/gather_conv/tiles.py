@@ -1,4 +1,4 @@
-"""Tile sizes, from the layer's shape and the GPU's resources.
+"""The portable kernel's tile sizes, from the layer's shape and the GPU's resources.
 
 The rules come from timing every layer of the shipped models on an H100. The compiler shortens
 `stages` where a GPU has less shared memory.
@@ -22,7 +22,6 @@ class Tiles:
     depth: int  # input values multiplied in one step
     warps: int = 4
     stages: int = 5  # the table is read ahead of the rows, so 2n - 1 stages buffer n tiles
-    transposed: bool = False  # multiply weights by rows, which reads shared memory less often
 
     def padded(self, width: int) -> int:
         """The depth that one tap takes: a share of one step, or whole steps."""
@@ -47,6 +46,11 @@ class Tiles:
         return -(-depth // self.depth) * self.depth
 
 
+def is_short_list(load: float, channels: int) -> bool:
+    """Such as one of candidates. `load` is a full buffer's rows for each multiprocessor."""
+    return channels <= 64 and load <= 32
+
+
 def choose_tiles(
     target: Target, capacity: int, taps: int, widths: Sequence[int], channels: int, dtype: str
 ) -> Tiles:
@@ -62,13 +66,11 @@ def choose_tiles(
     if width < 64:
         # With few tiles, a long pipeline's memory keeps them from crowding one multiprocessor.
         return Tiles(128, columns, 32, stages=13 if load < 1000 else 5)
+    if is_short_list(load, channels):
+        return Tiles(16, min(columns, 32), 64, stages=7)
     if channels <= 64:
-        if load <= 32:  # a list of candidates
-            return Tiles(16, min(columns, 32), 64, stages=7)
         if channels <= 32:
             return Tiles(128, columns, 64)
-        if target.arch == 90 and (load > 1000 or taps * sum(widths) > 2048):
-            return Tiles(128, 64, 64, stages=7, transposed=True)
         return Tiles(64, 64, 64, stages=7)
     if channels % 256 == 0 and roomy:
         if taps * sum(widths) <= 256:

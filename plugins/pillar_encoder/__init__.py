@@ -21,8 +21,10 @@ from pointdet.graph.layer import expect_count, expect_inputs, expect_spec
 from pointdet.graph.network import Network, expect_tensors
 from pointdet.layers.pointwise import BatchNorm
 
-GROUP = 4
-BLOCK = 16
+WARPS = 1
+EACH = 16
+GROUP = 8
+BLOCK = 2
 
 
 class PillarFeatures(LayerType):
@@ -146,7 +148,7 @@ class EncodePillars(PillarFeatures, Layer):
             layers.append(constant(weights["bias1"], last))
         gpu.launch(
             kernels.encode_pillars,
-            gpu.target.programs(outputs[0].shape[0], BLOCK),
+            gpu.target.programs(outputs[0].shape[0], BLOCK, EACH),
             *inputs,
             outputs[0].shape[0],
             tuple(layers),
@@ -163,6 +165,7 @@ class EncodePillars(PillarFeatures, Layer):
             LAST=last,
             BLOCK=BLOCK,
             GROUP=GROUP,
+            warps=WARPS,
             stages=1,
         )
 

@@ -1,14 +1,13 @@
 """Kernels for a sparse convolution's sites and neighbour table.
 
-A thread takes one site and one z layer of its window. It stores only after all its look-ups, since
-the compiler moves no load past a store.
+A thread does all its loads before its stores, since the compiler moves no load past a store.
 """
 
 import triton
 import triton.language as tl
 
 from pointdet.device_functions import await_inputs, rows_in_use
-from pointdet.plugins.site_index.kernels import cell_key, find_rows, load_site, occupy, store_site
+from pointdet.plugins.site_index.kernels import cell_key, find_rows, load_site, store_site
 
 
 @triton.jit
@@ -20,7 +19,48 @@ def _output_place(
 
 
 @triton.jit
-def visit_outputs(
+def mark_outputs(
+    coords: tl.tensor,
+    count: tl.tensor,
+    capacity: tl.tensor,
+    occupancy: tl.tensor,
+    GRID: tl.constexpr,
+    KERNEL: tl.constexpr,
+    STRIDE: tl.constexpr,
+    PADDING: tl.constexpr,
+    REACH: tl.constexpr,
+    RUN: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """Sorted inputs mostly mark the same word, so a thread merges a run of them into one atomic."""
+    await_inputs(OVERLAP)
+    total = rows_in_use(count, capacity)
+    LINES: tl.constexpr = REACH[0] * REACH[1]
+    for piece in range(tl.program_id(0), tl.cdiv(total, BLOCK * RUN) * LINES, tl.num_programs(0)):
+        first, line = (piece // LINES * BLOCK + tl.arange(0, BLOCK)) * RUN, piece % LINES
+        sites: tl.tuple = ()
+        for member in tl.static_range(RUN):
+            sites += (load_site(coords, first + member, first + member < total),)
+        word, bits = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
+        for member in tl.static_range(RUN):
+            z, y, x = sites[member]
+            z = _output_place(z + PADDING[0], line // REACH[1], KERNEL[0], STRIDE[0])
+            y = _output_place(y + PADDING[1], line % REACH[1], KERNEL[1], STRIDE[1])
+            for back in tl.static_range(REACH[2] - 1, -1, -1):
+                key = cell_key(
+                    z, y, _output_place(x + PADDING[2], back, KERNEL[2], STRIDE[2]), GRID
+                )
+                marks = (first + member < total) & (key >= 0)
+                moves = marks & (key >> 5 != word)
+                tl.atomic_or(occupancy + word, bits, moves & (bits != 0), sem="relaxed")
+                word = tl.where(moves, key >> 5, word)
+                bits = tl.where(moves, 0, bits) | tl.where(marks, 1 << (key & 31), 0)
+        tl.atomic_or(occupancy + word, bits, bits != 0, sem="relaxed")
+
+
+@triton.jit
+def list_outputs(
     coords: tl.tensor,
     count: tl.tensor,
     capacity: tl.tensor,
@@ -37,28 +77,23 @@ def visit_outputs(
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Marks the outputs that each input touches or, once they have ranks, writes their coords."""
+    """Each input writes the coords of the outputs that it touches."""
     await_inputs(OVERLAP)
     total = rows_in_use(count, capacity)
-    AREA: tl.constexpr = REACH[1] * REACH[2]
     for piece in range(tl.program_id(0), tl.cdiv(total, BLOCK) * REACH[0], tl.num_programs(0)):
         row = piece // REACH[0] * BLOCK + tl.arange(0, BLOCK)
         z, y, x = load_site(coords, row, row < total)
         z = _output_place(z + PADDING[0], piece % REACH[0], KERNEL[0], STRIDE[0])
-        sites = ()
-        for option in tl.static_range(AREA):
+        z = tl.where(row < total, z, -1)
+        sites: tl.tuple = ()
+        for option in tl.static_range(REACH[1] * REACH[2]):
             output_y = _output_place(y + PADDING[1], option // REACH[2], KERNEL[1], STRIDE[1])
             output_x = _output_place(x + PADDING[2], option % REACH[2], KERNEL[2], STRIDE[2])
-            key = tl.where(row < total, cell_key(z, output_y, output_x, GRID), -1)
-            if ranks is None:
-                occupy(occupancy, key)
-            else:
-                found = find_rows(occupancy, ranks, key, output_capacity)
-                sites += ((found, output_y, output_x),)
+            key = cell_key(z, output_y, output_x, GRID)
+            sites += ((find_rows(occupancy, ranks, key, output_capacity), output_y, output_x),)
         for option in tl.static_range(len(sites)):
-            store_site(
-                output_coords, sites[option][0], z, sites[option][1], sites[option][2], SAMPLE
-            )
+            found, output_y, output_x = sites[option]
+            store_site(output_coords, found, z, output_y, output_x, SAMPLE)
 
 
 @triton.jit
@@ -85,7 +120,7 @@ def find_neighbours(
         z, y, x = load_site(coords, row, row < total)
         z = tl.where(row < total, z * STRIDE[0] - PADDING[0] + layer, -1)
         y, x = y * STRIDE[1] - PADDING[1], x * STRIDE[2] - PADDING[2]
-        found = ()
+        found: tl.tuple = ()
         for tap in tl.static_range(AREA):
             key = cell_key(z, y + tap // KERNEL[2], x + tap % KERNEL[2], GRID)
             found += (find_rows(occupancy, ranks, key, input_capacity),)

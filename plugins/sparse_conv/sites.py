@@ -19,6 +19,7 @@ from pointdet.threads import in_chunks
 
 MAX_SITES = 1 << 24
 BLOCK = 128
+RUN = 4
 
 
 class SparseWindow(Layer):
@@ -111,25 +112,35 @@ class SparseSites(SparseWindow):
         from pointdet.plugins.sparse_conv import kernels
 
         coords, count, occupancy, ranks = outputs
-
-        def visit(*arguments: Buffer | None) -> None:
-            gpu.launch(
-                kernels.visit_outputs,
-                gpu.target.programs(product([inputs[0].shape[0], self.reach[0]]), BLOCK),
-                *inputs,
-                inputs[0].shape[0],
-                *arguments,
-                coords.shape[0],
-                GRID=self.output_grid,
-                REACH=self.reach,
-                SAMPLE=gpu.sample,
-                BLOCK=BLOCK,
-                **self.geometry,
-            )
-
-        visit(gpu.zeroed(occupancy), None, None)
+        capacity, reach = inputs[0].shape[0], self.reach
+        window: dict[str, Any] = {
+            "GRID": self.output_grid,
+            "REACH": reach,
+            "BLOCK": BLOCK,
+            **self.geometry,
+        }
+        gpu.launch(
+            kernels.mark_outputs,
+            gpu.target.programs(product([capacity, *reach[:2]]), BLOCK * RUN),
+            *inputs,
+            capacity,
+            gpu.zeroed(occupancy),
+            RUN=RUN,
+            **window,
+        )
         launch_ranking(gpu, occupancy, ranks, count)
-        visit(occupancy.read_only, ranks.read_only, coords)
+        gpu.launch(
+            kernels.list_outputs,
+            gpu.target.programs(product([capacity, reach[0]]), BLOCK),
+            *inputs,
+            capacity,
+            occupancy.read_only,
+            ranks.read_only,
+            coords,
+            coords.shape[0],
+            SAMPLE=gpu.sample,
+            **window,
+        )
 
 
 class SparseNeighbours(SparseWindow):

@@ -53,15 +53,15 @@ class Target:
         """A grid that follows the GPU on which the engine is loaded, and is at least 16."""
         return Rows(MULTIPROCESSORS, self.multiprocessors)
 
-    def programs(self, size: Size, block: int) -> int:
-        """A grid for a kernel that loops over blocks: at most eight to a multiprocessor.
+    def programs(self, size: Size, block: int, each: int = 8) -> int:
+        """A grid for a kernel that loops over blocks: at most `each` to a multiprocessor.
 
         A grid sized by the capacity would start programs that find no rows, at 1 us a thousand.
         """
         blocks = ceil_div(size, block)
         if not isinstance(blocks, int):
             blocks = resolve(blocks, {blocks.rows.count: blocks.rows.limit or blocks.rows.capacity})
-        return min(blocks, 8 * self.multiprocessors)
+        return min(blocks, each * self.multiprocessors)
 
 
 class Gpu(Protocol):

@@ -15,6 +15,7 @@ from pointdet.layers.shapes import Concat, Slice
 from pointdet.plugins.candidates import SelectCandidates
 
 MAX_CHANNELS = 1024  # merged weights are block-diagonal, so they grow with its square
+MAX_GROWTH = 1.5  # of a score map's weights, whose zeros are multiplied at every cell
 
 
 def merge_branches(graph: Graph) -> Graph:
@@ -23,7 +24,7 @@ def merge_branches(graph: Graph) -> Graph:
     scores = [node.inputs[0] for node in graph.nodes if isinstance(node.layer, SelectCandidates)]
     shared = _merged_and_sliced(graph, scores, private) if len(scores) > 1 else []
     replaced = set(scores if shared else ())
-    nodes = []
+    nodes: list[Node] = []
     for node in graph.nodes:
         if node.outputs[0] in replaced:  # The first of them brings all.
             nodes, shared = nodes + shared, []
@@ -38,7 +39,11 @@ def _merged_and_sliced(
 ) -> list[Node]:
     """Nodes that give each of `tensors` as a slice of one map, or none."""
     whole = f"{tensors[0]}@merged"
-    if not (nodes := _merged(tensors, whole, private)):
+    nodes, apart, level = _merged(tensors, whole, private), 0, tensors
+    for _ in nodes:
+        apart += sum(private[tensor].weights["weight"].size for tensor in level)
+        level = [private[tensor].inputs[0] for tensor in level]
+    if not nodes or sum(node.weights["weight"].size for node in nodes) > MAX_GROWTH * apart:
         return []
     ends = accumulate((graph.specs[tensor].channels for tensor in tensors), initial=0)
     return nodes + [

@@ -3,7 +3,7 @@ import pytest
 
 from pointdet.model import build_model
 from pointdet.overlap import bev_iou
-from pointdet.passes import optimise
+from pointdet.passes import merge_branches, optimise
 from tests.kernel_runner import assert_kernels_equal_twins, run_kernels, run_twins
 from tests.kernels.test_dense_layers import BEV, conv, layer
 from tests.networks import VOXELS, cloud, seeded_weights, small_config
@@ -152,6 +152,21 @@ def test_centre_heads_regress_only_at_candidates():
         node for node in graph.nodes if "t0.v" in node.name and node.layer.type == "gather_conv"
     ]
     assert [graph.specs[node.outputs[0]].sizes for node in regressions] == [(180, 20), (20, 10)]
+
+
+@pytest.mark.parametrize(("depth", "convolutions"), [(2, 2), (3, 6)])
+def test_score_maps_are_merged_unless_that_multiplies_the_work(depth, convolutions):
+    layers = list(BEV)
+    for head, classes in (("p", [0]), ("q", [1, 0])):
+        layers.append(conv(f"{head}0", inputs="bev", channels=16))
+        layers += [conv(f"{head}1", channels=16)] * (depth - 2) + [
+            conv(head, channels=len(classes))
+        ]
+        fields = {"class_ids": classes, "max_candidates": 9, "best_class": False}
+        layers.append(layer("select_candidates", head, "score_threshold", name=head * 2, **fields))
+    model = with_values(layers, {}, outputs=["pp.cells", "qq.cells", "qq.channels", "qq.scores"])
+    assert len(assert_kernels_equal_twins(model, cloud(5, 1200, clusters=40))["qq.cells"]) == 9
+    assert sum(n.layer.type == "conv" for n in merge_branches(model.graph).nodes) == convolutions
 
 
 def test_marking_a_regression_map_changes_no_box():

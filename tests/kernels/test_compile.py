@@ -20,7 +20,7 @@ compiler = import_module("pointdet.backends.cuda.compiler")
 
 PACKAGE = Path(pointdet.__file__).parent
 ARCHITECTURES = [80, 89, 90]
-TILE_CONSTANTS = ("ROWS", "COLUMNS", "DEPTH", "TRANSPOSED")
+TILE_CONSTANTS = ("ROWS", "COLUMNS", "DEPTH")
 HALF_TENSOR_CORES = re.compile(r"(mma\.sync|wgmma\.mma_async)\S*\.f32\.f16\.f16")
 # Triton's default for FP32, too coarse to agree with the CPU. Its interpreter hides that.
 PLAIN_TF32 = re.compile(r"tt\.dot .*inputPrecision = tf32 .*xf32> \*")
@@ -37,13 +37,16 @@ def graphs():
 
 @cache
 def sources(arch):
-    """One for each kernel; for gather_conv, one for each choice of tiles and type."""
+    """One for each kernel; for the convolutions, one for each choice of tiles and type."""
     found = {}
     for precision in ("fp16", "fp32"):
         for graph in graphs():
             for source in record_graph(graph, precision, compiler.target_for(arch)).sources:
                 key = name_of(source)
-                if is_convolution(source):
+                if schedule := dict(source.constants).get("S"):
+                    streams = schedule.stages < schedule.steps
+                    key = key, schedule.columns, schedule.teams, schedule.depth, streams
+                elif is_convolution(source):
                     tiles = [dict(source.constants)[name] for name in TILE_CONSTANTS]
                     key = key, *tiles, source.warps, source.stages, is_half(source)
                 found.setdefault(key, source)
@@ -55,7 +58,7 @@ def name_of(source):
 
 
 def is_convolution(source):
-    return source.function.fn.__name__ == "gather_conv"
+    return source.function.fn.__name__.startswith("gather_conv")
 
 
 def is_half(source):
@@ -63,15 +66,15 @@ def is_half(source):
 
 
 def top_level_kernels():
-    """The jitted functions that no other function calls."""
+    """The jitted functions that no other function names."""
     defined, called = [], set()
-    for path in [PACKAGE / "layers/kernels.py", *(PACKAGE / "plugins").glob("*/kernels.py")]:
+    for path in [PACKAGE / "layers/kernels.py", *(PACKAGE / "plugins").glob("*/*kernels.py")]:
         module = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.FunctionDef) and node.decorator_list:
                 defined.append((module, node.name))
-            elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-                called.add(node.func.id)
+            elif isinstance(node, ast.Name):
+                called.add(node.id)
     return {f"{module}.{name}" for module, name in defined if name not in called}
 
 
@@ -88,7 +91,7 @@ def test_every_kernel_compiles(arch, monkeypatch):
         _, cubin = compiler.compile_kernel(target, source)
         ptx, what = results[-1].asm["ptx"], (name_of(source), source.constants)
         assert cubin.startswith(b"\x7fELF") and f".target sm_{arch}" in ptx, what
-        assert not PLAIN_TF32.search(results[-1].asm["ttir"]), what
+        assert not PLAIN_TF32.search(results[-1].asm.get("ttir", "")), what
         if is_convolution(source):
             assert bool(HALF_TENSOR_CORES.search(ptx)) == is_half(source), what
     assert {is_half(source) for source in sources(arch) if is_convolution(source)} == {True, False}

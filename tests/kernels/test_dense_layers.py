@@ -182,11 +182,12 @@ def test_cells_far_from_any_point_are_skipped():
         {"channels": [20, 24], "absolute_xyz": False, "distance": True, "norm": False},
     ],
 )
-def test_pillar_encoder(fields, precision):
+@pytest.mark.parametrize("slots", [6, 11])
+def test_pillar_encoder(slots, fields, precision):
     pillars = VOXELS | {
         "voxel_size": [0.4, 0.5, 3],
         "output": "points",
-        "max_point_num_per_voxel": 6,
+        "max_point_num_per_voxel": slots,
     }
     model = small_model(pillars, layer("pillar_encoder", **fields), layer("bev_scatter"))
     assert_kernels_equal_twins(model, cloud(), precision)

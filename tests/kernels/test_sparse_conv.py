@@ -84,3 +84,21 @@ def test_fp16_overflow_names_the_layer(weight, layer):
     model = build_model(model.config, model.tensors | {weight: np.abs(model.tensors[weight]) * 1e7})
     with pytest.raises(PrecisionError, match=layer):
         run_kernels(model, cloud(), "fp16")
+
+
+@pytest.mark.parametrize("unit", [1, 1e-6, 1e9])
+def test_the_first_convolution_of_an_fp16_engine_keeps_its_inputs_precision(unit):
+    """The weights cancel the intensities' common part, which FP16 could not tell from the rest."""
+    conv = {"name": "conv", "type": "submanifold_conv", "kernel": 1, "channels": 1, "bias": True}
+    model = small_model(VOXELS, conv)
+    weights = {
+        "conv.weight": np.float32([0, 0, 0, 1.0003 / unit]),
+        "conv.bias": np.float32([-1000]),
+    }
+    model, points = build_model(model.config, weights), cloud()
+    points[:, 3] = (points[:, 3] + 1000) * unit
+    (found,), (expected,) = (
+        run_kernels(model, points, "fp16").values(),
+        run_twins(model, points).values(),
+    )
+    np.testing.assert_allclose(found, expected, atol=2e-3)

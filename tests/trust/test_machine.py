@@ -28,7 +28,9 @@ def machine(tmp_path, monkeypatch):
             return SimpleNamespace(
                 cuInit=lambda flags: status,
                 cuDeviceGetName=lambda name, *_: setattr(name, "value", b"Card"),
-                cuDeviceGetAttribute=lambda out, key, _: put(out, {16: 132, 75: arch // 10, 76: arch % 10}[key]),
+                cuDeviceGetAttribute=lambda out, key, _: put(
+                    out, {16: 132, 75: arch // 10, 76: arch % 10}[key]
+                ),
                 cuDriverGetVersion=lambda out: put(out, cuda),
             )
 

@@ -46,7 +46,7 @@ class LoadedProgram:
                 f"sm_{device.arch}. Make one with `pointdet build --arch sm_{device.arch}`."
             )
         self.plan, self.kernels = program.plan, program.kernels
-        self._multiprocessors = max(device.multiprocessors, FEWEST_MULTIPROCESSORS)
+        self.multiprocessors = max(device.multiprocessors, FEWEST_MULTIPROCESSORS)
         self.constants: dict[int, int] = {}  # each one's address
         self._resources = Resources()
         with context():
@@ -75,7 +75,7 @@ class LoadedProgram:
             else:
                 arguments.append((resolve(argument, capacities), ctypes.c_int32))
         arguments += [(0, ctypes.c_void_p)] * 2  # Triton's scratch pointers, which go unused
-        capacities = {**capacities, MULTIPROCESSORS: self._multiprocessors}
+        capacities = {**capacities, MULTIPROCESSORS: self.multiprocessors}
         x, y, z = [*(resolve(size, capacities) for size in launch.grid), 1, 1][:3]
         values, types = zip(*arguments, strict=True)
         kernel = self.kernels[launch.kernel]
