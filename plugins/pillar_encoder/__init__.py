@@ -21,10 +21,9 @@ from pointdet.graph.layer import expect_count, expect_inputs, expect_spec
 from pointdet.graph.network import Network, expect_tensors
 from pointdet.layers.pointwise import BatchNorm
 
-WARPS = 1
-EACH = 16
-GROUP = 8
+# A program is as slow as its fullest pillar, so programs are small and many.
 BLOCK = 2
+GROUP = 8
 
 
 class PillarFeatures(LayerType):
@@ -148,7 +147,7 @@ class EncodePillars(PillarFeatures, Layer):
             layers.append(constant(weights["bias1"], last))
         gpu.launch(
             kernels.encode_pillars,
-            gpu.target.programs(outputs[0].shape[0], BLOCK, EACH),
+            gpu.target.programs(outputs[0].shape[0], BLOCK, each=16),
             *inputs,
             outputs[0].shape[0],
             tuple(layers),
@@ -165,7 +164,7 @@ class EncodePillars(PillarFeatures, Layer):
             LAST=last,
             BLOCK=BLOCK,
             GROUP=GROUP,
-            warps=WARPS,
+            warps=1,
             stages=1,
         )
 

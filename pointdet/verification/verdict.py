@@ -77,8 +77,8 @@ def compare(detector: Detector, model: Model, clouds: Iterable[tuple[str, NDArra
         try:
             trace = detector.trace(points)
             if detector.backend != "tensorrt" and trace.keys() != cpu.graph.specs.keys():
-                # Another version's passes made this engine, so only the outputs mean the same.
-                trace = {k: v for k, v in trace.items() if k in model.graph.outputs.values()}
+                # Another version's passes made this engine, so the tensors they added may differ.
+                trace = {k: v for k, v in trace.items() if k in model.graph.specs}
             layers.add_frame(frame(points, thresholds), trace)
             if has_boxes:
                 found.append(detector(points))  # an ordinary run: a trace reuses no storage

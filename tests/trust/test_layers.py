@@ -133,11 +133,17 @@ def test_an_engine_that_shows_only_its_heads(corrupted, named):
     assert ("may be earlier" in describe(verdict)) == bool(named)
 
 
-def test_an_engine_from_other_passes_is_compared_by_its_outputs():
-    engine = stand_in(model(), "cuda", "fp32")
-    engine._runtime = CpuRuntime(model().graph)
-    verdict = compare(engine, model(), CLOUDS)
-    assert verdict.agrees and [layer.name for layer in verdict.layers] == ["voxels", "boxes"]
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_an_engine_from_other_passes_is_compared_by_the_models_own_tensors(precision, monkeypatch):
+    def verdict(**changes):
+        with monkeypatch.context() as patch:
+            patch.setattr("pointdet.passes.merge_branches", lambda graph: graph)
+            engine = stand_in(model(), "cuda", precision, **changes)
+        return compare(engine, model(), CLOUDS)
+
+    assert verdict().agrees
+    assert {"s.0", "cls", "decoded", "boxes"} <= {layer.name for layer in verdict().layers}
+    assert failed(verdict(**{"t.0": one_channel_scaled})) == ["t.0"]
 
 
 def test_a_model_without_boxes_and_a_recording_without_frames():
