@@ -99,7 +99,8 @@ class SelectCandidates(Layer):
             BLOCK=BLOCK,
         )
         most = max(SLACK * limit, 4096)
-        gpu.launch(kernels.cut_flood, 1, keys, found, limit, most, BLOCK=16384, warps=32)
+        kept = gpu.scratch([most], "int64"), gpu.zeroed(gpu.scratch([], "int32"))
+        gpu.launch(kernels.cut_flood, 1, keys, found, *kept, limit, most, BLOCK=8192, warps=32)
         grid = ceil_div(min(most, keys.sizes[0]), 16)
         gpu.launch(kernels.rank_keys, grid, keys, found, limit, channels, *outputs, BLOCK=16)
 

@@ -54,15 +54,34 @@ def collect_keys(
 
 
 @triton.jit
+def _estimate(
+    keys: tl.tensor, total: tl.tensor, wanted: tl.tensor, BLOCK: tl.constexpr
+) -> tl.tensor:
+    """A key with about `wanted` above it, going by a sample."""
+    sample = tl.load(keys + tl.arange(0, BLOCK).to(tl.int64) * total // BLOCK)
+    key, bit = tl.full([], 0, tl.int64), tl.full([], 1 << 62, tl.int64)
+    for _ in range(63):
+        above = tl.sum((sample >= key + bit).to(tl.int32))
+        key += tl.where(above > wanted * BLOCK // total, bit, 0)
+        bit >>= 1
+    return key
+
+
+@triton.jit
 def cut_flood(
     keys: tl.tensor,
     found: tl.tensor,
+    kept: tl.tensor,
+    taken: tl.tensor,
     limit: tl.tensor,
     most: tl.tensor,
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Bisects for a key that leaves between `limit` and `most` above it, and keeps those."""
+    """Bisects for a key that leaves between `limit` and `most` above it, and keeps those.
+
+    The first try is an estimate, and is nearly always the last.
+    """
     await_inputs(OVERLAP)
     total = tl.load(found)
     if total > most:
@@ -70,8 +89,8 @@ def cut_flood(
         low = tl.full([], 0, tl.int64)
         high = tl.full([], 2**63 - 1, tl.int64)
         above = total
+        middle = _estimate(keys, total, (limit + most) // 2, BLOCK)
         while above > most:
-            middle = low + (high - low) // 2
             counts = tl.zeros([BLOCK], tl.int32)
             for start in range(0, total, BLOCK):
                 key = tl.load(keys + start + lane, start + lane < total, -1)
@@ -80,13 +99,16 @@ def cut_flood(
             above = tl.where(count >= limit, count, above)
             low = tl.where(count >= limit, middle, low)
             high = tl.where(count >= limit, high, middle)
-        kept = 0
+            middle = low + (high - low) // 2
         for start in range(0, total, BLOCK):
             key = tl.load(keys + start + lane, start + lane < total, -1)
-            stays = (key >= low).to(tl.int32)
-            tl.store(keys + kept + tl.cumsum(stays, 0) - 1, key, stays > 0)
-            kept += tl.sum(stays)
-        tl.store(found, kept)
+            place = tl.atomic_add(taken + 0 * lane, 1, key >= low, sem="relaxed")
+            tl.store(kept + place, key, (key >= low) & (place < most))
+        tl.debug_barrier()
+        for start in range(0, above, BLOCK):
+            place = start + lane
+            tl.store(keys + place, tl.load(kept + place, place < above), place < above)
+        tl.store(found, above)
 
 
 @triton.jit

@@ -15,6 +15,7 @@ from pointdet.plugins.candidates import MAX_CANDIDATES, CandidateLimit
 
 FOOTPRINT = [0, 1, 3, 4, 6]
 SCORE = 7
+THREADS = 128
 
 
 def check_boxes(spec: Spec) -> None:
@@ -66,9 +67,9 @@ class RotatedNms(Layer):
         words = power_of_two(-(-capacity // 32))
         overlaps = gpu.scratch([capacity, words], "int32")
         shared = inputs[0], inputs[1], capacity, overlaps
-        programs = min(4 * gpu.target.multiprocessors, words * words * 4)
+        programs = gpu.target.programs(capacity * words * 32, THREADS)
         shape = {"COLUMNS": columns, "WORDS": words}
         gpu.launch(
-            kernels.mark_overlaps, programs, *shared, self.threshold, ROWS=8, warps=8, **shape
+            kernels.mark_overlaps, programs, *shared, self.threshold, THREADS=THREADS, **shape
         )
         gpu.launch(kernels.keep_greedily, 1, *shared, *outputs, self.max_boxes, warps=1, **shape)

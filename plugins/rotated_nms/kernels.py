@@ -9,6 +9,7 @@ from pointdet.plugins.site_index.kernels import popcount
 
 NOISE = tl.constexpr(overlap.NOISE)
 NONE = tl.constexpr(1 << 30)
+FEW_BOXES = tl.constexpr(1024)  # up to here, a thread for each pair is quickest
 
 
 @triton.jit
@@ -70,6 +71,59 @@ def bev_iou(a: tl.tuple, b: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
+def _lowest_bit(bits: tl.tensor) -> tl.tensor:
+    return popcount(~bits & (bits - 1))
+
+
+@triton.jit
+def _circle(box: tl.tensor, live: tl.tensor) -> tl.tuple:
+    """x, y, and a radius that holds the footprint whatever the rounding."""
+    length, width = tl.load(box + 3, live, 0), tl.load(box + 4, live, 0)
+    radius = tl.sqrt(length * length + width * width) * 0.501
+    return tl.load(box, live, 0), tl.load(box + 1, live, 0), radius
+
+
+@triton.jit
+def _mark(
+    boxes: tl.tensor,
+    total: tl.tensor,
+    overlaps: tl.tensor,
+    threshold: tl.tensor,
+    COLUMNS: tl.constexpr,
+    WORDS: tl.constexpr,
+    ROWS: tl.constexpr,
+    EACH: tl.constexpr,
+) -> None:
+    """A thread takes EACH pairs, and clips only those whose circles meet."""
+    words = tl.cdiv(total, 32)
+    first_bit = tl.arange(0, 32 // EACH)[None, :] * EACH
+    for tile in range(tl.program_id(0), tl.cdiv(total, ROWS) * words, tl.num_programs(0)):
+        first, word = tile // words * ROWS, tile % words
+        if word >= first // 32:
+            i = (first + tl.arange(0, ROWS))[:, None]
+            x, y, radius = _circle(boxes + i * COLUMNS, i < total)
+            better = load_footprint(boxes + i * COLUMNS, i < total)
+            counts = tl.load(boxes + i * COLUMNS + 7, i < total, -1) >= 0
+            near = tl.zeros([ROWS, 32 // EACH], tl.int32)
+            for pair in tl.range(EACH, loop_unroll_factor=min(EACH, 8)):
+                j = word * 32 + first_bit + pair
+                other = _circle(boxes + j * COLUMNS, j < total)
+                dx, dy, reach = other[0] - x, other[1] - y, other[2] + radius
+                meets = counts & (i < j) & (j < total) & (dx * dx + dy * dy <= reach * reach)
+                near |= meets.to(tl.int32) << (first_bit + pair)
+            bits = tl.zeros(near.shape, tl.int32)
+            for _ in range(tl.max(popcount(near)) if EACH > 1 else 1):
+                j = word * 32 + _lowest_bit(near)
+                iou = bev_iou(load_footprint(boxes + j * COLUMNS, near != 0), better)
+                bits |= tl.where(iou > threshold, near & -near, 0)
+                near &= near - 1
+            itself = tl.where(i // 32 == word, 1 << i % 32, 0)
+            tl.store(
+                overlaps + i * WORDS + word, tl.sum(bits, 1, keep_dims=True) | itself, i < total
+            )
+
+
+@triton.jit
 def mark_overlaps(
     boxes: tl.tensor,
     count: tl.tensor,
@@ -78,29 +132,21 @@ def mark_overlaps(
     threshold: tl.tensor,
     COLUMNS: tl.constexpr,
     WORDS: tl.constexpr,
-    ROWS: tl.constexpr,
+    THREADS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Sets bit j of row i if box i removes box j. Every box removes itself."""
+    """Sets bit j of row i if box i removes the later box j. Every box removes itself."""
     await_inputs(OVERLAP)
     total = rows_in_use(count, capacity)
-    words = tl.cdiv(total, 32)
-    bit = tl.arange(0, 32)[None, :]
-    for tile in range(tl.program_id(0), tl.cdiv(total, ROWS) * words, tl.num_programs(0)):
-        first, word = tile // words * ROWS, tile % words
-        if word >= first // 32:
-            i, j = (first + tl.arange(0, ROWS))[:, None], word * 32 + bit
-            better = load_footprint(boxes + i * COLUMNS, i < total)
-            iou = bev_iou(load_footprint(boxes + j * COLUMNS, j < total), better)
-            counts = tl.load(boxes + i * COLUMNS + 7, i < total, -1) >= 0
-            removes = (counts & (iou > threshold)) | (i == j)
-            bits = tl.sum(removes.to(tl.int32) << bit, 1, keep_dims=True)
-            tl.store(overlaps + i * WORDS + word, bits, i < total)
+    if total <= FEW_BOXES:
+        _mark(boxes, total, overlaps, threshold, COLUMNS, WORDS, THREADS // 32, 1)
+    else:
+        _mark(boxes, total, overlaps, threshold, COLUMNS, WORDS, THREADS, 32)
 
 
 @triton.jit
 def _first_alive(alive: tl.tensor, word: tl.tensor) -> tl.tensor:
-    return tl.min(tl.where(alive != 0, word * 32 + popcount(~alive & (alive - 1)), NONE))
+    return tl.min(tl.where(alive != 0, word * 32 + _lowest_bit(alive), NONE))
 
 
 @triton.jit

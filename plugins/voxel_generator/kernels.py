@@ -83,6 +83,9 @@ def claim_slots(
             line = key // GRID[2]
             store_site(coords, voxel, line // GRID[1], line % GRID[1], key % GRID[2], SAMPLE)
         claim = tl.where(voxel >= 0, FIRST_CLAIM - point, 0)
+        if start >= tl.num_programs(0) * BLOCK:  # By now, crowded voxels hold better claims.
+            worst = tl.load(slots + voxel * SLOTS + SLOTS - 1, claim > 0, 0, volatile=True)
+            claim = tl.where(claim > worst, claim, 0)
         for slot in range(SLOTS):
             held = tl.atomic_max(slots + voxel * SLOTS + slot, claim, claim > 0, sem="relaxed")
             claim = tl.where(claim > 0, tl.minimum(held, claim), 0)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.kernel_runner import assert_kernels_equal_twins, run_twins
+from tests.kernel_runner import HAS_GPU, assert_kernels_equal_twins, run_twins
 from tests.networks import RANGE, VOXELS, cloud, small_model
 
 PORTS = ["voxel_feature", "coords", "voxel_num", "voxel_point_num", "dropped_point_num"]
@@ -70,3 +70,10 @@ def test_non_finite_points_are_dropped_and_counted():
 @pytest.mark.parametrize("points", [cloud()[:0], cloud() + 100, cloud() * 1e37])
 def test_nothing_in_range(points):
     assert assert_kernels_equal_twins(voxeliser(), points)["voxel_num"] == 0
+
+
+def test_points_that_come_after_their_voxel_is_full():
+    count = 300_000 if HAS_GPU else 40_000  # more than the grid takes in one round
+    model = small_model(VOXELS | {"output": "points", "max_voxel_num": 2304}, max_points=count)
+    points = np.vstack([cloud(0, count - 2000), cloud(1, 2000, clusters=30)])
+    assert_kernels_equal_twins(model, points)
