@@ -3,6 +3,9 @@
 import triton
 import triton.language as tl
 
+# Taps that a thread looks up at once. Unrolling a large window whole takes minutes to compile.
+TAP_GROUP = tl.constexpr(9)
+
 
 @triton.jit
 def await_inputs(OVERLAP: tl.constexpr) -> None:

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from pointdet.device_functions import (
+    TAP_GROUP,
     await_inputs,
     overflows_half,
     raise_flag,
@@ -31,27 +32,44 @@ def _rows_at(
 
 @triton.jit
 def _rows_under(
-    maps: tl.tuple,
+    cell_rows: tl.tensor,
     y: tl.tensor,
     x: tl.tensor,
     live: tl.tensor,
+    first: tl.tensor,
     WINDOW: tl.constexpr,
     SIZE: tl.constexpr,
-    SCALES: tl.constexpr,
+    SCALE: tl.constexpr,
 ) -> tl.tuple:
-    """The table's entries for output cells (y, x): a tensor for each part and tap."""
+    """The rows that output cells (y, x) read, for a group of taps from `first` on."""
+    TAPS: tl.constexpr = WINDOW[2] * WINDOW[3]
     rows: tl.tuple = ()
-    for part in tl.static_range(len(maps)):
-        for tap in tl.static_range(WINDOW[2] * WINDOW[3]):
-            tap_y, tap_x = tap_position(y, x, tap, WINDOW)
-            rows += (_rows_at(maps[part], tap_y, tap_x, live, SIZE, SCALES[part]),)
+    for tap in tl.static_range(min(TAPS, TAP_GROUP)):
+        tap_y, tap_x = tap_position(y, x, first + tap, WINDOW)
+        rows += (_rows_at(cell_rows, tap_y, tap_x, live & (first + tap < TAPS), SIZE, SCALE),)
     return rows
 
 
 @triton.jit
-def _write_table(table: tl.tensor, capacity: tl.tensor, rows: tl.tuple, live: tl.tensor) -> None:
-    for tap in tl.static_range(len(rows)):
-        tl.store(table + tap * capacity, rows[tap], live)
+def _write_table(
+    table: tl.tensor,
+    capacity: tl.tensor,
+    maps: tl.tuple,
+    y: tl.tensor,
+    x: tl.tensor,
+    wanted: tl.tensor,
+    live: tl.tensor,
+    WINDOW: tl.constexpr,
+    SIZE: tl.constexpr,
+    SCALES: tl.constexpr,
+) -> None:
+    TAPS: tl.constexpr = WINDOW[2] * WINDOW[3]
+    for part in tl.static_range(len(maps)):
+        for first in range(0, TAPS, TAP_GROUP):
+            rows = _rows_under(maps[part], y, x, wanted, first, WINDOW, SIZE, SCALES[part])
+            for tap in tl.static_range(len(rows)):
+                place = (part * TAPS + first + tap) * capacity
+                tl.store(table + place, rows[tap], live & (first + tap < TAPS))
 
 
 @triton.jit
@@ -80,10 +98,12 @@ def active_window(
     x = tl.program_id(0) * PATCH[1] + lane % PATCH[1]
     live = within(y, x, WINDOW[0], WINDOW[1])
     idle_row = tl.load(background_rows + y * WINDOW[1] + x, live)
-    seen = _rows_under(maps, y, x, live, WINDOW, SIZE, SCALES)
     active = tl.zeros(lane.shape, tl.int1)
-    for tap in tl.static_range(len(seen)):
-        active |= seen[tap] >= FIRST_ACTIVE[tap // TAPS]
+    for part in tl.static_range(len(maps)):
+        for first_tap in range(0, TAPS, TAP_GROUP):
+            seen = _rows_under(maps[part], y, x, live, first_tap, WINDOW, SIZE, SCALES[part])
+            for tap in tl.static_range(len(seen)):
+                active |= seen[tap] >= FIRST_ACTIVE[part]
 
     program = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)
     found = tl.sum(active.to(tl.int32))
@@ -91,7 +111,7 @@ def active_window(
     first = background + tl.atomic_add(taken, found, sem="relaxed")
     row = first + tl.cumsum(active.to(tl.int32), 0) - 1
     tl.store(cell_rows + y * WINDOW[1] + x, tl.where(active, row, idle_row), live)
-    _write_table(table + row, capacity, seen, active)
+    _write_table(table + row, capacity, maps, y, x, active, active, WINDOW, SIZE, SCALES)
 
     entries = len(maps) * TAPS * background
     stride = tl.num_programs(0) * tl.num_programs(1) * PATCH[0] * PATCH[1]
@@ -126,8 +146,7 @@ def list_window(
     cell = tl.load(listed + row, live, -1)
     y, x = cell // WINDOW[1], cell % WINDOW[1]
     if maps is not None:
-        seen = _rows_under(maps, y, x, cell >= 0, WINDOW, SIZE, SCALES)
-        _write_table(table + row, capacity, seen, live)
+        _write_table(table + row, capacity, maps, y, x, cell >= 0, live, WINDOW, SIZE, SCALES)
     else:
         tl.store(cell_count, total * TAPS, tl.program_id(0) == 0)
         for tap in range(TAPS):

@@ -11,6 +11,7 @@ from pointdet.graph import Buffer, Gpu
 
 WIDTH = 16
 MOST_FEATURES = WIDTH // 3
+HEADROOM = 64  # how far past FP16's range a product may go, for a bias to bring it back
 BLOCK = 128
 
 
@@ -22,7 +23,7 @@ def split_features(gpu: Gpu, source: Buffer, weight: NDArray) -> tuple[Buffer, N
     weight = weight.reshape(-1, features, weight.shape[1])
     # Each feature takes over its weights' size, so it fits FP16 whenever its products do.
     largest = np.abs(weight).max((0, 2))
-    scales = np.ldexp(np.float32(0.5), np.frexp(largest)[1])
+    scales = np.ldexp(np.float32(1 / HEADROOM), np.frexp(largest)[1])
     weight = weight / scales[:, None]
     halves = weight.astype(np.float16)
     parts = np.concatenate([halves, halves, weight - halves], 1)

@@ -31,6 +31,10 @@ class Schedule:
     prefetch: bool  # the table is too large to stay in the cache
 
     @property
+    def streams(self) -> bool:
+        return self.stages < self.steps
+
+    @property
     def launch_registers(self) -> int:
         """What each thread starts with, before the feeder hands its spare ones to the teams."""
         return -(-(self.teams * self.registers + FEEDER_REGISTERS) // (8 * (self.teams + 1))) * 8

@@ -79,7 +79,7 @@ def _feed(arguments: gl.tuple, ring: gl.tuple, S: gl.constexpr) -> None:
     count, capacity, weight = arguments[2], arguments[3], arguments[5]
     for turn in range(S.stages):  # Weights never change, so these need not wait for the inputs.
         _send_weights(weight, ring, turn, S)
-    if S.stages < S.steps:
+    if S.streams:
         for turn in range(S.stages, _share(count, capacity, S)[2] * S.steps):
             mbarrier.wait(ring[2].index(turn % S.stages), (turn // S.stages - 1) & 1)
             _send_weights(weight, ring, turn, S)
@@ -112,6 +112,7 @@ def _look_up(
 def _prefetch(
     table: gl.tensor, capacity: gl.tensor, start: gl.tensor, end: gl.tensor, S: gl.constexpr
 ) -> None:
+    """Brings a tile's entries for the first 32 taps into the L2 cache."""
     lane = gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0]))
     row = gl.minimum(start + lane % 4 * (ROWS // 3), end - 1)  # at least one in each cache line
     entry = table + gl.minimum(lane // 4, S.taps - 1) * capacity + row
@@ -138,7 +139,8 @@ def _gather(
 def _await_weights(ring: gl.tuple, turn: gl.tensor, S: gl.constexpr) -> gl.tensor:
     """The stage that holds this turn's weights. Those that all fit are sent only once."""
     stage = (turn.to(gl.uint32) % S.stages).to(gl.int32)
-    lap = (turn.to(gl.uint32) // S.stages & 1).to(gl.int32) if S.stages < S.steps else 0
+    lap = (turn.to(gl.uint32) // S.stages & 1).to(gl.int32) if S.streams else 0
+    # As in Triton's own pipelines, no proxy fence lies between these copies and the product.
     mbarrier.wait(ring[1].index(stage), lap)
     return stage
 
@@ -172,13 +174,13 @@ def _multiply(TEAM: gl.constexpr, arguments: gl.tuple, ring: gl.tuple, S: gl.con
             values = _gather(sources, sizes, found, step + 1, S)
             found = _look_up(table, capacity, row, end, step + 2, S)
             total, factor = hopper.warpgroup_mma_wait(0, deps=[product, factor])
-            if S.stages < S.steps:
+            if S.streams:
                 mbarrier.arrive(ring[2].index(stage))
-        if S.stages < S.steps:
+        if S.streams:
             turn += S.steps
         result = gl.convert_layout(_regrouped(total, min(S.columns, 32) // 8), WRITE)
         _store(result, start, end, column, residual, output, flag, relu, S)
-    if S.stages < S.steps:  # The feeder waits for every team, also one with no rows left.
+    if S.streams:  # The feeder waits for every team, also one with no rows left.
         for idle in range(turn, rounds * S.steps):
             mbarrier.arrive(ring[2].index(_await_weights(ring, idle, S)))
 
@@ -246,7 +248,7 @@ def gather_conv_hopper(
     empty = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
     for stage in gl.static_range(STAGES):
         mbarrier.init(full.index(stage), 4 * 32)  # each of the feeder's threads
-        if S.steps > STAGES:
+        if S.streams:
             mbarrier.init(empty.index(stage), S.teams)
     arguments = sources, sizes, count, capacity, table, weight, bias, residual, output, flag, RELU
     gl.warp_specialize(

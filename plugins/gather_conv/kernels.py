@@ -1,4 +1,4 @@
-"""The portable gather-and-multiply kernel, and the one that splits FP32 features for it."""
+"""The portable gather-and-multiply kernel, and the one that splits FP32 features into halves."""
 
 import triton
 import triton.language as tl

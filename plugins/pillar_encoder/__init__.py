@@ -164,7 +164,7 @@ class EncodePillars(PillarFeatures, Layer):
             LAST=last,
             BLOCK=BLOCK,
             GROUP=GROUP,
-            warps=1,
+            warps=1 if len(self.channels) == 1 and hidden <= 64 else 4,  # to hold the weights
             stages=1,
         )
 

@@ -6,7 +6,7 @@ A thread does all its loads before its stores, since the compiler moves no load 
 import triton
 import triton.language as tl
 
-from pointdet.device_functions import await_inputs, rows_in_use
+from pointdet.device_functions import TAP_GROUP, await_inputs, rows_in_use
 from pointdet.plugins.site_index.kernels import cell_key, find_rows, load_site, store_site
 
 
@@ -47,7 +47,7 @@ def mark_outputs(
             z, y, x = sites[member]
             z = _output_place(z + PADDING[0], line // REACH[1], KERNEL[0], STRIDE[0])
             y = _output_place(y + PADDING[1], line % REACH[1], KERNEL[1], STRIDE[1])
-            for back in tl.static_range(REACH[2] - 1, -1, -1):
+            for back in range(REACH[2] - 1, -1, -1):
                 key = cell_key(
                     z, y, _output_place(x + PADDING[2], back, KERNEL[2], STRIDE[2]), GRID
                 )
@@ -85,15 +85,17 @@ def list_outputs(
         z, y, x = load_site(coords, row, row < total)
         z = _output_place(z + PADDING[0], piece % REACH[0], KERNEL[0], STRIDE[0])
         z = tl.where(row < total, z, -1)
-        sites: tl.tuple = ()
-        for option in tl.static_range(REACH[1] * REACH[2]):
-            output_y = _output_place(y + PADDING[1], option // REACH[2], KERNEL[1], STRIDE[1])
-            output_x = _output_place(x + PADDING[2], option % REACH[2], KERNEL[2], STRIDE[2])
-            key = cell_key(z, output_y, output_x, GRID)
-            sites += ((find_rows(occupancy, ranks, key, output_capacity), output_y, output_x),)
-        for option in tl.static_range(len(sites)):
-            found, output_y, output_x = sites[option]
-            store_site(output_coords, found, z, output_y, output_x, SAMPLE)
+        for first in range(0, REACH[1] * REACH[2], TAP_GROUP):
+            sites: tl.tuple = ()
+            for member in tl.static_range(min(REACH[1] * REACH[2], TAP_GROUP)):
+                option = first + member  # Past the last one, no window holds the input.
+                output_y = _output_place(y + PADDING[1], option // REACH[2], KERNEL[1], STRIDE[1])
+                output_x = _output_place(x + PADDING[2], option % REACH[2], KERNEL[2], STRIDE[2])
+                key = cell_key(z, output_y, output_x, GRID)
+                sites += ((find_rows(occupancy, ranks, key, output_capacity), output_y, output_x),)
+            for member in tl.static_range(len(sites)):
+                found, output_y, output_x = sites[member]
+                store_site(output_coords, found, z, output_y, output_x, SAMPLE)
 
 
 @triton.jit
@@ -120,9 +122,13 @@ def find_neighbours(
         z, y, x = load_site(coords, row, row < total)
         z = tl.where(row < total, z * STRIDE[0] - PADDING[0] + layer, -1)
         y, x = y * STRIDE[1] - PADDING[1], x * STRIDE[2] - PADDING[2]
-        found: tl.tuple = ()
-        for tap in tl.static_range(AREA):
-            key = cell_key(z, y + tap // KERNEL[2], x + tap % KERNEL[2], GRID)
-            found += (find_rows(occupancy, ranks, key, input_capacity),)
-        for tap in tl.static_range(AREA):
-            tl.store(table + (layer * AREA + tap) * capacity + row, found[tap], row < total)
+        for first in range(0, AREA, TAP_GROUP):
+            found: tl.tuple = ()
+            for tap in tl.static_range(min(AREA, TAP_GROUP)):
+                key = cell_key(
+                    z, y + (first + tap) // KERNEL[2], x + (first + tap) % KERNEL[2], GRID
+                )
+                found += (find_rows(occupancy, ranks, key, input_capacity),)
+            for tap in tl.static_range(len(found)):
+                place = (layer * AREA + first + tap) * capacity + row
+                tl.store(table + place, found[tap], (row < total) & (first + tap < AREA))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pointdet.graph.tensors import Rows, Size, ceil_div, product, resolve
 
 MULTIPROCESSORS = "@multiprocessors"
-FEWEST_MULTIPROCESSORS = 16
+FEWEST_MULTIPROCESSORS = 16  # A kernel may count on this many programs, to divide its columns.
 
 
 @dataclass(frozen=True)

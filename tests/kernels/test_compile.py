@@ -44,8 +44,7 @@ def sources(arch):
             for source in record_graph(graph, precision, compiler.target_for(arch)).sources:
                 key = name_of(source)
                 if schedule := dict(source.constants).get("S"):
-                    streams = schedule.stages < schedule.steps
-                    key = key, schedule.columns, schedule.teams, schedule.depth, streams
+                    key = key, schedule.columns, schedule.teams, schedule.depth, schedule.streams
                 elif is_convolution(source):
                     tiles = [dict(source.constants)[name] for name in TILE_CONSTANTS]
                     key = key, *tiles, source.warps, source.stages, is_half(source)

@@ -45,6 +45,7 @@ def layer(kind, *inputs, **fields):
 CONVOLUTIONS = [
     conv("a"),
     conv("a", kernel=[1, 5], padding=[0, 2], stride=[2, 1]),
+    conv("a", kernel=[4, 5], padding=2),
     conv("a", stride=2, padding=[0, 1, 1, 0], groups=4),
     conv("a", dilation=[2, 3], padding=2, bias=False),
     deconv("a", kernel=2, stride=2, padding=0),

@@ -12,6 +12,7 @@ WINDOWS = [
     {"type": "submanifold_conv", "kernel": 1},
     {"type": "sparse_conv", "kernel": 3, "stride": 2, "padding": 1},
     {"type": "sparse_conv", "kernel": 3, "stride": 2, "padding": [0, 1, 1]},
+    {"type": "sparse_conv", "kernel": [1, 4, 7], "stride": [1, 1, 2], "padding": [0, 1, 3]},
     {"type": "sparse_conv", "kernel": [3, 1, 1], "stride": [2, 1, 1]},
     {"type": "sparse_conv", "kernel": [1, 3, 2], "stride": [1, 1, 2], "padding": [0, 1, 0]},
 ]
@@ -102,3 +103,12 @@ def test_the_first_convolution_of_an_fp16_engine_keeps_its_inputs_precision(unit
         run_twins(model, points).values(),
     )
     np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
+def test_a_bias_may_bring_the_first_convolution_back_into_fp16s_range():
+    conv = {"name": "conv", "type": "submanifold_conv", "kernel": 1, "channels": 1, "bias": True}
+    weights = {"conv.weight": np.float32([0, 0, 0, 1]), "conv.bias": np.float32([-1e6])}
+    points = cloud() * np.float32([1, 1, 1, 1000]) + np.float32([0, 0, 0, 1e6])
+    assert_kernels_equal_twins(
+        build_model(small_model(VOXELS, conv).config, weights), points, "fp16"
+    )
