@@ -10,12 +10,14 @@ from functools import cache
 from queue import SimpleQueue
 from threading import Thread
 
+from pointdet.backends.cuda.driver import context
+
 COPIERS = 2
 
 
 @contextmanager
 def meanwhile(job: Callable[[int], None]) -> Iterator[None]:
-    """Each copier calls `job` with its own number, and has finished by the end of the block."""
+    """Each copier calls `job` with its own number and the context current; the block waits."""
     done: SimpleQueue[Exception | None] = SimpleQueue()
     for number, jobs in enumerate(_queues(os.getpid())):
         jobs.put((job, number, done))
@@ -37,8 +39,9 @@ def _queues(process: int) -> Sequence[SimpleQueue]:
 
 
 def _serve(jobs: SimpleQueue) -> None:
-    while True:
-        _run(*jobs.get())
+    with context():
+        while True:
+            _run(*jobs.get())
 
 
 def _run(job: Callable[[int], None], number: int, done: SimpleQueue) -> None:

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from pointdet.backends.cuda.arena import Placed
 from pointdet.backends.cuda.copiers import COPIERS, meanwhile
-from pointdet.backends.cuda.driver import Resources, checked, context
+from pointdet.backends.cuda.driver import Resources, checked
 from pointdet.device_array import DeviceArray
 
 # A small cloud goes in one copy with the other inputs, through our pinned memory. The driver
 # stages a larger one itself: it overlaps the pieces better than Python can.
 STAGED_BYTES = 1 << 19
-SHARED_BYTES = 3 << 20  # from here, other threads each send a share of it
+SHARED_BYTES = 3 << 19  # from here, other threads each send a share of it
 COPIER_SHARE = 0.225
 _MEMORY_TYPE = [cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE]  # 0 for ordinary memory
 
@@ -70,9 +70,8 @@ class Upload:
             target = self._base + self._first + start * self._row_bytes
             size = share * self._row_bytes
             # Left to the caller, after the copiers had gone idle, the upload took twice as long.
-            with context():
-                checked(cu.cuMemcpyHtoDAsync(target, staging.ctypes.data, size, stream))
-                checked(cu.cuStreamSynchronize(stream))
+            checked(cu.cuMemcpyHtoDAsync(target, staging.ctypes.data, size, stream))
+            checked(cu.cuStreamSynchronize(stream))
 
         with meanwhile(send_share):
             self._send_direct(points[: len(points) - COPIERS * share])
