@@ -86,8 +86,10 @@ def test_a_pinned_buffer_may_be_reused_at_once(detector):
     assert [bits(boxes) for boxes in detector.map(refilled())] == expected
 
 
-@pytest.mark.parametrize("count", [32_768, 32_769, 98_303, 98_304, 299_999, 300_000])
-def test_every_way_of_uploading_brings_every_point(count):
+@pytest.mark.parametrize("patience", [0, np.inf], ids=["shared", "alone"])
+@pytest.mark.parametrize("count", [32_768, 32_769, 299_999, 300_000])
+def test_every_way_of_uploading_brings_every_point(count, patience, monkeypatch):
+    monkeypatch.setattr("pointdet.backends.cuda.upload.SHARED_SECONDS", patience)
     model = small_model(VOXELS, outputs=["point_data", "voxel_num"], max_points=300_000)
     points = cloud(count=count)
     np.testing.assert_array_equal(

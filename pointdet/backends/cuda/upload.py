@@ -1,7 +1,10 @@
 """Brings a frame's inputs to the start of an arena."""
 
+from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
+from statistics import median_low
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -16,7 +19,10 @@ from pointdet.device_array import DeviceArray
 # A small cloud goes in one copy with the other inputs, through our pinned memory. The driver
 # stages a larger one itself: it overlaps the pieces better than Python can.
 STAGED_BYTES = 1 << 19
-SHARED_BYTES = 3 << 19  # from here, other threads each send a share of it
+# Other threads help with a copy that would take this long. Waking them costs up to half of it,
+# and hosts differ fourfold in how much one core copies meanwhile.
+SHARED_SECONDS = 250e-6
+SHARE_ROWS = 256  # A share is a multiple of this, since aligned copies are faster.
 COPIER_SHARE = 0.225
 _MEMORY_TYPE = [cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE]  # 0 for ordinary memory
 
@@ -37,6 +43,7 @@ class Upload:
         staging = resources.pinned_memory(staged.end)
         self._host = staging.ctypes.data
         self._points, self._thresholds = staged.view(staging), thresholds.view(staging)
+        self._paces = deque([1 / 8e9], maxlen=7)  # seconds for a byte, in the latest direct copies
         self.point_size = size.view(staging)
 
     def send(self, points: NDArray | DeviceArray, thresholds: NDArray) -> None:
@@ -56,16 +63,16 @@ class Upload:
             return
         self._send_staged(0)
         points = np.ascontiguousarray(points)
-        if points.nbytes < SHARED_BYTES:
-            self._send_direct(points)
+        if points.nbytes * median_low(self._paces) < SHARED_SECONDS:
+            self._send_direct(points, 0)
         else:
             self._send_shared(points)
 
     def _send_shared(self, points: NDArray) -> None:
-        share, channels = int(len(points) * COPIER_SHARE), self._channels
+        share, channels = int(len(points) * COPIER_SHARE) // SHARE_ROWS * SHARE_ROWS, self._channels
 
         def send_share(number: int) -> None:
-            (staging, stream), start = channels[number], len(points) - (number + 1) * share
+            (staging, stream), start = channels[number], number * share
             np.copyto(staging[:share], points[start : start + share])
             target = self._base + self._first + start * self._row_bytes
             size = share * self._row_bytes
@@ -74,7 +81,7 @@ class Upload:
             checked(cu.cuStreamSynchronize(stream))
 
         with meanwhile(send_share):
-            self._send_direct(points[: len(points) - COPIERS * share])
+            self._send_direct(points, COPIERS * share)
 
     @cached_property
     def _channels(self) -> list[tuple[NDArray, Any]]:
@@ -85,9 +92,11 @@ class Upload:
         )
         return [(room.view(np.float32).reshape(rows, -1), resources.stream()) for room in rooms]
 
-    def _send_direct(self, points: NDArray) -> None:
-        target, address = self._base + self._first, points.ctypes.data
-        checked(cu.cuMemcpyHtoDAsync(target, address, points.nbytes, self._stream))
+    def _send_direct(self, points: NDArray, first_row: int) -> None:
+        skipped, began = first_row * self._row_bytes, perf_counter()
+        target, address = self._base + self._first + skipped, points.ctypes.data + skipped
+        checked(cu.cuMemcpyHtoDAsync(target, address, points.nbytes - skipped, self._stream))
+        self._paces.append((perf_counter() - began) / (points.nbytes - skipped))
         if checked(cu.cuPointerGetAttributes(1, _MEMORY_TYPE, address))[0]:
             checked(cu.cuStreamSynchronize(self._stream))  # Pinned memory is read in place, later.
 
