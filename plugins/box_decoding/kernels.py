@@ -66,6 +66,20 @@ def _store_columns(first: tl.tensor, columns: tl.tuple, live: tl.tensor, flag: t
 
 
 @triton.jit
+def _candidates(
+    cells: tl.tensor,
+    channels: tl.tensor,
+    count: tl.tensor,
+    capacity: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> tl.tuple:
+    """This program's rows, which of them are in use, and their cells and channels."""
+    box = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    live = box < rows_in_use(count, capacity)
+    return box, live, tl.load(cells + box, live, 0), tl.load(channels + box, live, 0)
+
+
+@triton.jit
 def decode_anchors(
     rows: tl.tensor,
     cells: tl.tensor,
@@ -92,9 +106,7 @@ def decode_anchors(
     OVERLAP: tl.constexpr,
 ) -> None:
     await_inputs(OVERLAP)
-    box = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    live = box < rows_in_use(count, capacity)
-    cell, channel = tl.load(cells + box, live, 0), tl.load(channels + box, live, 0)
+    box, live, cell, channel = _candidates(cells, channels, count, capacity, BLOCK)
     score = tl.load(scores + box, live, 0)
     which = tl.minimum(tl.maximum(channel // CLASSES, 0), ANCHORS - 1)
     anchor, row = anchors + which * 5, rows + box * COLUMNS
@@ -150,9 +162,7 @@ def decode_centers(
     OVERLAP: tl.constexpr,
 ) -> None:
     await_inputs(OVERLAP)
-    box = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    live = box < rows_in_use(count, capacity)
-    cell, channel = tl.load(cells + box, live, 0), tl.load(channels + box, live, 0)
+    box, live, cell, channel = _candidates(cells, channels, count, capacity, BLOCK)
     row = rows + box * COLUMNS
     x = (cell % WIDTH + tl.load(row, live, 0)) * PITCH[0] + ORIGIN[0]
     y = (cell // WIDTH + tl.load(row + 1, live, 0)) * PITCH[1] + ORIGIN[1]

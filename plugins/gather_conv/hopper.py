@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pointdet.graph import power_of_two
 from pointdet.graph.launches import FEWEST_MULTIPROCESSORS, Target
-from pointdet.plugins.gather_conv.tiles import is_short_list
+from pointdet.plugins.gather_conv.tiles import is_short_list, tile_columns
 
 TEAM_ROWS = 64
 FEEDER_REGISTERS = 24
@@ -65,7 +64,7 @@ def choose_schedule(
     load = capacity / target.multiprocessors  # rows for each, in a full buffer
     if (target.arch, dtype) != (90, "float16") or is_short_list(load, channels):
         return None
-    width, columns = widths[0], min(max(power_of_two(channels), 16), 128)
+    width, columns = widths[0], tile_columns(channels)
     teams, registers, deepest = _teams(load, width, columns)
     depths = [depth for depth in {64, deepest} if _divides(depth, taps, widths)]
     across = -(-channels // columns)

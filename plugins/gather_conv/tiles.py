@@ -46,6 +46,10 @@ class Tiles:
         return -(-depth // self.depth) * self.depth
 
 
+def tile_columns(channels: int) -> int:
+    return min(max(power_of_two(channels), 16), 128)
+
+
 def is_short_list(load: float, channels: int) -> bool:
     """Such as one of candidates. `load` is a full buffer's rows for each multiprocessor."""
     return channels <= 64 and load <= 32
@@ -54,7 +58,7 @@ def is_short_list(load: float, channels: int) -> bool:
 def choose_tiles(
     target: Target, capacity: int, taps: int, widths: Sequence[int], channels: int, dtype: str
 ) -> Tiles:
-    columns, width = min(max(power_of_two(channels), 16), 128), min(widths)
+    columns, width = tile_columns(channels), min(widths)
     load = capacity / target.multiprocessors  # rows for each, in a full buffer
     roomy = target.shared_memory >= 160 << 10
     if dtype == "float32":
@@ -68,9 +72,9 @@ def choose_tiles(
         return Tiles(128, columns, 32, stages=13 if load < 1000 else 5)
     if is_short_list(load, channels):
         return Tiles(16, min(columns, 32), 64, stages=7)
+    if channels <= 32:
+        return Tiles(128, columns, 64)
     if channels <= 64:
-        if channels <= 32:
-            return Tiles(128, columns, 64)
         return Tiles(64, 64, 64, stages=7)
     if channels % 256 == 0 and roomy:
         if taps * sum(widths) <= 256:

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, ceil_div, power_of_two
+from pointdet.graph.layer import map_or_features
 
 BLOCK = 4096
 
@@ -29,12 +30,7 @@ class GroupNorm(Layer):
         return dict.fromkeys(("weight", "bias") if self.affine else (), (inputs[0].channels,))
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
-        spec = inputs[0] if len(inputs) == 1 else None
-        if spec is None or spec.dtype == "int32" or len(spec.shape) != (2 if spec.rows else 3):
-            raise ConfigError(
-                f"its inputs are {', '.join(map(str, inputs)) or 'none'}; expected one map "
-                "(channels, height, width) or sparse features (rows, channels)."
-            )
+        spec = map_or_features(inputs)
         if spec.channels % self.groups:
             raise ConfigError(f"groups is {self.groups}; it must divide {spec.channels} channels.")
         return {"result": spec}

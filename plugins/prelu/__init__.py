@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, ceil_div
+from pointdet.graph.layer import map_or_features
 
 BLOCK = 1024
 
@@ -23,13 +23,7 @@ class Prelu(Layer):
         return {"weight": (1 if self.shared else inputs[0].channels,)}
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
-        spec = inputs[0] if len(inputs) == 1 else None
-        if spec is None or spec.dtype == "int32" or len(spec.shape) != (2 if spec.rows else 3):
-            raise ConfigError(
-                f"its inputs are {', '.join(map(str, inputs)) or 'none'}; expected one map "
-                "(channels, height, width) or sparse features (rows, channels)."
-            )
-        return {"result": spec}
+        return {"result": map_or_features(inputs)}
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         (values,), slopes = inputs, weights["weight"]

@@ -119,6 +119,17 @@ def map_spec(channels: int, size: Sequence[int], dtype: DType = "float") -> Spec
     return spec
 
 
+def map_or_features(inputs: Sequence[Spec]) -> Spec:
+    """The only input, or an error if that is not a dense map or sparse features."""
+    spec = inputs[0] if len(inputs) == 1 else None
+    if spec is None or spec.dtype == "int32" or len(spec.shape) != (2 if spec.rows else 3):
+        raise ConfigError(
+            f"its inputs are {', '.join(map(str, inputs)) or 'none'}; expected one map "
+            "(channels, height, width) or sparse features (rows, channels)."
+        )
+    return spec
+
+
 def dense_shape(spec: Spec) -> tuple[int, int, int]:
     """Channels, height and width, or an error if `spec` is not a dense map."""
     if spec.rows or len(spec.shape) != 3 or spec.dtype == "int32":
