@@ -10,8 +10,7 @@ from pydantic import Field, NonNegativeInt
 from pointdet.boxes.overlap import FOOTPRINT, bev_iou
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Network, Spec, Weights, ceil_div
 from pointdet.graph.kinds import CLASS, SCORE
-from pointdet.graph.layer import expect_inputs
-from pointdet.graph.wiring import box_spec, boxes_of, expect_count
+from pointdet.graph.wiring import box_spec, counted_boxes
 
 ROWS = 4
 
@@ -31,10 +30,8 @@ class FastNms(Layer):
         return super().add_to(network, name, network.with_counts(inputs), prefix)
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
-        kinds = [boxes_of(spec) for spec in inputs[:1]]
-        expect_inputs(inputs, "boxes", "count")
-        expect_count(inputs[1], of=inputs[0])
-        return {"boxes": box_spec(inputs[0].shape[0], replace(kinds[0], marked=True))}
+        kind = counted_boxes(inputs)
+        return {"boxes": box_spec(inputs[0].shape[0], replace(kind, marked=True))}
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         boxes = inputs[0]

@@ -21,8 +21,7 @@ from pointdet.graph import (
     power_of_two,
 )
 from pointdet.graph.kinds import CLASS, SCORE, BoxList
-from pointdet.graph.layer import expect_inputs
-from pointdet.graph.wiring import box_spec, boxes_of, expect_count
+from pointdet.graph.wiring import box_spec, counted_boxes
 from pointdet.layers.primitives.candidates import CandidateLimit, Score
 
 THREADS = 128
@@ -45,10 +44,8 @@ class Suppression(Layer):
         return super().add_to(network, name, network.with_counts(inputs), prefix)
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
-        kinds = [boxes_of(spec) for spec in inputs[:1]]
-        expect_inputs(inputs, "boxes", "count")
-        expect_count(inputs[1], of=inputs[0])
-        boxes = box_spec(Rows("count", self.max_boxes), BoxList(kinds[0].velocity))
+        kind = counted_boxes(inputs)
+        boxes = box_spec(Rows("count", self.max_boxes), BoxList(kind.velocity))
         return {"boxes": boxes, "count": Spec((), "int32")}
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Network, Spec, Weights, ceil_div
 from pointdet.graph.kinds import CLASS, SCORE
-from pointdet.graph.layer import expect_inputs, expect_spec
-from pointdet.graph.wiring import box_spec, boxes_of, expect_count
+from pointdet.graph.layer import expect_spec
+from pointdet.graph.wiring import box_spec, counted_boxes
 
 BLOCK = 64
 
@@ -28,11 +28,9 @@ class ThresholdBoxes(Layer):
         return super().add_to(network, name, inputs, prefix)
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
-        kinds = [boxes_of(spec) for spec in inputs[:1]]
-        expect_inputs(inputs, "boxes", "count", "score_threshold")
-        expect_count(inputs[1], of=inputs[0])
+        kind = counted_boxes(inputs, "score_threshold")
         expect_spec(inputs[2], Spec(inputs[2].sizes[:1] or (1,), "float32"), "the thresholds")
-        return {"boxes": box_spec(inputs[0].shape[0], replace(kinds[0], marked=True))}
+        return {"boxes": box_spec(inputs[0].shape[0], replace(kind, marked=True))}
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         boxes = inputs[0].copy()

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from pointdet.errors import ConfigError, LimitError
 from pointdet.graph.kinds import BoxList, Index, Sites
+from pointdet.graph.layer import expect_inputs
 from pointdet.graph.tensors import Rows, Spec
 
 MAX_BOXES = 16384  # in one list
@@ -98,6 +99,15 @@ def boxes_of(spec: Spec) -> BoxList:
             "Lower max_candidates or max_boxes before it."
         )
     return kind
+
+
+def counted_boxes(inputs: Sequence[Spec], *others: str) -> BoxList:
+    """The inputs are boxes, their count, and one more for each name in `others`."""
+    # What is not boxes comes without a count, and that is the less helpful complaint.
+    kinds = [boxes_of(spec) for spec in inputs[:1]]
+    expect_inputs(inputs, "boxes", "count", *others)
+    expect_count(inputs[1], of=inputs[0])
+    return kinds[0]
 
 
 def box_spec(rows: int | Rows, kind: BoxList) -> Spec:
