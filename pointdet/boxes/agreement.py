@@ -1,4 +1,4 @@
-"""Whether two sets of detections agree: every confident box has its own twin on the other side."""
+"""Whether two sets of detections agree: every confident box has its own match on the other side."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ LAYER_ERROR = {"fp32": 2e-4, "fp16": 1e-2}
 
 @dataclass(frozen=True)
 class Bounds:
-    counted_from: float  # boxes with a lower score need no twin
+    counted_from: float  # boxes with a lower score need no match
     metres: float
     radians: float
     score: float
@@ -52,21 +52,21 @@ def compare_boxes(
         for boxes, others in ((ours, theirs), (theirs, ours)):
             confident = boxes[boxes.scores >= bounds.counted_from]
             counted += len(confident)
-            missed += len(without_twin(confident, others, bounds))
+            missed += len(unmatched(confident, others, bounds))
     return Agreement(counted, missed)
 
 
-def without_twin(boxes: Boxes, others: Boxes, bounds: Bounds) -> Boxes:
-    """Those of `boxes` that are left when each has taken its own twin from `others`."""
+def unmatched(boxes: Boxes, others: Boxes, bounds: Bounds) -> Boxes:
+    """Those of `boxes` that are left when each has taken its own match from `others`."""
     alone, taken = np.ones(len(boxes), bool), set()
-    for index, twin in np.argwhere(_twins(boxes, others, bounds)).tolist():
-        if alone[index] and twin not in taken:
+    for index, match in np.argwhere(_matches(boxes, others, bounds)).tolist():
+        if alone[index] and match not in taken:
             alone[index] = False
-            taken.add(twin)
+            taken.add(match)
     return boxes[alone]
 
 
-def _twins(a: Boxes, b: Boxes, bounds: Bounds) -> NDArray[np.bool_]:
+def _matches(a: Boxes, b: Boxes, bounds: Bounds) -> NDArray[np.bool_]:
     return (
         (a.labels[:, None] == b.labels)
         & (np.linalg.norm(a.centers[:, None] - b.centers, axis=-1) <= bounds.metres)

@@ -13,7 +13,7 @@ def command(
     ] = "fp16",
     min_score: Annotated[
         float | None,
-        Option(metavar="SCORE", help="Lower scores need no twin. [default: 0.3; for fp32, 0.15]"),
+        Option(metavar="SCORE", help="Lower scores need no match. [default: 0.3; for fp32, 0.15]"),
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of text.")] = False,
 ) -> None:

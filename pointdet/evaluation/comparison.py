@@ -29,7 +29,7 @@ class Comparison:
     precision: str
     bounds: Bounds
     frames: dict[str, Agreement] = field(default_factory=dict)  # those that both files have
-    # The median and the largest difference between the nearest boxes of a class, twins or not.
+    # The median and the largest difference between the nearest boxes of a class, matched or not.
     errors: dict[str, tuple[float, float]] = field(default_factory=dict)
     only_in: tuple[list[str], list[str]] = field(default_factory=lambda: ([], []))
     failed_in: tuple[list[str], list[str]] = field(default_factory=lambda: ([], []))  # one alone
@@ -72,7 +72,7 @@ class Comparison:
         lines = [
             f"Frames in both files: {len(self.frames):,}",
             f"Boxes with a score of {bounds.counted_from:g} or more: {boxes.counted:,}",
-            f"With a twin in the other file: {boxes.counted - boxes.missed:,} ({self.share:.2%}; "
+            f"With a match in the other file: {boxes.counted - boxes.missed:,} ({self.share:.2%}; "
             f"{SHARE:.0%} are needed, and one miss is allowed)",
         ]
         if self.errors:
@@ -88,7 +88,7 @@ class Comparison:
         if worst := self.worst:
             lines += ["", "Worst frames"]
             lines += [
-                f"  {id!r}: {f.missed} of {f.counted} without a twin" for id, f in worst.items()
+                f"  {id!r}: {f.missed} of {f.counted} without a match" for id, f in worst.items()
             ]
         lines.append("")
         for title, sides in (("only in", self.only_in), ("that failed only in", self.failed_in)):
@@ -100,7 +100,7 @@ class Comparison:
 def compare_results(
     first: Path | str, second: Path | str, precision: str = "fp16", min_score: float | None = None
 ) -> Comparison:
-    """Pairs frames by id. `precision` picks the bounds; boxes under `min_score` need no twin."""
+    """Pairs frames by id. `precision` picks the bounds; boxes under `min_score` need no match."""
     if precision not in BOUNDS:
         raise ConfigError(f"The precision is {precision!r}; expected {' or '.join(BOUNDS)}.")
     bounds = BOUNDS[precision]

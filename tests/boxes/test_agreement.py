@@ -25,7 +25,7 @@ def test_labels_count_and_yaw_wraps():
     assert compare_boxes([CAR], [replace(CAR, yaws=-CAR.yaws)], "fp32").missed == 0
 
 
-def test_a_twin_serves_one_box():
+def test_a_match_serves_one_box():
     assert compare_boxes([CAR[np.array([0, 0, 0])]], [CAR], "fp32") == Agreement(4, 2)
     assert compare_boxes([CAR], [Boxes.empty()], "fp32") == Agreement(1, 1)
 

@@ -152,5 +152,5 @@ def test_the_reference_equals_plain_decoding(seeded, plain):
 
 def assert_same_boxes(found, expected):
     assert compare_boxes([found], [expected], "fp32", counted_from=0).missed == 0
-    twins = np.linalg.norm(found.centers[:, None] - expected.centers, axis=2).argmin(1)
-    np.testing.assert_allclose(found.velocities, expected.velocities[twins], atol=1e-3)
+    matches = np.linalg.norm(found.centers[:, None] - expected.centers, axis=2).argmin(1)
+    np.testing.assert_allclose(found.velocities, expected.velocities[matches], atol=1e-3)

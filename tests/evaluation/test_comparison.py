@@ -36,10 +36,10 @@ def test_the_share_the_errors_and_the_worst_frames_are_given(compare):
     assert (result.exit_code, figures["counted"], figures["missed"]) == (1, 399, 11)
     assert figures["errors"]["center"] == {"median": 0, "max": 0.5}
     assert [(f["frame"], f["missed"]) for f in figures["worst_frames"]] == [("f9", 10), ("f3", 1)]
-    assert "'f9': 10 of 10 without a twin" in compare(changed).stdout
+    assert "'f9': 10 of 10 without a match" in compare(changed).stdout
 
 
-def test_faint_boxes_need_no_twin(compare):
+def test_faint_boxes_need_no_match(compare):
     faint = {frame: [*boxes, box("Car", 99, score=0.2)] for frame, boxes in FRAMES.items()}
     assert [compare(faint, *more).exit_code for more in ([], ["--min-score", 0.1])] == [0, 1]
 

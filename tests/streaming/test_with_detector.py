@@ -57,12 +57,12 @@ def test_a_raised_tilted_sensor_gives_the_same_cars_with_inspects_yaml(detector,
     expected = cars(detector(points))
     assert len(expected) >= 5
     [(_, exact)] = detector.stream(tmp_path / "a.bin", sensor={"mount": mount})
-    twins = nearest(exact.transformed(mount.transform()), expected)
-    np.testing.assert_allclose(twins.centers, expected.centers, atol=0.01)
+    matches = nearest(exact.transformed(mount.transform()), expected)
+    np.testing.assert_allclose(matches.centers, expected.centers, atol=0.01)
     # The estimate takes in this road's camber, so the bound is KITTI's overlap for the same car.
     estimated = with_inspects_settings(detector, tmp_path / "a.bin", tmp_path)
-    twins = nearest(estimated.transformed(mount.transform()), expected)
-    assert bev_iou(footprints(twins), footprints(expected)).min() > 0.7
+    matches = nearest(estimated.transformed(mount.transform()), expected)
+    assert bev_iou(footprints(matches), footprints(expected)).min() > 0.7
 
 
 def test_waymos_frame_has_cars_on_its_ground_ahead_and_behind(detector, shared, tmp_path):

@@ -35,7 +35,7 @@ def check_against_cpu(
         agreement = compare_boxes(ours, theirs, precision)
         counted = agreement.counted
         if not agreement.agrees:
-            raise _refusal(f"{agreement.missed} of {counted} boxes have no twin", precision)
+            raise _refusal(f"{agreement.missed} of {counted} boxes have no match", precision)
     for name in _steady_tensors(graph) if counted < ENOUGH_BOXES else ():
         if found[name].shape != expected[name].shape:
             shapes = f"{found[name].shape}, not {expected[name].shape}"

@@ -29,7 +29,7 @@ def norm_error(found: NDArray, expected: NDArray) -> float:
 def matching_rows(found: Sequence[NDArray], expected: Sequence[NDArray]) -> Agreement:
     """Two lists in any order, each as arrays of equal length. A swapped row is one miss."""
     ours, theirs = (np.column_stack(side).astype(np.float64) for side in (found, expected))
-    # Taken in rising order, a row uses up no twin that a lower one still needs.
+    # Taken in rising order, a row uses up no match that a lower one still needs.
     ours, theirs = (side[np.argsort(side[:, 0])] for side in (ours, theirs))
     floats = np.concatenate([np.full(a.shape[1:] or 1, a.dtype.kind == "f") for a in expected])
     slack = floats * (ROW_ABSOLUTE + ROW_RELATIVE * np.abs(ours))

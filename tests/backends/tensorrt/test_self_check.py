@@ -35,7 +35,7 @@ def blind_model():
 
 def test_wrong_boxes_are_refused():
     assert len(check(anchor_model(), "fp32")["boxes.boxes"]) > 10
-    with pytest.raises(EngineError, match=r"boxes have no twin\. It was not written"):
+    with pytest.raises(EngineError, match=r"boxes have no match\. It was not written"):
         check(anchor_model(), "fp16", "boxes", lambda rows: rows + np.eye(9)[0] * 0.1)
 
 
