@@ -10,7 +10,7 @@ from pydantic import Field
 Triple = Annotated[tuple[float, ...], Field(min_length=3, max_length=3)]  # x, y, z
 
 # `extras` are a point's values after x, y and z. The offsets are from its pillar's mean and centre.
-Feature = Literal["xyz", "extras", "from_mean", "from_center", "from_center_xy", "distance"]
+Feature = Literal["xyz", "z", "extras", "from_mean", "from_center", "from_center_xy", "distance"]
 
 
 def selection(features: Sequence[Feature], point_width: int) -> NDArray[np.float32]:
@@ -18,8 +18,8 @@ def selection(features: Sequence[Feature], point_width: int) -> NDArray[np.float
 
     A weight times this matrix takes that standard order, so kernels need know no other.
     """
-    starts = {"xyz": 0, "extras": 3, "from_mean": point_width, "distance": point_width + 6}
-    widths = {"extras": point_width - 3, "from_center_xy": 2, "distance": 1}
+    starts = {"xyz": 0, "z": 2, "extras": 3, "from_mean": point_width, "distance": point_width + 6}
+    widths = {"z": 1, "extras": point_width - 3, "from_center_xy": 2, "distance": 1}
     columns = [
         starts.get(name, point_width + 3) + step
         for name in features

@@ -38,6 +38,14 @@ def command(
     point_features: Annotated[
         str | None, Option(metavar="x,y,z,...", help="The values of a point, in order.")
     ] = None,
+    encoder_inputs: Annotated[
+        str | None,
+        Option(metavar="xyz,extras,...", help="ONNX pair: what the encoder takes for a point."),
+    ] = None,
+    tanh: Annotated[
+        str | None,
+        Option(metavar="intensity,...", help="ONNX pair: what training put through tanh, or none."),
+    ] = None,
     point_cloud_range: Annotated[
         str | None, Option(metavar="X,Y,Z,X,Y,Z", help="ONNX pair: min, then max, in metres.")
     ] = None,
@@ -76,6 +84,8 @@ def command(
         box_convention=box_convention,
         classes=_items(classes, str, "--classes"),
         point_features=_items(point_features, str, "--point-features"),
+        encoder_inputs=_items(encoder_inputs, str, "--encoder-inputs"),
+        tanh=_items(tanh, str, "--tanh"),
         point_cloud_range=_items(point_cloud_range, float, "--point-cloud-range"),
         voxel_size=_items(voxel_size, float, "--voxel-size"),
         sweeps=sweeps,

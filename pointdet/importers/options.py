@@ -21,6 +21,8 @@ class Options:
     box_convention: BoxConvention | None = None
     classes: Sequence[str] = ()
     point_features: Sequence[str] = ()
+    encoder_inputs: Sequence[str] = ()  # as a `pillar_encoder`'s `features`
+    tanh: Sequence[str] = ()  # the point features that training passed through it
     point_cloud_range: Sequence[float] = ()
     voxel_size: Sequence[float] = ()
     sweeps: int | None = None

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 
 from pointdet import Detector
 from pointdet.errors import ConfigError
@@ -35,7 +36,16 @@ def run(path, values):
     return session.run(None, {session.get_inputs()[0].name: values})
 
 
-def pillar_inputs(points, slots, width):
+def decorated(own, center, axes=2, legacy=False, distance=False):
+    """As mmdetection3d does it. With `legacy`, the offsets are a view of the points."""
+    own = torch.tensor(own)
+    parts = [own, own[:, :3] - own[:, :3].mean(0)]
+    offsets = own[:, :axes] if legacy else own[:, :axes].clone()
+    offsets -= torch.tensor(center[:axes], dtype=torch.float32)
+    return torch.cat([*parts, offsets, *[own[:, :3].norm(dim=1, keepdim=True)] * distance], 1)
+
+
+def pillar_inputs(points, slots, width, **form):
     """Each pillar's (row, column), and the encoder's input."""
     cells = np.floor((points[:, :3] - np.float32(RANGE[:3])) / np.float32(PILLAR))
     inside = ((cells >= 0) & (cells < [24, 16, 1])).all(1)
@@ -43,8 +53,8 @@ def pillar_inputs(points, slots, width):
     inputs = np.zeros((len(places), slots, width), np.float32)
     for rows, (y, x) in zip(inputs, places, strict=True):
         own = points[(cells == [x, y, 0]).all(1)][:slots]
-        xyz, center = own[:, :3], np.add([x, y, 0], 0.5) * PILLAR + RANGE[:3]
-        rows[: len(own)] = np.hstack([own, xyz - xyz.mean(0), xyz - center])[:, :width]
+        center = np.add([x, y, 0], 0.5) * PILLAR + RANGE[:3]
+        rows[: len(own)] = decorated(own, center, **form).numpy()
     return places, inputs
 
 
@@ -126,6 +136,7 @@ def test_autowares_files_give_autowares_boxes(tmp_path, encoder, changes, thresh
 
 
 OPTIONS = GRID | {"point_features": ["x", "y", "z", "intensity"], "intensity_max": 1}
+USUAL = {9: "xyz,extras,from_mean,from_center_xy", 10: "xyz,extras,from_mean,from_center"}
 
 
 @pytest.mark.parametrize("convention", ["mmdet3d", "openpcdet"])
@@ -137,6 +148,10 @@ def test_several_tasks_from_options(tmp_path, encoder, convention):
     )
     head = head_file(tmp_path, [2, 1, 3, 2, 1, 2, 1, 3, 2, 2], **names)
     options = OPTIONS | {"classes": NAMES, "box_convention": convention}
+    if convention == "mmdet3d":
+        with pytest.raises(ConfigError, match=r"(?s)values:\n  --encoder-inputs .*legacy=True"):
+            imported(tmp_path, encoder, head, **options)
+        options["encoder_inputs"] = USUAL[9].split(",")
     if not named:
         with pytest.raises(ConfigError, match="--outputs"):
             imported(tmp_path, encoder, head, **options)
@@ -150,14 +165,16 @@ def test_several_tasks_from_options(tmp_path, encoder, convention):
     assert_same_boxes(detect(written), np.array(kept))
 
 
-def assert_encoder_agrees(folder, path, features):
+def assert_encoder_agrees(folder, path, features, inputs, tanh=(), **form):
     _, slots, width = (
         d.dim_value for d in onnx.load(path).graph.input[0].type.tensor_type.shape.dim
     )
-    written = imported(folder, path, **OPTIONS | {"point_features": features, "sweeps": 1})
+    options = {"point_features": features, "sweeps": 1, "encoder_inputs": inputs.split(",")}
+    written = imported(folder, path, **OPTIONS | options, tanh=tanh)
     assert "ends at the map" in str(written)
     points = cloud(count=1500, features=len(features))
-    places, inputs = pillar_inputs(points, slots, width)
+    loaded = np.where(np.isin(features, tanh), np.tanh(points), points)
+    places, inputs = pillar_inputs(loaded, slots, width, **form)
     count = onnxruntime.InferenceSession(path).get_inputs()[0].shape[0]
     padded = np.pad(inputs, ((0, count - len(inputs)), (0, 0), (0, 0)))
     expected = run(path, padded)[0][: len(inputs)].reshape(len(inputs), -1)
@@ -167,13 +184,90 @@ def assert_encoder_agrees(folder, path, features):
 
 def test_an_encoder_alone_from_pytorchs_newer_exporter(tmp_path):
     path = torch_export(seeded(Encoder(10, 4, 8)), noise(400, SLOTS, 10), tmp_path / "e.onnx", True)
-    assert_encoder_agrees(tmp_path, path, OPTIONS["point_features"])
+    assert_encoder_agrees(tmp_path, path, OPTIONS["point_features"], USUAL[10], axes=3)
 
 
-@pytest.mark.parametrize(("name", "more"), [("centerpoint_pfe", ["time"]), ("mmdet3d_pfe", [])])
-def test_published_encoders(tmp_path, shared, name, more):
+@pytest.mark.parametrize(
+    ("width", "inputs", "form"),
+    [
+        (10, "from_center,extras,from_mean,from_center", {"axes": 3, "legacy": True}),
+        (9, "from_center_xy,z,extras,from_mean,from_center_xy", {"legacy": True}),
+        (10, USUAL[9] + ",distance", {"distance": True}),
+    ],
+)
+def test_encoders_that_look_like_the_usual_ones(tmp_path, width, inputs, form):
+    path = torch_export(seeded(Encoder(width, 8)), noise(400, SLOTS, width), tmp_path / "e.onnx")
+    with pytest.raises(
+        ConfigError, match=f"(?s)--encoder-inputs.*{inputs.removesuffix(',distance')} "
+    ):
+        imported(tmp_path, path, **OPTIONS)
+    assert_encoder_agrees(tmp_path, path, OPTIONS["point_features"], inputs, **form)
+
+
+def test_waymos_points_may_go_through_tanh(tmp_path):
+    path = torch_export(seeded(Encoder(10, 8)), noise(400, SLOTS, 10), tmp_path / "e.onnx")
+    features = [*OPTIONS["point_features"], "elongation"]
+    for tanh, message in ((), "values:\n  --tanh"), (["time"], "--tanh is time; expected some"):
+        with pytest.raises(ConfigError, match=message):
+            assert_encoder_agrees(tmp_path, path, features, USUAL[9], tanh)
+    for tanh in ("none", "intensity"):
+        assert_encoder_agrees(tmp_path, path, features, USUAL[9], [tanh])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        (USUAL[10], "makes 10 values of a point's 4, but the encoder takes 9"),
+        ("xyz,intensity,from_mean,from_center_xy", "unknown name; expected distance, extras"),
+        ("from_center_xy,z,from_mean,from_center_xy,distance", "from the pillar's centre"),
+    ],
+)
+def test_encoder_inputs_that_do_not_fit_are_refused(tmp_path, encoder, inputs, message):
+    with pytest.raises(ConfigError, match=message):
+        imported(tmp_path, encoder, **OPTIONS, encoder_inputs=inputs.split(","))
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "axes"), [("centerpoint_pfe", ["time"], 2), ("mmdet3d_pfe", [], 3)]
+)
+def test_published_encoders(tmp_path, shared, name, more, axes):
     path = shared / f"zoo/onnx/{name}.onnx"
-    assert_encoder_agrees(tmp_path, path, [*OPTIONS["point_features"], *more])
+    features = [*OPTIONS["point_features"], *more]
+    assert_encoder_agrees(tmp_path, path, features, USUAL[7 + axes], axes=axes)
+
+
+@pytest.mark.parametrize("tasks", [1, 2])
+def test_named_outputs_may_come_in_any_order(tmp_path, encoder, tasks):
+    widths = [3, 2, 1, 3, 2, 2] if tasks == 1 else [1, 2, 1, 3, 2, 2, 2, 2, 1, 3, 2, 2]
+    names = [f"{role}_{task}" for task in range(tasks) for role in WIDTHS]
+    head = head_file(tmp_path, widths, output_names=names)
+    files = encoder, head, *(parameters(tmp_path) if tasks == 1 else ())
+    options = OPTIONS | {"classes": NAMES, "box_convention": "openpcdet"}
+    expected = detect(imported(tmp_path, *files, **options))
+    model = onnx.load(head)
+    first, second = (model.graph.output[index] for index in (1, 4 if tasks == 1 else 7))
+    first.name, second.name = second.name, first.name  # two maps of one width
+    onnx.save(model, head)
+    found = detect(imported(tmp_path, *files, **options))
+    assert len(found) and found.array.tolist() == expected.array.tolist()
+
+
+def test_two_models_parameters_are_refused(tmp_path, encoder):
+    other = parameters(tmp_path, class_names=NAMES[::-1])[0].rename(tmp_path / "tiny.param.yaml")
+    files = encoder, head_file(tmp_path, WIDTHS.values()), *parameters(tmp_path), other
+    with pytest.raises(ConfigError, match=r"class_names is \['BUS.* in tiny.param.yaml"):
+        imported(tmp_path, *files, box_convention="autoware")
+
+
+def test_a_cell_must_be_whole_pillars(tmp_path, encoder):
+    class Unpadded(torch.nn.Conv2d):
+        def forward(self, x):
+            return super().forward(x).split([3, 2, 1, 3, 2], 1)
+
+    head = tmp_path / "head.onnx"
+    torch_export(Unpadded(8, 11, 3, 2), noise(1, 8, 16, 24), head, output_names=[*WIDTHS][:5])
+    with pytest.raises(ConfigError, match=r"\[7, 11\] cells for \[16, 24\] pillars"):
+        imported(tmp_path, encoder, head, **OPTIONS, classes=NAMES, box_convention="openpcdet")
 
 
 def test_what_the_files_do_not_tell_is_asked_at_once(tmp_path, encoder):
@@ -193,6 +287,7 @@ def test_what_the_files_do_not_tell_is_asked_at_once(tmp_path, encoder):
         ({"voxel_size": [0.2, 0.5, 3]}, r"give a map of \[8, 16, 48\]"),
         ({"class_names": NAMES[:2]}, "3 classes, but 2"),
         ({"encoder_in_feature_size": 11}, "takes 9 values"),
+        ({"point_feature_size": 5}, "makes the 9 values of this encoder from 4"),
         ({"allow_remapping_by_area_matrix": [0, 1, 0, 0]}, "relabels boxes"),
         ({"has_variance": True}, "has 2 channels; expected 4"),
         (

@@ -7,12 +7,13 @@ program that ran them did the rest, which a `Description` stands for.
 from pathlib import Path
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters import bev, voxels
+from pointdet.importers.emitters import bev, points, voxels
 from pointdet.importers.emitters.draft import Draft
 from pointdet.importers.imported import Imported
 from pointdet.importers.onnx_file import OnnxFile, read_onnx
 from pointdet.importers.onnx_pair.autoware import describe_autoware
-from pointdet.importers.onnx_pair.description import Description, describe
+from pointdet.importers.onnx_pair.description import describe
+from pointdet.importers.onnx_pair.encoder_inputs import checked_inputs, usual_inputs
 from pointdet.importers.onnx_pair.head import add_head
 from pointdet.importers.onnx_pair.pillar_net import PillarNet, is_pillar_encoder
 from pointdet.importers.ops import Builder, blaming
@@ -43,6 +44,7 @@ def read_onnx_files(
     model = describe(known, options, with_head=bool(heads))
 
     draft = Draft(settings=model.settings, tensors={}, include=[])
+    points.tanh(draft, model.tanh)
     voxels.voxel_generator(
         draft, list(model.point_cloud_range), list(model.voxel_size), net.slots, model.max_pillars
     )
@@ -50,21 +52,11 @@ def read_onnx_files(
         draft.tensors[f"pillars.{index}.linear.weight"] = weight.astype("float32")
         draft.tensors[f"pillars.{index}.linear.bias"] = bias.astype("float32")
     channels = [len(bias) * 2 for _, bias in layers[:-1]] + [len(layers[-1][1])]
-    voxels.pillar_encoder(draft, "pillars", channels, norm=False, features=_features(net, model))
+    widths, given = (net.features, len(model.point_features)), model.encoder_inputs
+    features = checked_inputs(given, *widths) if given else usual_inputs(*widths)
+    voxels.pillar_encoder(draft, "pillars", channels, norm=False, features=features)
     bev.bev_scatter(draft)
     for head in heads:
         with blaming(head.path.name):
             add_head(draft, head, channels[-1], model)
     return draft.imported([source for file in files for source in file.sources])
-
-
-def _features(net: PillarNet, model: Description) -> list[str]:
-    """What follows a point's own values among the encoder's inputs."""
-    endings = {5: ["from_center_xy"], 6: ["from_center"], 7: ["from_center", "distance"]}
-    if (added := net.features - len(model.point_features)) not in endings:
-        raise ConfigError(
-            f"the encoder takes {net.features} values a point, but the points have "
-            f"{len(model.point_features)}. With the offsets from their pillar's mean and centre, "
-            "expected 5 to 7 more. Check --point-features."
-        )
-    return ["xyz", "extras", "from_mean", *endings[added]]

@@ -14,6 +14,13 @@ MAX_CANDIDATES, MAX_BOXES = 4096, 1024  # Autoware has no limits, but a GPU's bu
 PEDESTRIAN = "PEDESTRIAN"
 
 _GROUPS = ("model_params", "post_process_params", "densification_params")
+_OF_ONE_MODEL = (
+    "class_names",
+    "point_cloud_range",
+    "voxel_size",
+    "downsample_factor",
+    "encoder_in_feature_size",
+)
 _PLAIN, _WITH_INTENSITY = ("x", "y", "z", "time"), ("x", "y", "z", "intensity", "time")
 _FEATURES = {9: _PLAIN, 10: _PLAIN, 11: _WITH_INTENSITY}  # by the encoder's inputs
 
@@ -38,6 +45,7 @@ class Parameters(Section):
     voxel_size: Size
     downsample_factor: int
     max_voxel_size: int = 40_000
+    point_feature_size: int | None = None
     encoder_in_feature_size: int | None = None
     has_variance: bool = False
     has_twist: bool = False
@@ -76,23 +84,41 @@ class Parameters(Section):
         return {name: row[0] for name, row in zip(names, rows, strict=True)}
 
 
-def describe_autoware(paths: list[Path], features: int) -> dict[str, Any]:
-    """Fields of a `Description`, for an encoder with that many inputs. Later files win."""
+def _merged(paths: list[Path]) -> dict[str, Any]:
+    """Later files win, as in ROS, unless they are another model's."""
     data: dict[str, Any] = {}
     for path in paths:
-        nodes = read_yaml(path)
+        nodes, found = read_yaml(path), dict[str, Any]()
         for node in nodes.values() if isinstance(nodes, dict) else ():
             if isinstance(node, dict) and isinstance(keys := node.get("ros__parameters"), dict):
                 for group in (keys, *map(keys.get, _GROUPS)):
-                    data |= group if isinstance(group, dict) else {}
+                    found |= group if isinstance(group, dict) else {}
+        for key in _OF_ONE_MODEL:
+            if key in data and key in found and data[key] != found[key]:
+                raise ConfigError(
+                    f"{key} is {found[key]!r:.80} in {path.name}, but {data[key]!r:.80} in an "
+                    "earlier file. Give only this model's parameter files."
+                )
+        data |= found
+    return data
+
+
+def describe_autoware(paths: list[Path], features: int) -> dict[str, Any]:
+    """Fields of a `Description`, for an encoder with that many inputs."""
     problems: list[str] = []
-    if (given := parse(Parameters, data, "", problems)) is None:
+    if (given := parse(Parameters, _merged(paths), "", problems)) is None:
         raise refusal(problems, "The model's own are in its *ml_package.param.yaml. Give that too.")
     if given.encoder_in_feature_size not in (None, features) or features not in _FEATURES:
         raise ConfigError(
             f"the encoder takes {features} values a point, and encoder_in_feature_size is "
             f"{given.encoder_in_feature_size}; expected 9, 10 or 11 for both. Check that the files "
             "belong together."
+        )
+    if given.point_feature_size not in (None, own := len(_FEATURES[features])):
+        raise ConfigError(
+            f"point_feature_size is {given.point_feature_size}, but Autoware makes the {features} "
+            f"values of this encoder from {own}. For another program's model, leave out the "
+            "parameter files, and give the options that are then asked for."
         )
     if any(given.allow_remapping_by_area_matrix):
         raise ConfigError(
@@ -107,11 +133,12 @@ def describe_autoware(paths: list[Path], features: int) -> dict[str, Any]:
         "point_cloud_range": given.point_cloud_range,
         "voxel_size": given.voxel_size,
         "point_features": _FEATURES[features],
+        "encoder_inputs": (),  # The node makes the usual ones, however the model was trained.
         "intensity_max": 255,
         "ground_z": 0,  # The node gets its points in base_link.
         "max_pillars": given.max_voxel_size,
         "classes": names,
-        "outputs": ("heatmap", "reg", "height", "dim", "rot", "vel"),
+        "positions": ("heatmap", "reg", "height", "dim", "rot", "vel"),
         "stride": given.downsample_factor,
         "variances": given.has_variance,
         "velocity": given.has_twist,

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat
 from pointdet.errors import ConfigError
 from pointdet.importers.emitters.draft import Entry
 from pointdet.importers.emitters.nms import rotated_nms
+from pointdet.importers.onnx_pair.encoder_inputs import CHOICES
 from pointdet.importers.options import BoxConvention, Options, flag
 from pointdet.importers.section import Range, Size
 from pointdet.settings import Settings
@@ -15,7 +16,9 @@ _QUESTIONS = {
     "point_cloud_range": "-51.2,-51.2,-5,51.2,51.2,3  (min x, y, z, max x, y, z in metres)",
     "voxel_size": "0.2,0.2,8  (x, y, z in metres)",
     "point_features": "x,y,z,intensity,time  (a point's own values, without the offsets)",
+    "encoder_inputs": CHOICES,
     "intensity_max": "255  (or 1: the top of the training data's scale)",
+    "tanh": "intensity  (or intensity,elongation, or none: what Waymo's loader put through tanh)",
     "sweeps": "10  (stacked in training; in Autoware, num_past_frames + 1)",
     "classes": "car,truck,bus  (in the order of the heat maps' channels)",
     "box_convention": (
@@ -29,13 +32,16 @@ class Description(Settings):
     point_cloud_range: Range
     voxel_size: Size
     point_features: tuple[str, ...]
+    encoder_inputs: tuple[str, ...] = ()  # none for the usual ones
     intensity_max: float = 1
+    tanh: tuple[str, ...] = ()
     sweeps: int = 1
     ground_z: float | None = None
     max_pillars: int = 40_000
     classes: tuple[str, ...] = ()
     box_convention: BoxConvention | None = None
     outputs: tuple[str, ...] = ()
+    positions: tuple[str, ...] = ()  # stands in for `outputs` where their names tell nothing
     stride: int | None = None  # of the head's maps, in pillars
     variances: bool = False  # each regression map has as many variances after its values
     velocity: bool = True  # whether a velocity map means anything
@@ -66,9 +72,16 @@ def describe(known: dict[str, Any], options: Options, *, with_head: bool) -> Des
     features = known.get("point_features", ("intensity", "time"))
     needless = {"outputs": True, "intensity_max": "intensity" not in features}
     needless["sweeps"] = "time" not in features
+    needless["tanh"] = "elongation" not in features  # which only Waymo's points have
+    needless["encoder_inputs"] = options.box_convention == "openpcdet"  # It has no legacy form.
     if missing := [name for name in names if name not in known and not needless.get(name)]:
         lines = [f"{flag(name)} {_QUESTIONS[name]}" for name in missing]
         raise ConfigError(
             "\n  ".join(["the files do not tell all. Add, with your values:", *lines])
+        )
+    if not set(options.tanh) <= {*features, "none"}:
+        raise ConfigError(
+            f"--tanh is {','.join(options.tanh):.200}; expected some of {','.join(features)}, "
+            "or none."
         )
     return Description.checked(known, "the options")

@@ -1,5 +1,6 @@
 """The network after the pillars, as a block, and the decoding of its maps."""
 
+import re
 from collections.abc import Sequence
 
 from pointdet.errors import ConfigError
@@ -31,7 +32,7 @@ def add_head(draft: Draft, file: OnnxFile, channels: int, model: Description) ->
                 f"{list(shape)}. Check that they belong together."
             )
     graph, outputs = file.dense_network([shape])
-    tasks = _tasks(file.outputs, model.outputs)
+    tasks = _tasks(file.outputs, model)
     maps = {
         f"{role}{index}": _map(graph, name, outputs[name], _WIDTHS[role], model)
         for index, task in enumerate(tasks)
@@ -45,6 +46,11 @@ def add_head(draft: Draft, file: OnnxFile, channels: int, model: Description) ->
         raise ConfigError(
             f"downsample_factor is {model.stride}, but its maps are {heats[0][-1]} cells wide for "
             f"{plane[1]} pillars. Check that the files belong together."
+        )
+    if any(cells % size for heat in heats for cells, size in zip(plane, heat[2:], strict=True)):
+        raise ConfigError(
+            f"its maps have {list(heats[0][2:])} cells for {plane} pillars; expected a whole "
+            "number of pillars to a cell. Check the range and the voxel size."
         )
 
     block = as_block(graph, maps, "head")
@@ -65,14 +71,17 @@ def add_head(draft: Draft, file: OnnxFile, channels: int, model: Description) ->
     draft.add({"name": "boxes", "type": "merge_boxes", "inputs": ends})
 
 
-def _tasks(names: Sequence[str], order: Sequence[str]) -> list[dict[str, str]]:
+def _role(name: str) -> str | None:
+    return _ROLES.get(name.lower().removeprefix("task").strip("0123456789_./"))
+
+
+def _tasks(names: Sequence[str], model: Description) -> list[dict[str, str]]:
     """Each task's outputs by their role: in the given order, or else as their names say."""
-    roles = [
-        _ROLES.get(name.lower().removeprefix("task").strip("0123456789_./"))
-        for name in order or names
-    ]
-    if order:
-        roles *= max(len(names) // len(order), 1)
+    if order := model.outputs or (() if all(map(_role, names)) else model.positions):
+        roles = [*map(_role, order)] * max(len(names) // len(order), 1)
+    else:  # Numbers in the names say which task each belongs to.
+        names = sorted(names, key=lambda name: [*map(int, re.findall("[0-9]{1,9}", name))])
+        roles = [*map(_role, names)]
     found = {role: [n for n, r in zip(names, roles, strict=False) if r == role] for role in _WIDTHS}
     if not found["vel"]:
         del found["vel"]
