@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "pointdet.h"
 
-#define WARM_UP 100
 #define MUST(condition) \
     if (!(condition)) return fprintf(stderr, "%s: %s\n", #condition, pointdet_last_error()), 1
 
@@ -27,7 +27,7 @@ static void memory_in_use(long long *host, long long *gpu) {
     cuMemGetInfo(&free, &total);
     *gpu = total - free;
     FILE *file = fopen("/proc/self/statm", "r");
-    if (fscanf(file, "%*d %lld", host) == 1) *host *= 4096;
+    if (fscanf(file, "%*d %lld", host) == 1) *host *= sysconf(_SC_PAGESIZE);
     fclose(file);
 }
 
@@ -44,18 +44,22 @@ int main(int argc, char **argv) {
     CUcontext context;
     MUST(!cuDevicePrimaryCtxRetain(&context, 0) && !cuCtxSetCurrent(context));
 
-    for (int i = 0; i < WARM_UP; i++) MUST(pointdet_detect(detector, &cloud, &result) == POINTDET_OK);
+    MUST(pointdet_detect(detector, &cloud, &result) == POINTDET_OK);
     const size_t count = result.count, bytes = count * sizeof *first;
     memcpy(first, result.boxes, bytes);
+    /* The second round counts. The first maps all the code that it runs, the clock's too, and
+     * starts every thread: that is resident memory, but no growth. */
     long long host[2], gpu[2];
-    for (int twice = 0; twice < 2; twice++) memory_in_use(&host[0], &gpu[0]); /* It allocates. */
-    for (size_t i = 0; i < frames; i++) {
-        const double start = now();
-        MUST(pointdet_detect(detector, &cloud, &result) == POINTDET_OK);
-        times[i] = now() - start;
-        MUST(result.count == count && !memcmp(first, result.boxes, bytes));
+    for (int round = 0; round < 2; round++) {
+        memory_in_use(&host[0], &gpu[0]);
+        for (size_t i = 0; i < frames; i++) {
+            const double start = now();
+            MUST(pointdet_detect(detector, &cloud, &result) == POINTDET_OK);
+            times[i] = now() - start;
+            MUST(result.count == count && !memcmp(first, result.boxes, bytes));
+        }
+        memory_in_use(&host[1], &gpu[1]);
     }
-    memory_in_use(&host[1], &gpu[1]);
 
     CUdeviceptr copy;
     MUST(!cuMemAlloc(&copy, size) && !cuMemcpyHtoDAsync(copy, data, size, NULL));

@@ -36,6 +36,15 @@ int main() {
     detect("bright on device");
     cloud.on_device = false;
     detect("bright");
+    // One point in five is looked at first. As in Python, all the rest then have their say.
+    for (const bool on_device : {false, true}) {
+        cloud.on_device = on_device;
+        for (size_t point = 0; point < 300; point++) points[5 * point + 3] = point % 5 ? 0.5f : 99;
+        detect(on_device ? "bright sample on device" : "bright sample");
+        for (size_t point = 0; point < 300; point++) points[5 * point + 3] = point < 20 ? 99 : 0;
+        detect(on_device ? "few lit on device" : "few lit");
+    }
+    cloud.on_device = false;
 
     // As a driver has them. Its `time` is that of each beam, and not a sweep's age.
     pointdet_field fields[] = {{"z", 0, POINTDET_FLOAT32}, {"y", 4, POINTDET_FLOAT32},
@@ -63,6 +72,16 @@ int main() {
         cloud.count = static_cast<size_t>(10 + 10 * frame);
         cloud.pose = pose;
         cloud.time = 1000 + 0.1 * frame;
+        if (frame == 3) { // Neither of these may be stacked, or take an earlier sweep's place.
+            cloud.time -= 0.05;
+            std::rename("refusal", "report");
+            detect("refused");
+            std::remove("report");
+            const pointdet_cloud empty{};
+            show("between", pointdet_detect(detector, &empty, &result));
+            cloud.time = 1000.3;
+            cloud.field_count = 0; // The fifth float is not an age, since the cloud has a pose.
+        }
         detect(name);
     }
     pointdet_destroy(detector);

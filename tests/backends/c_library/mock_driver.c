@@ -142,12 +142,14 @@ CUresult cuGraphAddDependencies_v2(CUgraph graph, const CUgraphNode *from, const
 /* Leaves each device allocation in a file named after its address. */
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
     IN_CONTEXT;
+    fprintf(trace, "launch\n");
     for (int i = 0; i < block_count; i++) {
         char name[64];
         sprintf(name, "%zu.memory", (size_t)blocks[i].start);
         FILE *file = fopen(name, "wb");
         fwrite(blocks[i].start, 1, blocks[i].size, file), fclose(file);
     }
+    memset(download.dstHost, 0, download.WidthInBytes);
     FILE *report = fopen("report", "rb");
     if (report && fread(download.dstHost, download.WidthInBytes, 1, report) != 1) abort();
     return report ? fclose(report) : 0;

@@ -61,6 +61,7 @@ def test_a_model_with_no_boxes_is_refused(build, tmp_path):
         ("units: m, mount: {translation: [0, 0, 1]}", "`full_scale` and the mount's `to`"),
         ("units: m, intensity: {full_scale: 9}, layout: 'x,y,z'", "needs the field intensity"),
         ("units: m, intensity: {full_scale: 9}, layout: 'x,y,z,i:f2'", "types of a ROS"),
+        ("units: m, intensity: {full_scale: 255, wrap: 256}", "cannot unwrap"),
         ("units: m, intensity: {constant: 0}, crop: {camera_view: .}", "one calibration"),
     ],
 )

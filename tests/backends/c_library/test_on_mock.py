@@ -1,7 +1,9 @@
 """The library asks the driver for what the Python runtime does, and reads its answers alike."""
 
 import re
+import subprocess
 import sys
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -39,19 +41,23 @@ def arena_of(engine, passes, factor=1):
     return Arena(plan, program.constants, capacities)
 
 
+def write_report(path, arena, report):
+    """The GPU's answer, by tensor name or flag."""
+    memory, plan = np.zeros(arena.size, np.uint8), arena.plan
+    for name, value in report.items():
+        index = [*plan.flags][-1] if name == "flag" else plan.tensors[name]
+        arena.places[index].view(memory).flat[: np.size(value)] = np.ravel(value)
+    memory[arena.downloaded].tofile(path)
+
+
 @pytest.fixture
 def example(built, tmp_path):
-    """Runs the example on a cloud. The GPU's answer is `report`, by tensor name or flag."""
+    """Runs the example on a cloud, to which the GPU answers with `report`."""
     arena = arena_of(built.folder / "small.engine", 4)
-    plan = arena.plan
     RECORDS.tofile(tmp_path / "cloud.bin")
 
     def run(report=None, **settings):
-        memory = np.zeros(arena.size, np.uint8)
-        for name, value in (report or {}).items():
-            index = [*plan.flags][-1] if name == "flag" else plan.tensors[name]
-            arena.places[index].view(memory).flat[: np.size(value)] = np.ravel(value)
-        memory[arena.downloaded].tofile(tmp_path / "report")
+        write_report(tmp_path / "report", arena, report or {})
         return built.run(tmp_path, built.folder / "example", "cloud.bin", **settings)
 
     return run
@@ -138,6 +144,7 @@ def test_boxes_keep_their_bits_and_names(example):
             {},
             "voxel_num of pass 3, and this library has room for 600",
         ),
+        ({"/boxes": [0] * 8 + [2], "/box_num": 1}, {}, "a box of class 2, but has 2 classes"),
         ({"flag": 1}, {}, "Values overflowed in layer"),
         ({}, {"arch": 87}, "sm_90 GPU, and a driver for CUDA 12.2 or later. This Card is sm_87"),
         ({}, {"driver": 12000}, "its driver is for CUDA 12.0"),
@@ -154,10 +161,14 @@ def test_a_machine_with_no_driver_is_told(example):
     assert "NVIDIA's driver cannot be loaded" in example(driver=None).stderr
 
 
-def test_a_failure_at_any_call_frees_everything(built, tmp_path):
+def test_a_failure_at_any_call_frees_everything_and_spoils_no_later_frame(built, tmp_path):
     RECORDS.tofile(tmp_path / "cloud.bin")
     for call in range(1, 500):
-        done = built.run(tmp_path, built.folder / "example", "cloud.bin", failure=call)
+        done = built.run(tmp_path, built.folder / "example", *["cloud.bin"] * 2, failure=call)
+        steps = [
+            line.split()[0] for line in trace(tmp_path) if line.startswith(("clear", "launch"))
+        ]
+        assert ("launch", "launch") not in pairwise(steps), call
         assert trace(tmp_path)[-1] == "left 0 0", call
         if done.returncode == 0:
             break
@@ -177,7 +188,42 @@ def test_files_that_hold_no_points_are_named(built, tmp_path):
     assert (done.returncode, done.stdout) == (1, "empty.bin: 0 boxes\n")
 
 
+PART = """
+#include <pointdet.h>
+size_t PART(void) { return pointdet_describe()->sweeps; }
+"""
+PROGRAM = """
+#include <stdio.h>
+size_t source(void), stacking(void);
+int main(void) { printf("%zu %zu", source(), stacking()); }
+"""
+PROJECT = """
+cmake_minimum_required(VERSION 3.16)
+project(part LANGUAGES C)
+add_subdirectory("${MODEL}" pointdet)
+add_library(stacking SHARED part.c)
+target_compile_definitions(stacking PRIVATE PART=stacking)
+target_link_libraries(stacking PRIVATE pointdet::pointdet)
+"""
+
+
+def test_two_shared_libraries_keep_their_own_models(built, tmp_path):
+    for name, text in {"part.c": PART, "program.c": PROGRAM, "CMakeLists.txt": PROJECT}.items():
+        (tmp_path / name).write_text(text)
+    first = f"-I{built.folder}/source/include", built.folder / "libpointdet.a"
+    for command in (
+        ["cmake", f"-DMODEL={built.folder}/stacking", "."],
+        ["cmake", "--build", "."],
+        ["gcc", "-shared", "-fPIC", "-DPART=source", "part.c", *first, "-o", "libsource.so"],
+        ["gcc", "program.c", "-L.", "-lsource", "-lstacking", "-Wl,-rpath,."],
+    ):
+        subprocess.run(command, cwd=tmp_path, check=True)
+    assert built.run(tmp_path, "./a.out").stdout == "1 3"
+
+
 def test_calls_from_cpp(built, tmp_path):
+    arena = arena_of(built.folder / "stacking.engine", 1, 2)
+    write_report(tmp_path / "refusal", arena, {"point_size": 3001})
     lines = built.run(tmp_path, built.folder / "caller").stdout.splitlines()
     told = dict(line.split(": ", 1) for line in lines)
     expected = {
@@ -188,19 +234,22 @@ def test_calls_from_cpp(built, tmp_path):
         "too many": "6 .*the limit is 16777216",
         "bright": "5 .*intensity out of range, such as 99",
         "bright on device": "5 .*intensity out of range, such as 99",
+        "few lit": "5 .*intensity out of range",
+        "few lit on device": "5 .*intensity out of range",
+        "refused": "6 .*3001 rows for point_size",
         "no intensity": "5 .*needs the field intensity",
         "no such type": "5 .*datatype 9",
         "short step": "5 .*its x ends after",
         "no pose": "5 .*stacks 3 sweeps",
         "by columns": "5 .*by columns",
     }
-    assert len(told) == len(expected) + 9 and trace(tmp_path)[-1] == "left 0 0"
+    assert len(told) == len(expected) + 12 and trace(tmp_path)[-1] == "left 0 0"
     for what, text in told.items():
         assert re.match(expected.get(what, "0 $"), text), (what, text)
     assert "wait 77" in trace(tmp_path)
 
     # The last frame is stacked with the two before it, and not with the first.
-    last = on_gpu(tmp_path, arena_of(built.folder / "stacking.engine", 1, 2))
+    last = on_gpu(tmp_path, arena)
     assert last.thresholds.tolist() == [0.25, 0.75]
     assert [np.frombuffer(records, "<f4")[2] for records in last.records] == [3, 2, 1]
     assert last.rows["sweep"]["count"].tolist() == [40, 30, 20]
@@ -210,5 +259,5 @@ def test_calls_from_cpp(built, tmp_path):
     ]
     motions = np.linalg.solve(poses[0], np.array(poses[1:]))[:, :3]
     np.testing.assert_allclose(last.rows["sweep"]["motion"][1:], motions, atol=1e-6)
-    assert last.rows["features"]["offset"].tolist() == [[8, 4, 0, 12, 0]] * 3
-    assert last.rows["features"]["kind"].tolist() == [[7, 7, 7, 2, 0]] * 3
+    assert last.rows["features"]["offset"].tolist()[1:] == [[8, 4, 0, 12, 0]] * 2
+    assert last.rows["features"]["kind"].tolist() == [[7, 7, 7, 7, 0], *[[7, 7, 7, 2, 0]] * 2]

@@ -1,5 +1,6 @@
 """What the C needs to fill in the tables of `cuda.intake`, and those tables' first contents."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,11 @@ def first_inputs(header: Header, fixed: FixedIntake, arena: Arena) -> bytes:
         raise ConfigError(
             "The layout gives a field that the model needs as f2, i8 or u8. A C library reads "
             "only the types of a ROS PointField."
+        )
+    if json.loads(header.info.sensor or "{}").get("intensity", {}).get("wrap"):
+        raise ConfigError(
+            "The sensor settings have an intensity `wrap`, and a C library cannot unwrap. Leave "
+            "it out, and give the field as unsigned: in `layout`, or in its `pointdet_field`."
         )
     places = [arena.places[plan.tensors[name]] for name in plan.inputs]
     memory = np.zeros(places[0].end, np.uint8)

@@ -13,7 +13,9 @@ add_library(pointdet::pointdet ALIAS pointdet)
 target_include_directories(pointdet PUBLIC include PRIVATE src generated)
 target_link_libraries(pointdet PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Position-independent, so that it can go into a shared library, such as a ROS 2 component.
-set_target_properties(pointdet PROPERTIES C_STANDARD 11 POSITION_INDEPENDENT_CODE ON)
+# Protected, so that two of those in one process each call their own model.
+set_target_properties(pointdet PROPERTIES
+  C_STANDARD 11 POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET protected)
 # Link-time optimisation would run the assembler later, with no include path.
 set_source_files_properties(src/engine_bin.c PROPERTIES
   OBJECT_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/generated/engine.bin" COMPILE_OPTIONS -fno-lto)

@@ -70,11 +70,12 @@ typedef struct pointdet_cloud {
     size_t field_count;
     size_t point_step; /* bytes from one point to the next; 0 for the model's `point_step` */
 
-    bool on_device; /* `data` is in GPU memory */
+    bool on_device; /* `data` is in the memory of the detector's GPU */
     void *stream;   /* if so, the CUstream or cudaStream_t that writes it; NULL for the default */
 
-    /* For a model of several sweeps. A cloud with a pose is stacked with the latest that had one.
-     * `pose` holds the rows of the 3x4 matrix from the points' frame to a fixed one, in metres. */
+    /* For a model of several sweeps. A cloud with a pose is stacked with the latest that had one
+     * and were not refused. `pose` holds the rows of the 3x4 matrix from the points' frame to a
+     * fixed one, in metres. */
     const double *pose;
     double time; /* seconds */
 } pointdet_cloud;

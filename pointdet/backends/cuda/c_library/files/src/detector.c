@@ -116,14 +116,15 @@ static pointdet_status check_report(const pointdet_detector *detector) {
     return POINTDET_OK;
 }
 
-static void read_boxes(pointdet_detector *detector, pointdet_result *result) {
-    result->count = (size_t)reported(detector, engine->box_count);
-    result->boxes = detector->boxes;
-    result->dropped_points = (size_t)reported(detector, engine->silent_count);
-    if (engine->dropped_count != ABSENT)
-        result->dropped_points += (size_t)reported(detector, engine->dropped_count);
+static pointdet_status read_boxes(pointdet_detector *detector, pointdet_result *result) {
+    const size_t count = (size_t)reported(detector, engine->box_count);
     const float *row = pointdet_reported(&detector->graph, engine->boxes);
-    for (size_t i = 0; i < result->count; i++, row += engine->box_width) {
+    for (size_t i = 0; i < count; i++, row += engine->box_width) {
+        if (!(row[8] >= 0 && row[8] < (float)engine->model.class_count))
+            return pointdet_fail(POINTDET_ERROR_INPUT,
+                                 "The model gave a box of class %g, but has %zu classes. Check its "
+                                 "custom layers with `pointdet verify`.",
+                                 (double)row[8], engine->model.class_count);
         pointdet_box *box = &detector->boxes[i];
         memcpy(box->center, row, sizeof box->center);
         memcpy(box->size, row + 3, sizeof box->size);
@@ -133,6 +134,11 @@ static void read_boxes(pointdet_detector *detector, pointdet_result *result) {
         box->label = engine->model.classes[box->class_id];
         if (engine->model.has_velocity) memcpy(box->velocity, row + 9, sizeof box->velocity);
     }
+    *result = (pointdet_result){detector->boxes, count,
+                                (size_t)reported(detector, engine->silent_count)};
+    if (engine->dropped_count != ABSENT)
+        result->dropped_points += (size_t)reported(detector, engine->dropped_count);
+    return POINTDET_OK;
 }
 
 pointdet_status pointdet_detect(pointdet_detector *detector, const pointdet_cloud *cloud,
@@ -147,6 +153,7 @@ pointdet_status pointdet_detect(pointdet_detector *detector, const pointdet_clou
     cu.cuCtxPopCurrent(NULL);
     TRY(status);
     TRY(check_report(detector));
-    read_boxes(detector, result);
+    TRY(read_boxes(detector, result));
+    pointdet_accept(&detector->input, cloud);
     return POINTDET_OK;
 }

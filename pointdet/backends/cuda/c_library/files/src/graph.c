@@ -78,8 +78,10 @@ static pointdet_status add_download(Graph *graph, Handle context) {
 }
 
 static pointdet_status clear(Graph *graph) {
-    return CUDA(cuMemsetD8Async, graph->arena + engine->zeroed.offset, 0, engine->zeroed.size,
-                graph->stream);
+    TRY_CUDA(cuMemsetD8Async, graph->arena + engine->zeroed.offset, 0, engine->zeroed.size,
+             graph->stream);
+    graph->cleared = true;
+    return POINTDET_OK;
 }
 
 pointdet_status pointdet_load_graph(Graph *graph, int device, Handle context) {
@@ -106,6 +108,8 @@ pointdet_status pointdet_load_graph(Graph *graph, int device, Handle context) {
 }
 
 pointdet_status pointdet_run_graph(Graph *graph) {
+    if (!graph->cleared) TRY(clear(graph));
+    graph->cleared = false;
     TRY_CUDA(cuGraphLaunch, graph->executable, graph->stream);
     TRY_CUDA(cuEventRecord, graph->done, graph->stream);
     TRY(clear(graph)); /* for the next frame, so nobody waits for it */

@@ -9,6 +9,7 @@ typedef struct {
     Address constants, arena;
     Address report; /* a pinned copy of the arena's downloaded part */
     Handle stream, done, graph, executable;
+    bool cleared; /* the arena's zeroed part; not so after a frame that failed midway */
 } Graph;
 
 /* Call these with `context` current. `graph` starts as zeros, and is freed even after a failure. */

@@ -69,12 +69,12 @@ static pointdet_status check_pose(const pointdet_cloud *cloud, const Row *row) {
 }
 
 /* Writes the rows of the newest sweep and of those that are stacked with it, and counts them. */
-static int32_t stack(const Kept *kept, Row *rows) {
+static int32_t stack(const Kept *kept, bool stacked, Row *rows) {
     int32_t count = 1;
     rows[0] = kept->row;
-    for (const Kept *old = kept + 1; kept->has_pose && old < kept + SWEEPS; old++) {
+    for (const Kept *old = kept + 1; stacked && old < kept + SWEEPS; old++) {
         const double age = kept->time - old->time;
-        if (!old->has_pose || age <= 0 || age > OLDEST) continue;
+        if (!old->stays || age <= 0 || age > OLDEST) continue;
         Row *row = &rows[count++];
         *row = old->row;
         row->sweep.age = (float)age;
@@ -92,20 +92,25 @@ pointdet_status pointdet_send(Input *input, const Graph *graph, const pointdet_c
     if (cloud->on_device) TRY_CUDA(cuStreamSynchronize, (uintptr_t)cloud->stream);
     TRY(pointdet_check_intensity(cloud, &row, graph->stream));
 
-    /* The new sweep takes the oldest one's memory. */
+    /* The new sweep takes the oldest one's memory, or the latest one's if that is not stacked. */
     Kept *newest = input->kept;
-    const Memory records = newest[SWEEPS - 1].records;
-    memmove(newest + 1, newest, (SWEEPS - 1) * sizeof *newest);
+    const size_t staying = newest->stays ? SWEEPS - 1 : 0;
+    const Memory records = newest[staying].records;
+    memmove(newest + 1, newest, staying * sizeof *newest);
     *newest = (Kept){.records = records, .row = row, .time = cloud->time};
     TRY(bring(input, cloud, cloud->count * (size_t)row.crop.stride, graph->stream));
     newest->row.sweep.address = newest->records.address;
-    newest->has_pose = SWEEPS > 1 && cloud->pose;
-    if (newest->has_pose) memcpy(newest->pose, cloud->pose, sizeof newest->pose);
+    const bool stacked = SWEEPS > 1 && cloud->pose;
+    if (stacked) memcpy(newest->pose, cloud->pose, sizeof newest->pose);
 
     Placing *placing = at(input->tables + engine->placing);
-    placing->sweeps = stack(newest, at(input->tables + engine->rows));
+    placing->sweeps = stack(newest, stacked, at(input->tables + engine->rows));
     return CUDA(cuMemcpyHtoDAsync, graph->arena, input->tables,
                 engine->rows + (size_t)placing->sweeps * sizeof row, graph->stream);
+}
+
+void pointdet_accept(Input *input, const pointdet_cloud *cloud) {
+    input->kept->stays = SWEEPS > 1 && cloud->pose;
 }
 
 void pointdet_free_input(Input *input) {

@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     Memory records; /* on the device */
     Row row;
-    bool has_pose;
+    bool stays; /* It has a pose and was not refused, so later frames stack it. */
     double pose[12], time;
 } Kept;
 
@@ -30,6 +30,8 @@ typedef struct {
 /* Call these in the context. `input` starts as zeros, and is freed even after a failure. */
 pointdet_status pointdet_open_input(Input *input, Handle context);
 pointdet_status pointdet_send(Input *input, const Graph *graph, const pointdet_cloud *cloud);
+/* After a frame that gave boxes. A refused cloud must not spoil the frames after it. */
+void pointdet_accept(Input *input, const pointdet_cloud *cloud);
 void pointdet_free_input(Input *input);
 
 #endif

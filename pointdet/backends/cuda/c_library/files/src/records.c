@@ -1,6 +1,7 @@
 #include "records.h"
 
 #include <float.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -47,6 +48,9 @@ pointdet_status pointdet_describe_records(const pointdet_cloud *cloud, Row *row)
     memcpy(row, pointdet_engine_bin + engine->inputs.offset + engine->rows, sizeof *row);
     if (cloud->count == 0) return POINTDET_OK;
     if (cloud->field_count) TRY(take_fields(cloud, row));
+    /* The newest of a stack has no age, whatever a driver wrote there. */
+    if (SWEEPS > 1 && cloud->pose && engine->time_feature != ABSENT)
+        row->features[engine->time_feature].offset = row->features[engine->time_feature].kind = 0;
     const size_t step = cloud->point_step ? cloud->point_step : engine->model.point_step;
     if (cloud->count > MAX_POINTS || step > INT32_MAX / cloud->count)
         return pointdet_fail(POINTDET_ERROR_CAPACITY,
@@ -80,43 +84,65 @@ static double value_at(const void *bytes, int datatype) {
     return values[datatype];
 }
 
+typedef struct {
+    size_t lit, beyond; /* intensities that are not zero, and those of them that are too high */
+    double example;
+} Tally;
+
+static Tally tally(const char *first, size_t pitch, size_t count, int datatype) {
+    Tally found = {0};
+    for (size_t i = 0; i < count; i++) {
+        const double value = value_at(first + i * pitch, datatype);
+        const double size = value < 0 ? -value : value;
+        if (size > FLT_MAX) continue; /* The model drops such a point. */
+        found.lit += size > 0;
+        if (size > engine->intensity_limit) found.beyond++, found.example = value;
+    }
+    return found;
+}
+
+static pointdet_status tally_every(size_t step, const pointdet_cloud *cloud, const Row *row,
+                                   Handle stream, Tally *found) {
+    const Feature *feature = &row->features[engine->intensity_feature];
+    const char *first = (const char *)cloud->data + feature->offset;
+    const size_t pitch = step * (size_t)row->crop.stride, width = size_of(feature->kind);
+    const size_t count = (cloud->count + step - 1) / step;
+    if (!cloud->on_device || !feature->kind) {
+        *found = tally(first, pitch, count, feature->kind);
+        return POINTDET_OK;
+    }
+    char *fetched = malloc(count * width);
+    TRY_MEMORY(fetched);
+    const Copy2D copy = {
+        .srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+        .srcDevice = (uintptr_t)first,
+        .srcPitch = pitch,
+        .dstMemoryType = CU_MEMORYTYPE_HOST,
+        .dstHost = (uintptr_t)fetched,
+        .dstPitch = width,
+        .WidthInBytes = width,
+        .Height = count,
+    };
+    pointdet_status status = CUDA(cuMemcpy2DAsync, &copy, stream);
+    if (status == POINTDET_OK) status = CUDA(cuStreamSynchronize, stream);
+    if (status == POINTDET_OK) *found = tally(fetched, width, count, feature->kind);
+    free(fetched);
+    return status;
+}
+
 pointdet_status pointdet_check_intensity(const pointdet_cloud *cloud, const Row *row,
                                          Handle stream) {
     if (engine->intensity_feature == ABSENT || cloud->count <= FEW) return POINTDET_OK;
-    const Feature *feature = &row->features[engine->intensity_feature];
-    /* An odd step does not keep to one beam of an organised cloud. */
-    const size_t step = cloud->count / SAMPLED | 1, count = (cloud->count + step - 1) / step;
-    const char *first = (const char *)cloud->data + feature->offset;
-    size_t pitch = step * (size_t)row->crop.stride;
-    double fetched[2 * SAMPLED];
-    if (cloud->on_device && feature->kind) {
-        const Copy2D copy = {
-            .srcMemoryType = CU_MEMORYTYPE_UNIFIED,
-            .srcDevice = (uintptr_t)first,
-            .srcPitch = pitch,
-            .dstMemoryType = CU_MEMORYTYPE_HOST,
-            .dstHost = (uintptr_t)fetched,
-            .dstPitch = sizeof *fetched,
-            .WidthInBytes = size_of(feature->kind),
-            .Height = count,
-        };
-        TRY_CUDA(cuMemcpy2DAsync, &copy, stream);
-        TRY_CUDA(cuStreamSynchronize, stream);
-        first = (const char *)fetched;
-        pitch = sizeof *fetched;
+    /* A few points, then all if those are suspect. An odd step does not keep to one beam. */
+    const size_t steps[] = {cloud->count / SAMPLED | 1, 1};
+    Tally found = {0};
+    for (int i = 0; i < 2; i++) {
+        TRY(tally_every(steps[i], cloud, row, stream, &found));
+        if (2 * found.beyond <= found.lit) return POINTDET_OK;
     }
-    size_t beyond = 0, lit = 0;
-    double example = 0;
-    for (size_t i = 0; i < count; i++) {
-        const double value = value_at(first + i * pitch, feature->kind);
-        const double size = value < 0 ? -value : value;
-        if (size > FLT_MAX) continue; /* The model drops such a point. */
-        lit += size > 0;
-        if (size > engine->intensity_limit) beyond++, example = value;
-    }
-    if (beyond <= FEW || 2 * beyond <= lit) return POINTDET_OK;
+    if (found.beyond <= FEW) return POINTDET_OK;
     return pointdet_fail(POINTDET_ERROR_INPUT,
                          "Most points have an intensity out of range, such as %g; expected 0 to %g. "
                          "Build the library with the sensor's settings, by --sensor.",
-                         example, engine->intensity_limit);
+                         found.example, engine->intensity_limit);
 }
