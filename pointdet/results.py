@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any
@@ -51,25 +52,7 @@ class FrameResult:
 def encode_result(result: FrameResult) -> bytes:
     """The frame's line, with its newline."""
     boxes = result.boxes
-    columns = [boxes.scores[:, None], boxes.centers, boxes.sizes, boxes.yaws[:, None]]
-    if boxes.velocities is not None:
-        columns.append(boxes.velocities)
-    rows = rounded(np.concatenate(columns, axis=1))
-    entries = [
-        {"label": label, "score": row[0], "center": row[1:4], "size": row[4:7], "yaw": row[7]}
-        for label, row in zip(boxes.labels.tolist(), rows, strict=True)
-    ]
-    if boxes.velocities is not None:
-        for entry, row in zip(entries, rows, strict=True):
-            entry["velocity"] = row[8:]
-    if boxes.track_ids is not None:
-        for entry, track_id in zip(entries, boxes.track_ids.tolist(), strict=True):
-            if track_id != NO_TRACK:
-                entry["track_id"] = track_id
-    if boxes.filled is not None:
-        for index in np.flatnonzero(boxes.filled).tolist():
-            entries[index]["filled"] = True
-    line: dict[str, object] = {"frame": printable(result.frame), "boxes": entries}
+    line: dict[str, object] = {"frame": printable(result.frame), "boxes": _encoded(boxes)}
     if result.timestamp is not None:
         line["timestamp"] = float(result.timestamp)
     if boxes.dropped_points:
@@ -85,9 +68,41 @@ def encode_result(result: FrameResult) -> bytes:
     return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
 
 
+def _encoded(boxes: Boxes) -> orjson.Fragment:
+    """Numbers are put into a form for each box: a dictionary for each takes twice as long."""
+    columns = [boxes.scores[:, None], boxes.centers, boxes.sizes, boxes.yaws[:, None]]
+    if boxes.velocities is not None:
+        columns.append(boxes.velocities)
+    by_class = _forms(tuple(boxes.classes), boxes.velocities is not None)
+    forms = [*map(by_class.__getitem__, boxes.class_ids.tolist())]
+    if not forms:
+        return orjson.Fragment(b"[]")
+    if boxes.track_ids is not None:
+        for index, track_id in enumerate(boxes.track_ids.tolist()):
+            if track_id != NO_TRACK:
+                forms[index] += b',"track_id":%d' % track_id
+    if boxes.filled is not None:
+        for index in np.flatnonzero(boxes.filled).tolist():
+            forms[index] += b',"filled":true'
+    values = _rounded(np.concatenate(columns, axis=1)).ravel()
+    numbers = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
+    return orjson.Fragment((b"[{" + b"},{".join(forms) + b"}]") % tuple(numbers))
+
+
+@lru_cache(maxsize=256)
+def _forms(classes: tuple[str, ...], velocity: bool) -> list[bytes]:
+    rest = b',"score":%b,"center":[%b,%b,%b],"size":[%b,%b,%b],"yaw":%b'
+    rest += b',"velocity":[%b,%b]' * velocity
+    return [b'"label":' + orjson.dumps(label).replace(b"%", b"%%") + rest for label in classes]
+
+
 def rounded(values: ArrayLike) -> Any:
     """Nested lists of numbers with five decimals, as results and their exports hold them."""
-    return (np.rint(np.asarray(values, np.float64) * _SCALE) / _SCALE).tolist()
+    return _rounded(values).tolist()
+
+
+def _rounded(values: ArrayLike) -> NDArray[np.float64]:
+    return np.rint(np.asarray(values, np.float64) * _SCALE) / _SCALE
 
 
 def printable(text: str) -> str:

@@ -85,7 +85,7 @@ def load_engine(path: Path) -> Engine:
 
 def _checked_body(path: Path) -> bytes:
     try:
-        with path.open("rb") as file:
+        with path.open("rb", buffering=0) as file:
             preamble = file.read(_PREAMBLE.size)
             if not MAGIC.startswith(preamble[: len(MAGIC)]):
                 raise EngineError(

@@ -1,7 +1,9 @@
 import os
 import sys
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,10 +11,12 @@ from typer import Exit, Option
 
 from pointdet.cli import options
 from pointdet.cli.recording_options import BoxFrame, Pace, Paths, with_recording_options
+from pointdet.host.head_start import keep_freed_memory, long_lived, start_gpu
 from pointdet.specs import DetectorSpec, RecordingSpec
 
 if TYPE_CHECKING:
     from pointdet.runs import Run
+    from pointdet.runs.line import Line
 
 FRAMES_FAILED, INTERRUPTED = 3, 130  # exit statuses
 _FAILURES_SHOWN = 20
@@ -77,7 +81,11 @@ def command(
 
     A frame that fails is recorded and the run goes on; the exit status is then 3.
     """
-    from pointdet.runs import Job, Output, open_run
+    keep_freed_memory()
+    if backend != "cpu" and not (workers or ray):
+        start_gpu(engine)
+    with long_lived():
+        from pointdet.runs import Job, Output, open_run
 
     detector = DetectorSpec(model, weights, engine, backend, precision, score_threshold)
     job = Job(paths, detector, replace(recording, frame=frame), pace)
@@ -96,15 +104,16 @@ def command(
 
 
 def _show_progress(run: "Run") -> None:
-    from tqdm import tqdm
+    lines: Iterable[Line] = run.lines()
+    say: Callable[[str], None] = _say
+    if sys.stderr.isatty() and not (run.path is None and os.isatty(1)):
+        from tqdm import tqdm
 
-    total = len(run.outline.frames)
-    hidden = not sys.stderr.isatty() or (run.path is None and os.isatty(1))
-    for line in tqdm(
-        run, total=total, initial=run.resumed, unit="frame", leave=False, disable=hidden
-    ):
-        if "error" in line and run.tally.failed <= _FAILURES_SHOWN:
-            tqdm.write(f"Frame {line['frame']} failed: {line['error']}", sys.stderr)
+        total, say = len(run.outline.frames), partial(tqdm.write, file=sys.stderr)
+        lines = tqdm(lines, total=total, initial=run.resumed, unit="frame", leave=False)
+    for line in lines:
+        if line.error is not None and run.tally.failed <= _FAILURES_SHOWN:
+            say(f"Frame {line.frame} failed: {line.error}")
 
 
 def _summarise(run: "Run", seconds: float) -> None:

@@ -9,11 +9,11 @@ import errno
 import os
 import stat
 import struct
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
+from pointdet.host.libc import glibc
 from pointdet.recordings.limits import MAX_BYTES
 from pointdet.recordings.records import Bytes, Extent
 
@@ -25,13 +25,10 @@ _Block = ctypes.c_uint64 * (_REQUEST.size // 8)
 
 @cache
 def library() -> ctypes.CDLL | None:
-    """None but on 64-bit Linux with glibc, whose layout of a request is the one above."""
-    if sys.platform == "linux" and sys.maxsize > 1 << 32:
-        with suppress(OSError):
-            found = ctypes.CDLL("librt.so.1")
-            found.aio_return.restype = ctypes.c_ssize_t
-            return found if hasattr(found, "gnu_get_libc_version") else None
-    return None
+    """None but with glibc, whose layout of a request is the one above."""
+    if found := glibc():
+        found.aio_return.restype = ctypes.c_ssize_t
+    return found
 
 
 class Prefetch:

@@ -11,6 +11,7 @@ from pointdet.errors import ConfigError, PointdetError, SetupError
 from pointdet.runs.cluster import connected
 from pointdet.runs.inputs import digest_of
 from pointdet.runs.job import Job, Outline, Worker
+from pointdet.runs.line import Line
 from pointdet.runs.record import Record, differences
 
 RETRIES = 3  # of one part, when its worker dies
@@ -36,7 +37,7 @@ class _Actor:
         outline = self._worker.outline
         return outline if wanted else None
 
-    def detect(self, part: range, expected: dict[str, Any]) -> tuple[range, list[bytes]]:
+    def detect(self, part: range, expected: dict[str, Any]) -> tuple[range, list[Line]]:
         if changes := differences(expected, self._seen):
             raise ConfigError(
                 f"Ray's workers do not all see the same job: {'; '.join(changes)}. Every machine "
@@ -60,13 +61,13 @@ class Fleet:
             outlines = [actor.outline.remote(index == 0) for index, actor in enumerate(actors)]
             self.outline: Outline = ray.get(outlines)[0]
 
-    def lines(self, spans: Sequence[range]) -> Generator[bytes, None, None]:
+    def lines(self, spans: Sequence[range]) -> Generator[Line, None, None]:
         size = max(1, min(self._part_size, math.ceil(sum(map(len, spans)) / len(self._actors))))
         parts = [span[at : at + size] for span in spans for at in range(0, len(span), size)]
         expected = _condensed(self.outline.record)
         # Each actor is listed twice, so that its next part is waiting when one ends.
         pool = self._ray.util.ActorPool(self._actors * 2)
-        done: dict[range, list[bytes]] = {}
+        done: dict[range, list[Line]] = {}
         sent = 0
         for index, part in enumerate(parts):
             while sent < min(len(parts), index + _PARTS_AHEAD * len(self._actors)):

@@ -9,9 +9,9 @@ import orjson
 
 from pointdet.detector import Detector, open_detector
 from pointdet.recordings.kitti import calibration_beside
-from pointdet.results import encode_result
 from pointdet.runs.identity import camera_view, first_format_identity, identity_of
 from pointdet.runs.inputs import file_marks
+from pointdet.runs.line import Line
 from pointdet.runs.record import Record
 from pointdet.specs import DetectorSpec, RecordingSpec
 from pointdet.streaming import Feed, setups_of_first_release
@@ -74,10 +74,10 @@ class Worker:
             self.close()
             raise
 
-    def lines(self, parts: Iterable[range]) -> Generator[bytes, None, None]:
+    def lines(self, parts: Iterable[range]) -> Generator[Line, None, None]:
         for part in filter(None, parts):
             span = {"start": part.start, "stop": part.stop, "pace": self._job.pace}
-            yield from map(encode_result, self._feed.results(self._detector, **span))
+            yield from map(Line.of, self._feed.results(self._detector, **span))
 
     def close(self) -> None:
         self._detector.close()

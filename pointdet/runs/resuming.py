@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-import orjson
-
 from pointdet.errors import ConfigError
 from pointdet.runs.inputs import names_of
 from pointdet.runs.job import Outline
+from pointdet.runs.line import Line
 from pointdet.runs.record import Record, differences
 from pointdet.runs.results_file import ResultsFile
 from pointdet.runs.tally import Tally
@@ -34,9 +33,9 @@ def progress_of(file: ResultsFile, earlier: Record | None, outline: Outline) -> 
     failed: set[str] = set()
     done: set[str] = set()
     for index, text in enumerate(file.finished_lines(outline.frames)):
-        line = orjson.loads(text)
-        (failed if "error" in line else done).update(names_of(outline.frames[index]))
-        if "error" in line:
+        line = Line.parsed(text)
+        (done if line.error is None else failed).update(names_of(outline.frames[index]))
+        if line.error is not None:
             again_until = index + outline.sweeps
         if index < again_until:
             progress.again.append(index)

@@ -1,7 +1,7 @@
 """A job joined to the places where its results go."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
@@ -20,6 +20,7 @@ from pointdet.runs.destination import (
 )
 from pointdet.runs.job import Job, Worker
 from pointdet.runs.label_folder import LabelFolder
+from pointdet.runs.line import Line
 from pointdet.runs.record import Record, read_record, write_record
 from pointdet.runs.results_file import ResultsFile, busy
 from pointdet.runs.resuming import Progress, progress_of
@@ -52,12 +53,17 @@ class Run:
         self.resumed, self.retried = self.tally.frames, len(self._progress.again)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        with closing(self.lines()) as lines:
+            yield from (orjson.loads(line.text) for line in lines)
+
+    def lines(self) -> Generator[Line, None, None]:
+        """The same work, without the time that parsing takes."""
         parts = self._progress.remaining(len(self.outline.frames))
         with closing(self._worker.lines(parts)) as lines:
             for index, line in zip(chain.from_iterable(parts), lines, strict=True):
-                self._write(index, line)
-                self.tally.add(parsed := orjson.loads(line))
-                yield parsed
+                self._write(index, line.text)
+                self.tally.add(line)
+                yield line
 
     @property
     def advice(self) -> str:

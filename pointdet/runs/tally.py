@@ -2,7 +2,8 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+
+from pointdet.runs.line import Line
 
 
 @dataclass
@@ -13,12 +14,12 @@ class Tally:
     dropped_points: int = 0
     boxes: Counter[str] = field(default_factory=Counter)
 
-    def add(self, line: dict[str, Any]) -> None:
-        self.boxes.update([box["label"] for box in line["boxes"]])
+    def add(self, line: Line) -> None:
+        self.boxes.update(line.labels)
         self.frames += 1
-        self.failed += "error" in line
-        self.empty += line.get("empty", False)
-        self.dropped_points += line.get("dropped_points", 0)
+        self.failed += line.error is not None
+        self.empty += line.empty
+        self.dropped_points += line.dropped_points
 
     def __str__(self) -> str:
         text = f"{_count(self.frames, 'frame', 'frames')}, "

@@ -114,3 +114,9 @@ def test_line_limit(tmp_path, monkeypatch):
     assert len(read(tmp_path, FIRST_FORMAT)) == 3
     with pytest.raises(LimitError, match="line 1"):
         read(tmp_path, b" " + FIRST_FORMAT)
+
+
+def test_labels_may_hold_any_characters():
+    labels = ["100%b", 'a",\\', "é\n"]
+    line = json.loads(encode_result(FrameResult("a", Boxes.from_array(np.ones((3, 7)), labels))))
+    assert [box["label"] for box in line["boxes"]] == labels

@@ -1,0 +1,69 @@
+"""What a command can do for its own process, to start and end sooner. Libraries must not.
+
+It imports little, since it is to be used before the rest is imported.
+"""
+
+import ctypes
+import gc
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from threading import Thread
+
+from pointdet.host.libc import glibc
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt's parameters
+_KEPT_BYTES, _LARGEST_KEPT = 128 << 20, 32 << 20
+_KERNEL_ARRAY = b'"cubin/0"'  # among the names with which the cuda backend's engines begin
+_NAMES_BYTES = 1 << 18
+
+
+@contextmanager
+def long_lived() -> Iterator[None]:
+    """For imports. The garbage collector would search their objects again and again, in vain."""
+    enabled, modules = gc.isenabled(), len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules:  # not for each command that a program runs
+            gc.freeze()
+        if enabled:
+            gc.enable()
+
+
+def keep_freed_memory() -> None:
+    """Else each cloud's arrays go back to the system, and the next one's are faulted in anew."""
+    if library := glibc():
+        library.mallopt(_MMAP_THRESHOLD, _LARGEST_KEPT)
+        library.mallopt(_TRIM_THRESHOLD, _KEPT_BYTES)
+
+
+def start_gpu(engine: Path | None) -> None:
+    """Has the driver make its context meanwhile, unless `engine` is not for the cuda backend.
+
+    That takes tenths of a second, without Python's lock. The backend finds the context made, or
+    else fails in the same way and says why.
+    """
+    with suppress(OSError):
+        if engine is not None:
+            if not _holds_kernels(engine):
+                return
+            # NumPy's threads would only spin, and hinder those that settle a set-up.
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        Thread(target=_make_context, args=[ctypes.CDLL("libcuda.so.1")]).start()
+
+
+def _holds_kernels(engine: Path) -> bool:
+    if not engine.is_file():  # a pipe can be read only once
+        return False
+    with engine.open("rb") as file:
+        return _KERNEL_ARRAY in file.read(_NAMES_BYTES)
+
+
+def _make_context(driver: ctypes.CDLL) -> None:
+    device, context = ctypes.c_int(), ctypes.c_void_p()
+    if driver.cuInit(0) == 0 and driver.cuDeviceGet(ctypes.byref(device), 0) == 0:
+        driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
