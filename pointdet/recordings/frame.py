@@ -48,7 +48,8 @@ class Frame:
 
     @property
     def has_points(self) -> bool:
-        return bool((np.abs(field_of(self.records, 0)) > 0).any())  # no echo gives NaN or zero
+        records = self.records  # A few nearly always tell. No echo gives NaN or zero.
+        return any((np.abs(field_of(some, 0)) > 0).any() for some in (records[::997], records))
 
     def column(self, field: str) -> NDArray[np.float32]:
         return field_of(self.records, self.fields.index(field))

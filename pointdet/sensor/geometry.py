@@ -1,6 +1,7 @@
 """The ground in a recording's frames, held against where a model expects it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,9 +28,13 @@ Clouds = Mapping[str, NDArray[np.float32]]  # (N, 3) returns, by frame id
 class Geometry:
     def __init__(self, clouds: Clouds, transform: Transform | None = None) -> None:
         """`clouds` are in metres, and are judged as they lie after `transform`."""
-        placed = [xyz if transform is None else moved(xyz, transform) for xyz in clouds.values()]
-        found = zip(clouds, on_all_cores(find_ground, placed), placed, strict=True)
-        self._seen = {frame: (ground, xyz) for frame, ground, xyz in found if ground}
+
+        def searched(xyz: NDArray[np.float32]) -> tuple[Ground | None, NDArray[np.float32]]:
+            placed = xyz if transform is None else moved(xyz, transform)
+            return find_ground(placed), placed
+
+        found = zip(clouds, on_all_cores(searched, clouds.values()), strict=True)
+        self._seen = {frame: (ground, xyz) for frame, (ground, xyz) in found if ground}
         self.ground = _median([ground for ground, _ in self._seen.values()])
 
     def suits(self, ground_z: float) -> bool:
@@ -65,9 +70,13 @@ def returns(frame: Frame) -> NDArray[np.float32]:
     return frame.points if kept.all() else np.compress(kept, frame.points, axis=0)
 
 
+def with_returns_only(frames: Sequence[Frame]) -> list[Frame]:
+    return on_all_cores(lambda frame: replace(frame, points=returns(frame)), frames)
+
+
 def judged_clouds(frames: Sequence[Frame]) -> Clouds:
-    clouds = {frame.id: returns(frame)[:, :3] for frame in frames}
-    return {frame: cloud for frame, cloud in clouds.items() if len(cloud) >= LEAST_POINTS}
+    """`frames` hold returns only."""
+    return {frame.id: frame.points[:, :3] for frame in frames if len(frame.points) >= LEAST_POINTS}
 
 
 def _errors(ground: Ground, ground_z: float) -> NDArray[np.float64]:

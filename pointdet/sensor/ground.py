@@ -84,19 +84,30 @@ def is_hill(plane: Ground, xyz: NDArray[np.float32], z: float, straight: bool) -
 
 def _thinned(xyz: NDArray[np.float32]) -> NDArray[np.float32]:
     """A point for each occupied cell nearby, so that area counts and density does not."""
+    x, y, z = xyz.T
     with np.errstate(over="ignore"):
-        squared = xyz[:, 0] ** 2 + xyz[:, 1] ** 2
-    near = xyz[(squared > _NEAREST**2) & (squared < _FARTHEST**2) & (np.abs(xyz[:, 2]) < 200)]
-    keys = np.floor(near / _CELL).astype(np.int32) @ np.array([1 << 20, 1 << 10, 1], np.int32)
-    cells = near[np.unique(keys, return_index=True)[1]]
+        squared = x**2 + y**2
+    near = np.flatnonzero((squared > _NEAREST**2) & (squared < _FARTHEST**2) & (np.abs(z) < 200))
+    column, row, level = (np.floor(axis[near] / _CELL).astype(np.int32) for axis in (x, y, z))
+    keys = (column << 20) + (row << 10) + level
+    # Most of a scan's points are in the cell of the one before, and need not be sorted.
+    entering = np.flatnonzero(np.diff(keys, prepend=keys[:1] - 1))
+    cells = xyz[near[entering[np.unique(keys[entering], return_index=True)[1]]]]
     return cells[:: len(cells) // 2000 + 1]
+
+
+def _counts(marks: NDArray[np.bool_]) -> NDArray[np.int16]:
+    """For each plane. Summing in a narrow type is several times as quick."""
+    return marks.view(np.int8).sum(axis=1, dtype=np.int16)
 
 
 def _best(cells: NDArray, normals: NDArray, offsets: NDArray) -> Ground | None:
     if not len(normals):
         return None
-    heights = normals @ cells.T + offsets[:, None]
-    on, beneath = (np.abs(heights) < _THICKNESS).sum(axis=1), (heights < -0.4).sum(axis=1)
+    heights = normals @ cells.T
+    heights += offsets[:, None]
+    beneath = _counts(heights < -0.4)
+    on = _counts(np.abs(heights, out=heights) < _THICKNESS)
     best = np.argmax(on - beneath)
     if on[best] < max(_LEAST_CELLS, 0.06 * len(cells), 2 * beneath[best]):
         return None

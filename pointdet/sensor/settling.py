@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pointdet.errors import InputError
+from pointdet.host.threads import on_all_cores
 from pointdet.intake import PASSES, Cloud, Intake
 from pointdet.intake.points import clouds_of, moved, turned_clouds
 from pointdet.recordings import Frame
 from pointdet.sensor.frame_tree import FrameTree
-from pointdet.sensor.geometry import LEAST_POINTS, judged_clouds, returns
+from pointdet.sensor.geometry import LEAST_POINTS, judged_clouds, with_returns_only
 from pointdet.sensor.intensity import intensity_column, settle_intensity
 from pointdet.sensor.mounting import Mounting, found_mounting, stated_mounting
 from pointdet.sensor.preparing import Preparation, in_metres
@@ -25,6 +26,7 @@ _MIRROR = np.diag([1.0, -1, 1, 1])
 _UPRIGHT = np.cos(np.radians(15))
 _BEHIND = 0.05  # of the returns; a forward scan has fewer than this behind the sensor
 _OWN_VEHICLE = 3.0  # metres
+_GLANCE = 32  # points
 _RIGID = 0.25  # by which the entries of a mount's matrix may change, as a cab sways on its chassis
 
 
@@ -32,7 +34,11 @@ _RIGID = 0.25  # by which the entries of a mount's matrix may change, as a cab s
 class Settled:
     setup: Setup
     sensor: Sensor  # the stated settings with the units and the intensity that were found
-    clouds: list[Cloud]  # the frames' returns, as the model is given them in its first pass
+    intakes: list[Intake]  # of the frames' returns, for one pass
+
+    @property
+    def clouds(self) -> list[Cloud]:
+        return _model_clouds(self.intakes)
 
 
 def settle(
@@ -40,7 +46,7 @@ def settle(
 ) -> Settled:
     """`frames` are spread over the recording. Raises an InputError where they cannot be used."""
     automatic = spec.auto_setup is not False
-    frames = [replace(frame, points=returns(frame)) for frame in frames]
+    frames = with_returns_only(frames)
     notes: list[str] = []
 
     units = settle_units(judged_clouds(frames) if automatic else {}, stated.units)
@@ -68,15 +74,15 @@ def settle(
         vehicle=vehicle,
         to_vehicle=as_matrix(mounting.to_vehicle),
     )
-    clouds = _model_clouds(frames, setup)
+    intakes = _intakes(frames, setup)
     passes = 1
     if not info.sees_all_round and spec.all_round:
         passes = PASSES
-    elif not info.sees_all_round and spec.all_round is None and _reach_behind(clouds):
+    elif not info.sees_all_round and spec.all_round is None and _reach_behind(intakes):
         passes = PASSES
         notes.append(f"{info.name} only looks forward, so it runs on each of the four sides.")
     return Settled(
-        setup.model_copy(update={"passes": passes, "notes": tuple(notes)}), sensor, clouds
+        setup.model_copy(update={"passes": passes, "notes": tuple(notes)}), sensor, intakes
     )
 
 
@@ -143,22 +149,28 @@ def _calibration(
     return None, None
 
 
-def _model_clouds(frames: Sequence[Frame], setup: Setup) -> list[Cloud]:
+def _intakes(frames: Sequence[Frame], setup: Setup) -> list[Intake]:
     """`frames` are in metres already."""
-    clouds: list[Cloud] = []
+    intakes: list[Intake] = []
     errors, preparation = [], Preparation(setup.model_copy(update={"per_metre": 1}))
     for frame in frames:
         try:
-            clouds += clouds_of(preparation.intake(preparation.sweep(frame)))
+            intakes.append(preparation.intake(preparation.sweep(frame)))
         except InputError as error:
             errors.append(error)
-    if errors and not clouds:
+    if errors and not intakes:
         raise errors[0]  # stop now, rather than fail every frame
-    return clouds
+    return intakes
 
 
-def _reach_behind(clouds: Sequence[Cloud]) -> bool:
-    """Whether clouds in the model's frame hold more than a forward model can see."""
+def _model_clouds(intakes: Sequence[Intake]) -> list[Cloud]:
+    """As the model is given them in its first pass."""
+    return [passes[0] for passes in on_all_cores(clouds_of, intakes)]
+
+
+def _reach_behind(intakes: Sequence[Intake]) -> bool:
+    """Whether the clouds hold more than a forward model can see."""
+    clouds = _model_clouds(intakes)
     behind = sum(np.count_nonzero(cloud[:, 0] < -_OWN_VEHICLE) for cloud in clouds)
     return bool(behind > _BEHIND * sum(map(len, clouds)))
 
@@ -171,10 +183,11 @@ def in_range(cloud: Cloud, passes: int, info: ModelInfo) -> int:
 
 
 def require_points_in_range(settled: Settled, info: ModelInfo) -> None:
-    clouds = settled.clouds
-    if not clouds or any(in_range(cloud, settled.setup.passes, info) for cloud in clouds):
+    intakes, passes = settled.intakes, settled.setup.passes
+    looks = (look for intake in intakes for look in (intake.thinned(_GLANCE), intake))
+    if not intakes or any(in_range(clouds_of(look)[0], passes, info) for look in looks):
         return
-    if not any(map(len, clouds)):
+    if not any(map(len, clouds := settled.clouds)):
         raise InputError("The crop leaves no points. Correct it in the sensor settings.")
     x, y, z = np.median(max(clouds, key=len)[:, :3], axis=0).round() + 0
     raise InputError(
@@ -186,7 +199,7 @@ def require_points_in_range(settled: Settled, info: ModelInfo) -> None:
 
 def out_of_range(intake: Intake, info: ModelInfo) -> bool:
     """Whether a full frame has no point for the model. A few points nearly always tell."""
-    if in_range(clouds_of(intake.thinned(32))[0], 1, info):
+    if in_range(clouds_of(intake.thinned(_GLANCE))[0], 1, info):
         return False
     [cloud] = clouds_of(replace(intake, passes=1))
     if len(cloud) < LEAST_POINTS:

@@ -13,7 +13,7 @@ from pointdet.recordings import Frame
 from pointdet.recordings.arrays import frame_from
 from pointdet.recordings.parts import Part
 from pointdet.sensor.frame_tree import FrameTree
-from pointdet.sensor.geometry import judged_clouds
+from pointdet.sensor.geometry import judged_clouds, with_returns_only
 from pointdet.sensor.preparing import Preparation, from_model
 from pointdet.sensor.settling import require_points_in_range, settle
 from pointdet.sensor.setup import Setup
@@ -67,7 +67,7 @@ class Calls:
             tree = FrameTree(Part("calls", range(0)))
             found = settle(frames, tree, self._stated, self._info, replace(self._spec, sweeps=1))
             preparation = Preparation(found.setup, from_model(found.setup, None))
-            if judged_clouds(frames):
+            if judged_clouds(with_returns_only(frames)):
                 if self._info.sensor:
                     require_points_in_range(found, self._info)
                 self._preparation = preparation

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from pointdet.errors import ConfigError, InputError
+from pointdet.host.threads import on_all_cores
 from pointdet.recordings import Frame, Paths, Recording, open_recording
 from pointdet.recordings.arrays import MOST_HELD, LiveRecording
 from pointdet.recordings.formats import is_container
 from pointdet.recordings.parts import Part
 from pointdet.recordings.paths import find_files
 from pointdet.sensor import Sensor, read_sensor
-from pointdet.sensor.geometry import judged_clouds
+from pointdet.sensor.geometry import judged_clouds, with_returns_only
 from pointdet.sensor.preparing import in_metres
 from pointdet.sensor.settings import METRES
 from pointdet.sensor.units import settle_units
@@ -81,9 +82,8 @@ def sampled_frames(
     Where none of those has any, and in a live stream, they are the first few that do: in a
     stream from `start` on, and ending early at one that `suffices`.
     """
-    if not recording.live and (
-        frames := [f for f in map(recording.__getitem__, spread(part.frames)) if f.has_points]
-    ):
+    read = [] if recording.live else on_all_cores(recording.__getitem__, spread(part.frames))
+    if frames := [frame for frame in read if frame.has_points]:
         return frames
     frames, blank = [], None
     indices = recording.indices(start, start + MOST_HELD) if recording.live else part.frames
@@ -112,7 +112,8 @@ def open_frames(paths: Paths, spec: RecordingSpec) -> Recording:
         units = stated.units
         if units is None and spec.auto_setup is not False:
             with suppress(InputError):  # the points can still be looked at
-                units = settle_units(judged_clouds(sampled_frames(recording, part)), None)
+                frames = with_returns_only(sampled_frames(recording, part))
+                units = settle_units(judged_clouds(frames), None)
         return 1 / METRES[units or "m"]
 
     def read(index: int) -> Frame:
