@@ -56,10 +56,14 @@ def scan_from_table(table: np.ndarray, layout: str | None) -> Scan:
 
 def is_sweep_age(values: np.ndarray) -> bool:
     """Whether a column is the age of stacked sweeps, not a ring or the time within one sweep."""
-    ages = np.unique(_sample(values))
-    if not ages.any():
-        return True
-    return 1 < len(ages) <= 64 and 0 <= ages[0] < 1e-3 and ages[-1] <= MAX_AGE and not _whole(ages)
+    return _are_ages(_sample(values))
+
+
+def _are_ages(sample: np.ndarray) -> bool:
+    if len(sample) and sample[sample.argmax()] > MAX_AGE:
+        return False
+    ages = np.unique(sample)
+    return not ages.any() or (1 < len(ages) <= 64 and 0 <= ages[0] < 1e-3 and not _whole(ages))
 
 
 def is_colour(values: np.ndarray) -> bool:
@@ -73,9 +77,10 @@ def _guess_names(table: np.ndarray) -> tuple[str, ...]:
     if width in (5, 6):
         extra = [_sample(column) for column in table.T[3:]]
         colours = width == 6 and all(is_colour(c) and c.max(initial=0) >= 128 for c in extra)
-        numbered = len(table) > 2 and (np.diff(table[:100, 0]) == 1).all()
+        first = table[:100, 0]
+        numbered = len(table) > 2 and (first[1:] - first[:-1] == 1).all()
         if extra[0].min(initial=0) >= 0 and not colours and not numbered:
-            return (*XYZI, _fifth_name(table[:, 4]), "column6")[:width]
+            return (*XYZI, _fifth_name(extra[1]), "column6")[:width]
     example = ",".join((*XYZI, *"_" * min(width - 4, 30)))
     raise InputError(
         f"it has {width} unnamed values a point, and they cannot be told apart. "
@@ -83,13 +88,13 @@ def _guess_names(table: np.ndarray) -> tuple[str, ...]:
     )
 
 
-def _fifth_name(column: np.ndarray) -> str:
-    if is_sweep_age(column):
+def _fifth_name(sample: np.ndarray) -> str:
+    if _are_ages(sample):
         return "time"
-    values = _sample(column)
-    if values.min() >= 0 and values.max() < 256 and _whole(values):
+    low, high = sample[sample.argmin()], sample[sample.argmax()]
+    if low >= 0 and high < 256 and _whole(sample):
         return "ring"
-    return "elongation" if values.min() >= 0 and 0.2 < values.max() < 2 else "column5"
+    return "elongation" if low >= 0 and 0.2 < high < 2 else "column5"
 
 
 def _sample(column: np.ndarray) -> np.ndarray:
@@ -99,4 +104,4 @@ def _sample(column: np.ndarray) -> np.ndarray:
 
 
 def _whole(values: np.ndarray) -> bool:
-    return bool((values == np.round(values)).all())
+    return bool((values == values.round()).all())

@@ -12,6 +12,7 @@ from pointdet.recordings.formats import without_suffix
 
 _WHOLE = re.compile(r"([0-9]+)")
 _DECIMAL = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
+_AS_ZEROS = str.maketrans("123456789", "0" * 9)
 _FRACTION = re.compile(r"[0-9]\.[0-9]")
 _COUNTER = re.compile(r"(?<![0-9])[0-9]{1,9}\.[0-9]+0(?![0-9])")
 
@@ -21,6 +22,8 @@ def in_natural_order(names: Collection[str]) -> list[str]:
 
     A time of varying length is written without a closing zero, so with 7.10 there, 7.9 precedes it.
     """
+    if len(set("\0".join(names).translate(_AS_ZEROS).split("\0"))) == 1:  # padded alike
+        return sorted(names)
     joined = "\n".join(name.rpartition(os.sep)[2] for name in names)
     decimals = _FRACTION.search(joined) and not _COUNTER.search(joined)
     pattern, number = (_DECIMAL, Decimal) if decimals else (_WHOLE, int)

@@ -76,8 +76,8 @@ class History:
                 earlier.append(old.intake.sweep)
                 poses.append(there)
                 ages.append(age)
-        motions = np.linalg.solve(pose, np.reshape(poses, (-1, 4, 4)))
-        return replace(now, intake=replace(now.intake, earlier=earlier, motions=motions, ages=ages))
+        motions = np.linalg.solve(pose, np.array(poses).reshape(-1, 4, 4))
+        return now._replace(intake=replace(now.intake, earlier=earlier, motions=motions, ages=ages))
 
 
 def _loaded(load: Load, motion: Motion, index: int) -> _Loaded:

@@ -1,7 +1,6 @@
 """One recording of a run: its set-up, and its frames made ready for the model."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 from pointdet.errors import ConfigError, InputError, LimitError
@@ -59,7 +58,7 @@ class PartFeed:
         if prepared.intake is None:
             return prepared
         if (pose := self.motion.pose(index, prepared.frame)) is not None:
-            return replace(prepared, pose=pose, world=self.motion.world)
+            return prepared._replace(pose=pose, world=self.motion.world)
         return (
             prepared.failed(NO_POSE.format("--frame map"))
             if self._spec.frame == "map"

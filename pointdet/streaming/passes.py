@@ -2,9 +2,9 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,8 +39,7 @@ class TakesRecords(Protocol):
         """None gives None, so that failed frames cannot pile up waiting for their turn."""
 
 
-@dataclass(frozen=True, eq=False)
-class Prepared:
+class Prepared(NamedTuple):
     frame: Frame  # in the recording's own units
     setup: Setup
     intake: Intake | None = None  # None if the frame failed
@@ -69,7 +68,7 @@ class Route:
         if (intake := prepared.intake) is None:
             return prepared
         if self.port is None:
-            return replace(prepared, clouds=clouds_of(intake))
+            return prepared._replace(clouds=clouds_of(intake))
         try:
             intake.sweep.once(self.port.upload)
         except PointdetError as error:

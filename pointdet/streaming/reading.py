@@ -17,7 +17,7 @@ from pointdet.streaming.read_ahead import THREADS, read_ahead
 T = TypeVar("T")
 
 FEW_THREADS = 4  # where frames take little work, more only contend for Python's lock
-AHEAD = 6  # plain frames being read
+AHEAD = 12  # plain frames being read: one core takes as long over one as a GPU does over six
 LONG = 200  # frames, from which on it pays to look at the files or to start processes
 
 

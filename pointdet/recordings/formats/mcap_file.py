@@ -25,6 +25,7 @@ _MAGIC_BYTES = 8
 _RECORD = struct.Struct("<BQ")  # opcode, length
 _MESSAGE = struct.Struct("<H4xQ8x")  # channel, log time
 _CHUNK = struct.Struct("<16xQII")  # size and CRC when decompressed, length of compression's name
+_PLAIN_HEADER_BYTES = _RECORD.size + _CHUNK.size + 8  # of a chunk with no compression's name
 _NO_CHUNK = -1
 
 
@@ -34,6 +35,7 @@ class Reader(Bag):
         self._schemas: dict[int, Any] = {}
         self._channels: dict[int, Any] = {}
         self._counts: Counter[int] = Counter()
+        self._plain: set[int] = set()  # the chunks that are not compressed
         with Path(self.path).open("rb") as file:
             reader, summary = library.SeekingReader(file, record_size_limit=MAX_BYTES), None
             with suppress(Exception):  # an interrupted recorder leaves no summary
@@ -81,6 +83,8 @@ class Reader(Bag):
         self._schemas, self._channels = summary.schemas, summary.channels
         stated = summary.statistics.channel_message_counts if summary.statistics else {}
         for chunk in summary.chunk_indexes:
+            if not chunk.compression:
+                self._plain.add(chunk.chunk_start_offset)
             for channel, position in chunk.message_index_offsets.items():
                 if channel in stated and not self.is_indexed(self._type(channel)):
                     self._counts[channel] = stated[channel]
@@ -107,6 +111,8 @@ class Reader(Bag):
                 key, time = _MESSAGE.unpack(stream.read(_MESSAGE.size))
                 self._add(key, time, chunk, position)
             elif opcode == Opcode.CHUNK and chunk == _NO_CHUNK:
+                if not _chunk_header(self.path, position)[0]:
+                    self._plain.add(position)
                 self._index_records(BytesIO(_open_chunk(self.path, position)), 0, position)
         if chunk == _NO_CHUNK:
             raise InputError("it is truncated: the recording was not closed")
@@ -147,16 +153,11 @@ def _open_chunk(path: str, position: int) -> bytes:
 @lru_cache(maxsize=32)
 def _extent(file: Reader, chunk: int, offset: int) -> Extent | None:
     """Of a message's record, after its length. None in a compressed chunk."""
-    if (start := 0 if chunk == _NO_CHUNK else _plain_start(file, chunk)) is None:
+    if chunk != _NO_CHUNK and chunk not in file._plain:
         return None
+    start = 0 if chunk == _NO_CHUNK else chunk + _PLAIN_HEADER_BYTES
     _, size = _RECORD.unpack(read_bytes(file.path, start + offset, _RECORD.size).data)
     return file.path, start + offset + _RECORD.size, size
-
-
-@lru_cache(maxsize=32)
-def _plain_start(file: Reader, chunk: int) -> int | None:
-    compression, _, _, start, _ = _chunk_header(file.path, chunk)
-    return None if compression else start
 
 
 @shared_cache(4)

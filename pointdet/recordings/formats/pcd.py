@@ -2,6 +2,7 @@
 
 import re
 import struct
+from codecs import BOM_UTF8
 from functools import lru_cache
 
 import numpy as np
@@ -18,13 +19,16 @@ from pointdet.recordings.records import (
     scan_from_records,
 )
 
+_LAST_LINE = re.compile(rb"^DATA[ \t]+(\w+)[ \t\r]*(\n|\Z)", re.MULTILINE)
+
 
 def read(path: str, layout: str | None) -> Scan:
     data = read_bytes(path)
-    start = data[:MAX_HEADER_BYTES].tobytes()
-    if not (end := re.search(rb"^DATA[ \t]+(\w+)[ \t\r]*(\n|\Z)", start, re.MULTILINE)):
+    if not (end := _LAST_LINE.search(data.data, 0, MAX_HEADER_BYTES)):
         raise InputError("it has no PCD header that ends in a DATA line")
-    lines = start[: end.start()].decode("utf-8-sig", "replace").splitlines()
+    lines = (
+        data[: end.start()].tobytes().removeprefix(BOM_UTF8).decode(errors="replace").splitlines()
+    )
     record, count = _parse_header(lines)
     encoding, body = end[1].decode().lower(), data[end.end() :]
     if encoding == "binary" or count == 0:

@@ -25,7 +25,7 @@ def decode(cloud: Any) -> Scan:
         scan = Scan(np.zeros((0, 3), np.float32), XYZ)
     stamp = cloud.header.stamp
     whole, part = (stamp.sec, stamp.nanosec) if hasattr(stamp, "sec") else (stamp.secs, stamp.nsecs)
-    return scan._replace(timestamp=(whole * 10**9 + part) / 10**9, tf_frame=cloud.header.frame_id)
+    return Scan(scan.records, scan.fields, (whole * 10**9 + part) / 10**9, cloud.header.frame_id)
 
 
 def _record(cloud: Any) -> np.dtype:

@@ -4,6 +4,7 @@ Their size does not give the record's width: 20 floats are five points or four. 
 float's top byte holds its sign and magnitude, and it repeats most often a whole record apart.
 """
 
+import math
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -93,7 +94,7 @@ def _plainly_four_floats(data: Bytes) -> bool:
 def _float_size(data: Bytes) -> int:
     for size, usual in _USUAL.items():
         top = _top_bytes(data, size, 16, 128) & 0x7F
-        if top.size - np.count_nonzero(usual[top]) <= 0.03 * top.size:
+        if top.size - np.count_nonzero(usual.take(top)) <= 0.03 * top.size:
             return size
     raise InputError(
         "its bytes are not plain float32 or float64 values. If it holds points, declare their "
@@ -106,15 +107,17 @@ def _evident_width(data: Bytes, size: int) -> int | None:
     top = _top_bytes(data, size, 32, 512)
     if top.size < 64:
         return None
-    lags = np.arange(1, _WIDEST + 1)
-    start = top[:, :-_WIDEST]
-    repeats = np.array([np.count_nonzero(start == top[:, n : n + start.shape[1]]) for n in lags])
+    lines, step = top.T.tobytes(), len(top)  # With the runs side by side, a lag is a shift.
+    length = len(lines) - _WIDEST * step
+    lagged = np.ndarray((_WIDEST + 1, length), np.uint8, lines, strides=(step, 1))
+    repeats = [*map(np.count_nonzero, lagged[1:] == lagged[0])]
     for width in range(3, _WIDEST + 1):
-        whole = lags % width == 0
-        best, others = repeats[width - 1], repeats[~whole]
+        others = repeats.copy()
+        del others[width - 1 :: width]
+        best, chance = repeats[width - 1], max(others)
         # Both more than chance would give, and most of what any multiple of the width gives.
-        lead = best - others.max()
-        if lead > 3 * np.sqrt(best) and 2 * lead > repeats[whole].max() - others.max():
+        lead = best - chance
+        if lead > 3 * math.sqrt(best) and 2 * lead > max(repeats[width - 1 :: width]) - chance:
             return width
     return None
 

@@ -41,7 +41,7 @@ class Bag(Container):
             scan = livox.decode(data, encoding)
         else:
             scan = point_cloud2.decode(_deserializer(encoding)(data, point_cloud2.TYPE))
-        return scan._replace(timestamp=scan.timestamp or place[0] / 10**9)
+        return scan if scan.timestamp else scan._replace(timestamp=place[0] / 10**9)
 
     def topics_of(self, type: str, topic: str | None) -> set[str]:
         """Those that have messages of this type, and this name if one is given."""
