@@ -35,7 +35,7 @@ class StandIns:
         for name in ("drive", "drives/a/velodyne", "recording", "scans", "velodyne"):
             self._write(f"{name}/{FRAME}.bin", self.points.tobytes())
         self._write("pointdet-demo/frames/000000.bin", self.points.tobytes())
-        self._write(f"{FRAME}.bin", self.points.tobytes())
+        self._write("000008.bin", self.points.tobytes())
         self._write(f"training/velodyne/{FRAME}.bin", self.points.tobytes())
         for index in range(2, 6):  # the viewer's page starts at the fifth
             self._write(f"drive/{index:06}.bin", self.points[::40].tobytes())
