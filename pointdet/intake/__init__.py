@@ -60,10 +60,11 @@ class Sweep:
 
     def once(self, make: Callable[["Sweep"], T]) -> T:
         """`make(self)`, kept: a sweep is unpacked or uploaded once for all frames that stack it."""
-        with self._lock:
-            if make not in self._copies:
-                self._copies[make] = make(self)
-            return self._copies[make]
+        if make not in self._copies:
+            with self._lock:
+                if make not in self._copies:
+                    self._copies[make] = make(self)
+        return self._copies[make]
 
 
 @dataclass(frozen=True, eq=False)

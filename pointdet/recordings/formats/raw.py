@@ -107,10 +107,7 @@ def _evident_width(data: Bytes, size: int) -> int | None:
     top = _top_bytes(data, size, 32, 512)
     if top.size < 64:
         return None
-    lines, step = top.T.tobytes(), len(top)  # With the runs side by side, a lag is a shift.
-    length = len(lines) - _WIDEST * step
-    lagged = np.ndarray((_WIDEST + 1, length), np.uint8, lines, strides=(step, 1))
-    repeats = [*map(np.count_nonzero, lagged[1:] == lagged[0])]
+    repeats = _repeats(top)
     for width in range(3, _WIDEST + 1):
         others = repeats.copy()
         del others[width - 1 :: width]
@@ -120,6 +117,15 @@ def _evident_width(data: Bytes, size: int) -> int | None:
         if lead > 3 * math.sqrt(best) and 2 * lead > max(repeats[width - 1 :: width]) - chance:
             return width
     return None
+
+
+def _repeats(top: Bytes) -> list[int]:
+    """For each lag from 1 to `_WIDEST`, how many values come again so much later in their run."""
+    line = top.tobytes() + bytes(_WIDEST)  # Runs are compared in one go, and their ends left out.
+    lagged = np.ndarray((_WIDEST + 1, top.size), np.uint8, line, strides=(1, 1))
+    same = lagged[1:] == lagged[0]
+    same.reshape(_WIDEST, *top.shape)[:, :, -_WIDEST:] = False
+    return [*map(np.count_nonzero, same)]
 
 
 def _usual_width(data: Bytes, size: int) -> int:
