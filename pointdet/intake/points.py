@@ -32,9 +32,10 @@ def unpacked(sweep: Sweep) -> tuple[Cloud, int]:
     if not len(records):
         return np.zeros((0, len(rules.features)), np.float32), 0
     columns = [feature_of(records, feature) for feature in rules.features]
-    in_order = [feature.source for feature in rules.features] == list(range(records.shape[-1]))
-    unchanged = records.ndim == 2 and all(np.may_share_memory(c, records) for c in columns)
-    cloud = records if in_order and unchanged else joined(columns)
+    sources = [feature.source for feature in rules.features]
+    in_order = records.ndim == 2 and sources == list(range(records.shape[1]))
+    unchanged = in_order and all(np.may_share_memory(c, records) for c in columns)
+    cloud = records if unchanged else joined(columns)
     silent = _at_origin(cloud) if rules.drop_silent else ()
     if rules.ranges or rules.box or rules.view or len(silent):
         kept = _in_crop(cloud, rules)

@@ -65,9 +65,23 @@ def read_bytes(path: str, start: int = 0, size: int | None = None) -> Bytes:
         data, filled = ALLOCATE.get()(size), 0
         while filled < size:
             if not (count := file.readinto(data[filled:].data)):
-                raise InputError(f"it is truncated: it ends before byte {start + size:,}")
+                raise _truncated(start + size)
             filled += count
     return data
+
+
+def read_packed(path: str, start: int, size: int) -> bytes:
+    """For a decompressor, which takes `bytes`: copying an array to those holds Python's lock."""
+    check_bytes(size)
+    with open(path, "rb") as file:  # noqa: PTH123
+        file.seek(start)
+        if len(data := file.read(size)) < size:
+            raise _truncated(start + size)
+    return data
+
+
+def _truncated(end: int) -> InputError:
+    return InputError(f"it is truncated: it ends before byte {end:,}")
 
 
 def records_in(data: Bytes, dtype: np.dtype, count: int) -> np.ndarray:

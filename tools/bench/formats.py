@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from pointdet import Detector
+from pointdet.host.head_start import keep_freed_memory
 from pointdet.results import encode_result
 from pointdet.specs import RecordingSpec
 from pointdet.streaming import Feed
@@ -22,14 +23,17 @@ from tools import point_writers as writers
 from tools.bench.long_recordings import linked, sweeps
 from tools.data import add_data_option
 
-FILES, MESSAGES, WARM_UP, SECONDS = 3000, 300, 48, 0.7
+FILES, MESSAGES, WARM_UP, SECONDS = 3000, 500, 48, 0.7
 SINGLE = (
-    "float64.bin plain.npy binary.ply compressed.pcd points.las points.laz ascii.pcd points.csv"
+    "float64.bin plain.npy binary.ply compressed.pcd points.las points.laz ascii.pcd ascii.ply "
+    "points.csv"
 )
+CAPTURE, TURN = "velodyne.pcap", 314  # packets of 384 points
 BAGS: dict[str, Callable[..., None]] = {
     "plain.bag": writers.write_ros1,
     "lz4.bag": partial(writers.write_ros1, compression="LZ4"),
     "sqlite": writers.write_ros2,
+    "sqlite_zstd": partial(writers.write_ros2, mode="MESSAGE"),
     "plain.mcap": writers.write_mcap,
     "lz4.mcap": partial(writers.write_mcap, compression="LZ4"),
     "zstd.mcap": partial(writers.write_mcap, compression="ZSTD"),
@@ -37,6 +41,11 @@ BAGS: dict[str, Callable[..., None]] = {
 
 
 def write(scratch: Path, points: np.ndarray, name: str) -> Path:
+    if name == CAPTURE:
+        turn = writers.velodyne_packets(TURN, 10, model=0x21, period_us=318)
+        packets = ((at + number / 10, data) for number in range(MESSAGES) for at, data in turn)
+        writers.write_capture(scratch / name, packets)
+        return scratch / name
     if name in BAGS:
         BAGS[name](scratch / name, {"/points": repeat(writers.as_records(points), MESSAGES)})
         return scratch / name
@@ -45,8 +54,10 @@ def write(scratch: Path, points: np.ndarray, name: str) -> Path:
     return linked(folder, FILES)
 
 
-def rate(detector: Detector, path: Path) -> float:
-    results = Feed(path, detector.info, RecordingSpec(all_round=False)).results(detector)
+def measure(detector: Detector, path: Path) -> str:
+    opened = time.perf_counter()
+    feed = Feed(path, detector.info, RecordingSpec(all_round=False))
+    results = feed.results(detector)
     for _ in islice(results, 1 if detector.backend == "cpu" else WARM_UP):
         pass
     began, frames = time.perf_counter(), 0
@@ -56,21 +67,24 @@ def rate(detector: Detector, path: Path) -> float:
         frames += 1
         if frames >= 2 * WARM_UP and time.perf_counter() > began + SECONDS:
             break
-    return frames / (time.perf_counter() - began)
+    rate = frames / (time.perf_counter() - began)
+    return f"{rate:,.0f} | {began - opened:.2f} | {len(feed):,}"
 
 
 def main(scratch: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=[*SINGLE.split(), *BAGS])
+    parser.add_argument("names", nargs="*", default=[*SINGLE.split(), *BAGS, CAPTURE])
     parser.add_argument("--engine", type=Path, help="SECOND's; by default it is built")
     add_data_option(parser)
     options = parser.parse_args()
     [points] = sweeps(options.data / "data", 1)
     with ProcessPoolExecutor() as pool:
         paths = list(pool.map(partial(write, scratch, points), options.names))
+    keep_freed_memory()  # as the command does
+    print("| Format | Frames a second | Seconds to open and warm up | Frames |")
     with Detector.from_engine(options.engine) if options.engine else Detector() as detector:
         for name, path in zip(options.names, paths, strict=True):
-            print(f"| {name} | {rate(detector, path):,.0f} |", flush=True)
+            print(f"| {name} | {measure(detector, path)} |", flush=True)
 
 
 if __name__ == "__main__":

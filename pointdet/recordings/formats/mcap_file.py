@@ -19,7 +19,7 @@ from pointdet.host.threads import shared_cache
 from pointdet.recordings.container import Place, Topic
 from pointdet.recordings.formats.ros import Bag, Serialized
 from pointdet.recordings.limits import MAX_BYTES, MAX_HEADER_BYTES, check_bytes, decompress
-from pointdet.recordings.records import Extent, read_bytes
+from pointdet.recordings.records import Extent, read_bytes, read_packed
 
 _MAGIC_BYTES = 8
 _RECORD = struct.Struct("<BQ")  # opcode, length
@@ -143,7 +143,7 @@ def _chunk_header(path: str, position: int) -> tuple[str, int, int, int, int]:
 def _open_chunk(path: str, position: int) -> bytes:
     compression, size, crc, start, stored = _chunk_header(path, position)
     check_bytes(size)
-    data = read_bytes(path, start, stored).tobytes()
+    data = read_packed(path, start, stored)
     records = decompress(data, compression, size) if compression else data
     if crc and zlib.crc32(records) != crc:
         raise InputError(f"its chunk at byte {position:,} is damaged: the checksum differs")

@@ -4,7 +4,9 @@ import struct
 from collections import Counter
 from collections.abc import Iterator
 from io import BufferedReader, FileIO
+from functools import lru_cache
 from itertools import islice
+from threading import Lock
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -21,6 +23,7 @@ _POINTS_A_PACKET = 384
 _FULL_TURN = 36000
 _HDL32E_ID, _VLP16_ID = 0x21, 0x22  # a packet's last byte
 _HDL32E_PACKET_MICROSECONDS = 553
+_CONFIGURING = Lock()  # It may read a whole capture, which threads need not all do.
 _FIELDS = ("x", "y", "z", "intensity", "time_offset", "column", "ring", "return_type")
 
 
@@ -55,8 +58,9 @@ class Reader(Container):
         _, position, count = place
         check_points(count * _POINTS_A_PACKET, len(_FIELDS))
         library = _decoders()
-        if topic not in self._configs:
-            self._configs[topic] = self._configure(topic)
+        with _CONFIGURING:
+            if topic not in self._configs:
+                self._configs[topic] = self._configure(topic)
         config, payloads = self._configs[topic], self._from(topic, position, count)
         if config.model == library.Model.VLP16:
             payloads = [(stamp, data[:-1] + bytes([_VLP16_ID])) for stamp, data in payloads]
@@ -157,5 +161,6 @@ def _last_azimuth(payload: bytes) -> int:
     return int.from_bytes(payload[start + 2 : start + 4], "little")
 
 
+@lru_cache(maxsize=64)
 def _name(sender: bytes) -> str:
     return "{}.{}.{}.{}:{}".format(*struct.unpack(">4BH", sender))

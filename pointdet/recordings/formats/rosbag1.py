@@ -10,7 +10,7 @@ from pointdet.host.threads import shared_cache
 from pointdet.recordings.container import Place, Topic
 from pointdet.recordings.formats.ros import Bag, Serialized
 from pointdet.recordings.limits import check_bytes, decompress
-from pointdet.recordings.records import Extent, read_bytes
+from pointdet.recordings.records import Extent, read_bytes, read_packed
 
 
 class Reader(Bag):
@@ -50,7 +50,7 @@ class Reader(Bag):
 @shared_cache(4)
 def _decompressed(bag: Reader, chunk: int) -> bytes:
     size, compression = bag._chunks[chunk]
-    return decompress(read_bytes(bag.path, chunk, size).tobytes(), compression)
+    return decompress(read_packed(bag.path, chunk, size), compression)
 
 
 def _find_message(stream: BinaryIO, position: int) -> tuple[int, int]:

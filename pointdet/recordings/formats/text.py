@@ -4,9 +4,9 @@ import csv
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import accumulate
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +53,7 @@ def read_table(data: Bytes) -> tuple[NDArray[np.float64], list[str] | None]:
     if first == len(lines):
         return np.zeros((0, 0)), None
     rows = lines[first:]
-    if delimiter != ",":
+    if delimiter != "," and (data == ord(",")).any():
         rows = [row.replace(",", ".") for row in rows]  # decimal commas
     cells = _cells(rows[0], delimiter)
     width = max(index for index, cell in enumerate(cells) if cell) + 1
@@ -99,15 +99,22 @@ def parse_rows(
     rows: list[str], delimiter: str | None, used: Sequence[int] | None = None, above: int = 0
 ) -> NDArray[np.float64]:
     """(rows, columns), without blank rows. `above` is how many lines precede them in the file."""
-    filled = [row for row in rows if _is_data(row)]
-    if not filled:
+
+    def load(rows: list[str], **options: Any) -> NDArray[np.float64]:
+        check_points(len(rows), len(_cells(rows[0], delimiter)))
+        return np.loadtxt(
+            rows, float, None, delimiter, usecols=used, ndmin=2, quotechar='"', **options
+        )
+
+    if used is None and rows and _is_data(rows[0]):
+        with suppress(ValueError, LimitError):  # Most files have nothing to leave out.
+            return load(rows)
+    if not (filled := [row for row in rows if _is_data(row)]):
         return np.zeros((0, 0))
-    check_points(len(filled), len(_cells(filled[0], delimiter)))
-    load = partial(np.loadtxt, filled, float, None, delimiter, usecols=used, ndmin=2, quotechar='"')
     with suppress(ValueError):
-        return load()
+        return load(filled)
     try:  # pandas writes NaN as nothing
-        return load(converters=lambda cell: float(cell.strip() or "nan"))
+        return load(filled, converters=lambda cell: float(cell.strip() or "nan"))
     except ValueError as error:
         raise InputError(_first_fault(rows, delimiter, used, above) or str(error)) from None
 
@@ -122,7 +129,7 @@ def declared_columns(
     """The single-valued fields of `count` rows that a header declared, after `skip` other rows."""
     width = values_in(record)
     check_points(count, width)
-    rows = [line for line in text_lines(data) if line.strip()][skip : skip + count]
+    rows = [*filter(str.strip, text_lines(data))][skip : skip + count]
     if len(rows) < count:
         raise InputError(f"it is truncated: it declares {count:,} points but has {len(rows):,}")
     table = parse_rows(rows, None, None, header_lines + skip) if count else np.zeros((0, width))
