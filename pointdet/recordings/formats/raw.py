@@ -125,7 +125,7 @@ def _repeats(top: Bytes) -> list[int]:
     lagged = np.ndarray((_WIDEST + 1, top.size), np.uint8, line, strides=(1, 1))
     same = lagged[1:] == lagged[0]
     same.reshape(_WIDEST, *top.shape)[:, :, -_WIDEST:] = False
-    return [*map(np.count_nonzero, same)]
+    return [int(np.count_nonzero(row)) for row in same]
 
 
 def _usual_width(data: Bytes, size: int) -> int:
