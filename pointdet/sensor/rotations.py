@@ -1,5 +1,7 @@
 """Rotation matrices and rigid transforms."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,19 +19,21 @@ def rotation_from_angles(roll: float, pitch: float, yaw: float) -> NDArray[np.fl
 
 def rotations_from_quaternions(xyzw: NDArray[np.float64]) -> NDArray[np.float64]:
     """(N, 3, 3) from unit quaternions (N, 4). Others give matrices that are not rotations."""
-    x, y, z, w = xyzw.T
-    rows = [
+    return np.moveaxis(np.array(_rows(*xyzw.T)), -1, 0)
+
+
+def rigid(translation: NDArray, xyzw: NDArray) -> Transform:
+    transform = np.eye(4)  # Python's own numbers are ten times as quick as arrays of one.
+    transform[:3, :3], transform[:3, 3] = _rows(*xyzw.tolist()), translation
+    return transform
+
+
+def _rows(x: Any, y: Any, z: Any, w: Any) -> list[list[Any]]:
+    return [
         [w * w + x * x - y * y - z * z, 2 * (x * y - z * w), 2 * (x * z + y * w)],
         [2 * (x * y + z * w), w * w - x * x + y * y - z * z, 2 * (y * z - x * w)],
         [2 * (x * z - y * w), 2 * (y * z + x * w), w * w - x * x - y * y + z * z],
     ]
-    return np.moveaxis(np.array(rows), -1, 0)
-
-
-def rigid(translation: NDArray, xyzw: NDArray) -> Transform:
-    transform = np.eye(4)
-    transform[:3, :3], transform[:3, 3] = rotations_from_quaternions(xyzw[None])[0], translation
-    return transform
 
 
 def angles_of(transform: Transform) -> NDArray[np.float64]:

@@ -86,3 +86,14 @@ def test_a_bags_other_messages_are_read_by_type(name, ros, write, tmp_path):
     [only] = part.messages("tf2_msgs/msg/TFMessage", "tf_static")
     assert only.content.transforms[0].transform.translation.z == 3
     assert not list(part.messages("nav_msgs/msg/Odometry"))
+
+
+def test_messages_in_many_compressed_chunks_come_in_the_order_logged(tmp_path):
+    def logged(numbers):
+        return [(START_NS + number, transform(2, str(number))) for number in numbers]
+
+    topics = {**clouds(0), "/a": logged(range(0, 600, 2)), "/b": logged(range(1, 200, 2))}
+    write_mcap(tmp_path / "a.mcap", topics, compression="ZSTD", chunk_size=500)
+    [part] = open_recording(tmp_path / "a.mcap").parts
+    found = [int(m.content.transforms[0].child_frame_id) for m in part.messages("tf/tfMessage")]
+    assert found == [*range(200), *range(200, 600, 2)]

@@ -11,7 +11,9 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import islice, repeat
 from pathlib import Path
+from typing import Any
 
+import mcap.writer
 import numpy as np
 
 from pointdet import Detector
@@ -29,6 +31,41 @@ SINGLE = (
     "points.csv"
 )
 CAPTURE, TURN = "velodyne.pcap", 314  # packets of 384 points
+TRANSFORMS = 10  # to a cloud
+
+
+def write_drive(path: Path, topics: writers.Topics, compression: str = "NONE") -> None:
+    """An MCAP file with the vehicle's motion on /tf between its clouds, as recorders write it."""
+    store = writers.typestore(2)
+
+    def make(kind: str, *values: Any) -> Any:
+        return store.types[f"geometry_msgs/msg/{kind}"](*values)
+
+    def transform(time: int) -> Any:
+        shift = make("Vector3", (time - writers.START_NS) / 1e8, 0, 0)
+        move = make("Transform", shift, make("Quaternion", 0, 0, 0, 1))
+        stamped = make("TransformStamped", writers.header_message(2, time, "odom"), "lidar", move)
+        return store.types["tf2_msgs/msg/TFMessage"]([stamped])
+
+    with path.open("wb") as file:
+        writer = mcap.writer.Writer(file, compression=mcap.writer.CompressionType[compression])
+        writer.start()
+        channels = {
+            kind: writer.register_channel(
+                topic, "cdr", writer.register_schema(kind, "ros2msg", b"")
+            )
+            for topic, kind in (("/points", writers.CLOUD), ("/tf", "tf2_msgs/msg/TFMessage"))
+        }
+        for number, records in enumerate(topics["/points"]):
+            start = writers.START_NS + number * writers.PERIOD_NS
+            times = range(start, start + writers.PERIOD_NS, writers.PERIOD_NS // TRANSFORMS)
+            cloud = start, writers.cloud_message(records, 2, start)
+            for at, message in [cloud, *((at, transform(at)) for at in times)]:
+                data = bytes(store.serialize_cdr(message, message.__msgtype__))
+                writer.add_message(channels[message.__msgtype__], at, data, at)
+        writer.finish()
+
+
 BAGS: dict[str, Callable[..., None]] = {
     "plain.bag": writers.write_ros1,
     "lz4.bag": partial(writers.write_ros1, compression="LZ4"),
@@ -37,6 +74,8 @@ BAGS: dict[str, Callable[..., None]] = {
     "plain.mcap": writers.write_mcap,
     "lz4.mcap": partial(writers.write_mcap, compression="LZ4"),
     "zstd.mcap": partial(writers.write_mcap, compression="ZSTD"),
+    "tf.mcap": write_drive,
+    "tf_zstd.mcap": partial(write_drive, compression="ZSTD"),
 }
 
 

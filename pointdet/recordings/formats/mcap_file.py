@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from io import SEEK_END, BytesIO
+from itertools import groupby
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -35,7 +36,7 @@ class Reader(Bag):
         self._schemas: dict[int, Any] = {}
         self._channels: dict[int, Any] = {}
         self._counts: Counter[int] = Counter()
-        self._plain: set[int] = set()  # the chunks that are not compressed
+        self._plain = {_NO_CHUNK}  # and the chunks that are not compressed
         with Path(self.path).open("rb") as file:
             reader, summary = library.SeekingReader(file, record_size_limit=MAX_BYTES), None
             with suppress(Exception):  # an interrupted recorder leaves no summary
@@ -54,18 +55,21 @@ class Reader(Bag):
         self.topics = [Topic(name, kind, count) for (name, kind), count in topics.items()]
 
     def serialized(self, places: Iterable[Place]) -> Iterator[Serialized]:
-        for _, chunk, offset, channel in places:
-            yield self._message(chunk, offset), self._channels[channel].message_encoding
+        for chunk, together in groupby(places, self.compressed_chunk):
+            records = None if chunk is None else memoryview(_chunk_records(self, chunk))
+            for place in together:
+                if records is None:
+                    record = read_bytes(*_extent(self, place)).data
+                else:
+                    _, size = _RECORD.unpack_from(records, place[2])
+                    record = records[place[2] + _RECORD.size :][:size]
+                yield record[_MESSAGE.size :], self._channels[place[3]].message_encoding
+
+    def compressed_chunk(self, place: Place) -> int | None:
+        return None if place[1] in self._plain else place[1]
 
     def extent(self, place: Place) -> Extent | None:
-        return _extent(self, place[1], place[2])
-
-    def _message(self, chunk: int, offset: int) -> memoryview:
-        if extent := _extent(self, chunk, offset):
-            return read_bytes(*extent).data[_MESSAGE.size :]
-        records = _chunk_records(self, chunk)
-        _, size = _RECORD.unpack_from(records, offset)
-        return memoryview(records)[offset + _RECORD.size :][_MESSAGE.size : size]
+        return _extent(self, place) if place[1] in self._plain else None
 
     def _type(self, channel: int) -> str:
         schema = self._schemas.get(self._channels[channel].schema_id)
@@ -151,10 +155,9 @@ def _open_chunk(path: str, position: int) -> bytes:
 
 
 @lru_cache(maxsize=32)
-def _extent(file: Reader, chunk: int, offset: int) -> Extent | None:
-    """Of a message's record, after its length. None in a compressed chunk."""
-    if chunk != _NO_CHUNK and chunk not in file._plain:
-        return None
+def _extent(file: Reader, place: Place) -> Extent:
+    """Of a message's record, after its length."""
+    _, chunk, offset, _ = place
     start = 0 if chunk == _NO_CHUNK else chunk + _PLAIN_HEADER_BYTES
     _, size = _RECORD.unpack(read_bytes(file.path, start + offset, _RECORD.size).data)
     return file.path, start + offset + _RECORD.size, size

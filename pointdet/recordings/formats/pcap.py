@@ -3,8 +3,8 @@
 import struct
 from collections import Counter
 from collections.abc import Iterator
-from io import BufferedReader, FileIO
 from functools import lru_cache
+from io import BufferedReader, FileIO
 from itertools import islice
 from threading import Lock
 from typing import Any, BinaryIO

@@ -3,9 +3,11 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import chain, groupby, islice
 from typing import Any
 
 from pointdet.errors import InputError, require
+from pointdet.host.threads import on_all_cores
 from pointdet.recordings.container import Container, Message, Place
 from pointdet.recordings.formats import livox, point_cloud2
 from pointdet.recordings.limits import decompress
@@ -13,6 +15,7 @@ from pointdet.recordings.records import Scan
 
 Serialized = tuple[bytes | memoryview, str]  # a message, and its encoding: "ros1" or "cdr"
 _TRANSFORMS = "tf2_msgs/msg/TFMessage"
+_CHUNKS_AT_ONCE = 32
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
@@ -27,6 +30,24 @@ class Bag(Container):
 
     @abstractmethod
     def serialized(self, places: Iterable[Place]) -> Iterator[Serialized]: ...
+
+    def compressed_chunk(self, place: Place) -> int | None:
+        """What is decompressed as a whole to get at a message, if anything is."""
+        return None
+
+    def serialized_in_bulk(self, places: Iterable[Place]) -> Iterator[Serialized]:
+        """As `serialized`, on all cores: a topic such as /tf has messages in every chunk."""
+
+        def cut_out(together: list[Place]) -> list[Serialized]:
+            return [(bytes(data), encoding) for data, encoding in self.serialized(together)]
+
+        for packed, run in groupby(places, lambda place: self.compressed_chunk(place) is not None):
+            if not packed:
+                yield from self.serialized(run)
+                continue
+            chunks = ([*together] for _, together in groupby(run, self.compressed_chunk))
+            while some := [*islice(chunks, _CHUNKS_AT_ONCE)]:
+                yield from chain.from_iterable(on_all_cores(cut_out, some))
 
     def is_indexed(self, message_type: str) -> bool:
         name = full_name(message_type)
@@ -57,7 +78,7 @@ class Bag(Container):
             return
         bag = self.__class__(self.path, None, name := full_name(type))
         found = sorted((place, key) for key in wanted for place in bag.frames[key])
-        contents = map(_unpacked, bag.serialized(place for place, _ in found))
+        contents = map(_unpacked, bag.serialized_in_bulk(place for place, _ in found))
         for (place, key), (data, encoding) in zip(found, contents, strict=True):
             yield Message(key, place[0], _deserializer(encoding)(data, name))
 

@@ -1,7 +1,9 @@
 """ROS 1 bags. rosbags reads the index; messages are then fetched by position."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from io import BytesIO
+from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO
 
@@ -29,22 +31,27 @@ class Reader(Bag):
                     self._chunks[chunk.datapos] = chunk.datasize, compressions[chunk.decompressor]
                     self.add_frame(connection.topic, (entry.time, chunk.datapos, entry.offset))
 
+    def compressed_chunk(self, place: Place) -> int | None:
+        return None if self._chunks[place[1]][1] == "none" else place[1]
+
     def extent(self, place: Place) -> Extent | None:
-        _, chunk, offset = place
-        if self._chunks[chunk][1] != "none":
-            return None
-        with Path(self.path).open("rb") as file:
-            return self.path, *_find_message(file, chunk + offset)
+        return _extent(self, place) if self.compressed_chunk(place) is None else None
 
     def serialized(self, places: Iterable[Place]) -> Iterator[Serialized]:
-        with Path(self.path).open("rb") as file:
-            for _, chunk, offset in places:
-                if self._chunks[chunk][1] == "none":
-                    yield read_bytes(self.path, *_find_message(file, chunk + offset)).data, "ros1"
-                else:
-                    plain = _decompressed(self, chunk)
+        for packed, together in groupby(places, self.compressed_chunk):
+            if packed is None:
+                yield from ((read_bytes(*_extent(self, at)).data, "ros1") for at in together)
+            else:
+                plain = _decompressed(self, packed)
+                for _, _, offset in together:
                     start, size = _find_message(BytesIO(plain), offset)
                     yield memoryview(plain)[start : start + size], "ros1"
+
+
+@lru_cache(maxsize=32)
+def _extent(bag: Reader, place: Place) -> Extent:
+    with Path(bag.path).open("rb") as file:
+        return bag.path, *_find_message(file, place[1] + place[2])
 
 
 @shared_cache(4)
