@@ -127,7 +127,12 @@ class Sensor(Settings):
         return self.model_dump(mode="json", exclude_none=True)
 
     def as_yaml(self) -> str:
-        return yaml.safe_dump({"sensor": self.as_dict()}, sort_keys=False, default_flow_style=None)
+        values = self.as_dict()
+        if self.mount and (self.mount.rotation or self.mount.matrix):
+            del values["mount"]["rotation_deg"]  # whose zeros would read as "not turned"
+        if self.mount and self.mount.matrix:
+            del values["mount"]["translation"]
+        return yaml.safe_dump({"sensor": values}, sort_keys=False, default_flow_style=None)
 
     def with_camera_view(self, calibration: Path) -> "Sensor":
         return self.updated(

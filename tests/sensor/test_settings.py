@@ -57,3 +57,12 @@ def test_writing_never_replaces_another_kind_of_file(name, tmp_path):
     with pytest.raises(ConfigError):
         write_sensor(Sensor(), tmp_path / name)
     assert (tmp_path / name).read_text() == "layers: []"
+
+
+@pytest.mark.parametrize(
+    "mount", [{"rotation": (0, 0, 1, 0)}, {"matrix": ((-1, 0, 0, 2), (0, -1, 0, 0), (0, 0, 1, 0))}]
+)
+def test_a_mount_is_written_only_in_the_form_that_it_was_given(mount, tmp_path):
+    write_sensor(sensor := Sensor(mount=Mount(**mount)), path := tmp_path / "s.yaml")
+    assert "rotation_deg" not in path.read_text() and read_sensor(path) == sensor
+    assert ("translation" in path.read_text()) == ("rotation" in mount)
