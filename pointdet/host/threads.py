@@ -52,10 +52,11 @@ def shared_cache(size: int) -> Callable[[Callable[..., T]], Callable[..., T]]:
         def cached(*key: Any) -> T:
             with choosing:
                 making, made = entry_for(*key)
-            with making:
-                if not made:
-                    made.append(make(*key))
-                return made[0]
+            if not made:
+                with making:
+                    if not made:
+                        made.append(make(*key))
+            return made[0]
 
         return cached
 

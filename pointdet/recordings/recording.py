@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
+from operator import attrgetter
 
 from pointdet.errors import PointdetError
 from pointdet.recordings.decoders import Request, read_here
@@ -16,6 +17,7 @@ from pointdet.recordings.records import Extent, Scan
 from pointdet.recordings.sources import FrameIndex, Source
 from pointdet.recordings.timestamps import Timestamps
 
+_FIRST_FRAME = attrgetter("frames.start")
 # How this thread reads a frame.
 READ: ContextVar[Callable[[Request], Scan]] = ContextVar("read", default=read_here)
 
@@ -52,7 +54,7 @@ class Recording:
         return iter(range(len(self))[start:stop])
 
     def part_of(self, index: int) -> Part:
-        return self.parts[bisect_right(self.parts, index, key=lambda part: part.frames.start) - 1]
+        return self.parts[bisect_right(self.parts, index, key=_FIRST_FRAME) - 1]
 
 
 def open_recording(

@@ -1,7 +1,9 @@
 """Blocks of pinned or device memory, lent out and used again: allocating takes a long time."""
 
+from bisect import bisect, insort
 from collections import defaultdict
 from collections.abc import Callable
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,7 @@ from pointdet.graph.tensors import power_of_two
 
 SMALLEST = 1 << 16  # bytes
 MOST_PINNED = 512 << 20  # it cannot be swapped out
+_START = attrgetter("start")
 
 
 class Pool:
@@ -19,7 +22,7 @@ class Pool:
     def __init__(self, allocate: Callable[[Resources, int], int]) -> None:
         self._allocate, self._resources = allocate, Resources()
         self._free: defaultdict[int, list[int]] = defaultdict(list)
-        self.size, self.blocks = 0, list[range]()
+        self.size, self._blocks = 0, list[range]()  # by address
 
     def lease(self, size: int, most: float = np.inf) -> "Lease | None":
         """None if the pool would grow past `most` bytes."""
@@ -33,8 +36,12 @@ class Pool:
         with context():
             address = self._allocate(self._resources, size)
         self.size += size
-        self.blocks.append(range(address, address + size))
+        insort(self._blocks, range(address, address + size), key=_START)
         return Lease(self, free, address)
+
+    def holds(self, address: int) -> bool:
+        after = bisect(self._blocks, address, key=_START)
+        return after > 0 and address in self._blocks[after - 1]
 
 
 class Lease:
@@ -54,7 +61,7 @@ class PinnedArrays:
         self._pool = Pool(lambda resources, size: resources.pinned_memory(size).ctypes.data)
 
     def holds(self, address: int) -> bool:
-        return any(address in block for block in self._pool.blocks)
+        return self._pool.holds(address)
 
     def empty(self, size: int) -> NDArray[np.uint8]:
         """Ordinary memory for a few bytes, and when too much is pinned already."""
