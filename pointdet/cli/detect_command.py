@@ -111,8 +111,8 @@ def _show_progress(run: "Run") -> None:
 
         total, say = len(run.outline.frames), partial(tqdm.write, file=sys.stderr)
         lines = tqdm(lines, total=total, initial=run.resumed, unit="frame", leave=False)
-    for line in lines:
-        if line.error is not None and run.tally.failed <= _FAILURES_SHOWN:
+    for number, line in enumerate(line for line in lines if line.error is not None):
+        if number < _FAILURES_SHOWN:
             say(f"Frame {line.frame} failed: {line.error}")
 
 

@@ -43,7 +43,7 @@ class _Actor:
                 f"Ray's workers do not all see the same job: {'; '.join(changes)}. Every machine "
                 "needs the same model and recordings under the same paths."
             )
-        return part, list(self._worker.lines([part]))
+        return part, [line for batch in self._worker.batches([part]) for line in batch]
 
 
 def _condensed(record: Record) -> dict[str, Any]:
@@ -61,7 +61,7 @@ class Fleet:
             outlines = [actor.outline.remote(index == 0) for index, actor in enumerate(actors)]
             self.outline: Outline = ray.get(outlines)[0]
 
-    def lines(self, spans: Sequence[range]) -> Generator[Line, None, None]:
+    def batches(self, spans: Sequence[range]) -> Generator[list[Line], None, None]:
         size = max(1, min(self._part_size, math.ceil(sum(map(len, spans)) / len(self._actors))))
         parts = [span[at : at + size] for span in spans for at in range(0, len(span), size)]
         expected = _condensed(self.outline.record)
@@ -76,7 +76,7 @@ class Fleet:
             while part not in done:
                 with self._own_errors():
                     done.update([pool.get_next_unordered()])
-            yield from done.pop(part)
+            yield done.pop(part)
 
     @contextmanager
     def _own_errors(self) -> Iterator[None]:

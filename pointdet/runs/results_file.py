@@ -11,6 +11,8 @@ from pointdet.errors import ConfigError, InputError
 from pointdet.host.files import atomic_path
 from pointdet.results import MAX_LINE_LENGTH, frame_of, printable
 
+_BUFFER_BYTES = 1 << 18  # for a batch of lines
+
 
 class ResultsFile:
     def __init__(self, path: Path) -> None:
@@ -60,7 +62,7 @@ class ResultsFile:
         self._file.flush()
 
     def close(self) -> None:
-        with suppress(OSError):  # all that is left to flush is a line whose write already failed
+        with suppress(OSError):  # all that is left to flush is lines whose write already failed
             self._file.close()
 
 
@@ -69,7 +71,7 @@ def busy(path: Path) -> ConfigError:
 
 
 def _open_locked(path: Path) -> BinaryIO:
-    file = path.open("ab")
+    file = path.open("ab", buffering=_BUFFER_BYTES)
     if sys.platform != "win32":
         import fcntl
 

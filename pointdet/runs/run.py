@@ -1,10 +1,10 @@
 """A job joined to the places where its results go."""
 
 import sys
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -59,11 +59,13 @@ class Run:
     def lines(self) -> Generator[Line, None, None]:
         """The same work, without the time that parsing takes."""
         parts = self._progress.remaining(len(self.outline.frames))
-        with closing(self._worker.lines(parts)) as lines:
-            for index, line in zip(chain.from_iterable(parts), lines, strict=True):
-                self._write(index, line.text)
-                self.tally.add(line)
-                yield line
+        indices = chain.from_iterable(parts)
+        with closing(self._worker.batches(parts)) as batches:
+            for batch in batches:
+                self._write(zip(islice(indices, len(batch)), batch, strict=True))
+                for line in batch:
+                    self.tally.add(line)
+                yield from batch
 
     @property
     def advice(self) -> str:
@@ -107,17 +109,18 @@ class Run:
                 if index not in again:
                     self.labels.write(line)
 
-    def _write(self, index: int, line: bytes) -> None:
+    def _write(self, numbered: Iterable[tuple[int, Line]]) -> None:
         try:
-            if self.labels:
-                self.labels.write(line)
-            if index >= self._progress.lines:
-                self._sink.write(line)
-                self._sink.flush()
-                return
-            self._made_again[index] = line
-            if len(self._made_again) % _HELD_LINES == 0 or index == self._progress.again[-1]:
-                self.save()
+            for index, line in numbered:
+                if self.labels:
+                    self.labels.write(line.text)
+                if index >= self._progress.lines:
+                    self._sink.write(line.text)
+                    continue
+                self._made_again[index] = line.text
+                if len(self._made_again) % _HELD_LINES == 0 or index == self._progress.again[-1]:
+                    self.save()
+            self._sink.flush()
         except BrokenPipeError:
             raise  # the reader has had enough, as `head` does
         except OSError as error:

@@ -8,11 +8,11 @@ from itertools import islice
 
 import pytest
 
-from pointdet.errors import ConfigError, InputError
+from pointdet.errors import ConfigError, EngineError, InputError
 from pointdet.runs import Output, open_run
 from pointdet.runs.record import record_path
 from pointdet.specs import RecordingSpec
-from tests.runs.fakes import command_line, detect, fake_job, write_frames
+from tests.runs.fakes import FakeDetector, command_line, detect, fake_job, write_frames
 
 
 def cut(job, out, size):
@@ -108,6 +108,22 @@ def test_failed_frames_are_tried_again(frames, out, sweeps, stop_after):
         list(islice(run, stop_after))
     assert out.read_bytes().count(b'"error"') <= 7 - (stop_after or 7) * (sweeps == 1)
     assert (detect(job, out, resume=True).tally, out.read_bytes()) == whole
+
+
+def test_a_gpus_lines_are_kept_up_to_a_fault_within_their_batch(
+    frames, out, undisturbed, monkeypatch
+):
+    job, answers = fake_job(frames, backend="cuda"), FakeDetector.map
+
+    def faulty(self, clouds):
+        yield from islice(answers(self, clouds), 13)
+        raise EngineError("The GPU fell off the bus.")
+
+    with monkeypatch.context() as patch, pytest.raises(EngineError):
+        patch.setattr(FakeDetector, "map", faulty)
+        detect(job, out)
+    run = detect(job, out, resume=True)
+    assert (run.resumed, run.tally.frames, out.read_bytes()) == (13, 40, undisturbed)
 
 
 def test_a_file_that_failed_may_be_mended_and_no_other(frames, out, undisturbed):
