@@ -50,27 +50,28 @@ def compare_boxes(
     counted = missed = 0
     for ours, theirs in zip(found, expected, strict=True):
         for boxes, others in ((ours, theirs), (theirs, ours)):
-            confident = boxes[boxes.scores >= bounds.counted_from]
-            counted += len(confident)
-            missed += len(unmatched(confident, others, bounds))
+            confident = boxes.scores >= bounds.counted_from
+            counted += int(np.count_nonzero(confident))
+            missed += int(np.count_nonzero(_left_alone(boxes, confident, others, bounds)))
     return Agreement(counted, missed)
 
 
-def unmatched(boxes: Boxes, others: Boxes, bounds: Bounds) -> Boxes:
-    """Those of `boxes` that are left when each has taken its own match from `others`."""
-    alone, taken = np.ones(len(boxes), bool), set()
-    for index, match in np.argwhere(_matches(boxes, others, bounds)).tolist():
+def _left_alone(
+    a: Boxes, seeking: NDArray[np.bool_], b: Boxes, bounds: Bounds
+) -> NDArray[np.bool_]:
+    """Which of the `seeking` boxes of `a` are left when each has taken its own match from `b`."""
+    near = np.abs(a.centers[:, :1] - b.centers[:, 0]) <= 2 * bounds.metres  # Few pairs are.
+    i, j = np.nonzero(near & seeking[:, None])
+    matches = (
+        (a.labels[i] == b.labels[j])
+        & (np.linalg.norm(a.centers[i] - b.centers[j], axis=-1) <= bounds.metres)
+        & (np.abs(a.sizes[i] - b.sizes[j]).max(-1) <= bounds.metres)
+        & (np.abs(wrap_yaw(a.yaws[i] - b.yaws[j])) <= bounds.radians)
+        & (np.abs(a.scores[i] - b.scores[j]) <= bounds.score)
+    )
+    alone, taken = seeking.copy(), set()
+    for index, match in zip(i[matches].tolist(), j[matches].tolist(), strict=True):
         if alone[index] and match not in taken:
             alone[index] = False
             taken.add(match)
-    return boxes[alone]
-
-
-def _matches(a: Boxes, b: Boxes, bounds: Bounds) -> NDArray[np.bool_]:
-    return (
-        (a.labels[:, None] == b.labels)
-        & (np.linalg.norm(a.centers[:, None] - b.centers, axis=-1) <= bounds.metres)
-        & (np.abs(a.sizes[:, None] - b.sizes).max(-1) <= bounds.metres)
-        & (np.abs(wrap_yaw(a.yaws[:, None] - b.yaws)) <= bounds.radians)
-        & (np.abs(a.scores[:, None] - b.scores) <= bounds.score)
-    )
+    return alone
