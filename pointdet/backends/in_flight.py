@@ -10,7 +10,7 @@ from pointdet.errors import InputError, LimitError, PointdetError, PrecisionErro
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-IN_FLIGHT = 4  # the quickest on an H100: with more, frames slow each other down
+IN_FLIGHT = 6  # fills an H100; each has buffers of its own
 _REFUSALS = (InputError, LimitError, PrecisionError)
 
 

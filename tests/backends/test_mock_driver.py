@@ -2,6 +2,7 @@
 
 import ctypes
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -69,7 +70,7 @@ def test_a_cloud_may_be_reused_though_the_driver_reads_it_late(mock, monkeypatch
     resources = SimpleNamespace(pinned_memory=lambda size: np.zeros(size, "u1"), event=lambda: 0)
     places = Placed(16, (count, 4), "float32"), Placed(0, (), "int32"), Placed(4, (1,), "float32")
     sender = upload.Upload(resources, 0, memory.ctypes.data, places)
-    slot = SimpleNamespace(upload=sender, launch=lambda: order.append("launch"))
+    slot = Mock(upload=sender, launch=lambda alone: order.append("launch"))
     monkeypatch.setattr(runtime, "LoadedProgram", lambda program: None)
     monkeypatch.setattr(lanes.Lanes, "new_slot", lambda *_: slot)
     axes = {"point_size": SimpleNamespace(capacity=count)}
@@ -80,6 +81,21 @@ def test_a_cloud_may_be_reused_though_the_driver_reads_it_late(mock, monkeypatch
     points[:] = 2
     wait(None)
     assert (memory[4:] == 1).all()
+
+
+def test_a_frame_shares_the_gpu_only_while_several_others_are_in_flight(mock, monkeypatch):
+    alone = []
+
+    def new_slot(self, capacities):
+        return Mock(launch=alone.append, wait=dict, capacities=capacities)
+
+    monkeypatch.setattr(lanes.Lanes, "new_slot", new_slot)
+    axes = {"point_size": SimpleNamespace(capacity=9)}
+    running = lanes.Lanes(None, SimpleNamespace(variable_axes=axes), None)
+    for finish in [running.start(None, None) for _ in range(5)]:
+        finish()
+    running.start(None, None)()
+    assert alone == [True, True, True, False, False, True]
 
 
 @pytest.mark.parametrize(("version", "early"), [(12020, []), (12030, [(0, 1)])])

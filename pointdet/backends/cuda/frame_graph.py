@@ -15,10 +15,14 @@ def instantiate(
     launches: Sequence[BoundLaunch],
     after: Sequence[Sequence[int]],
     download: tuple[int, int, int],
+    overlap: bool = True,
 ) -> int:
-    """`download` is a host address, a device one and a length."""
+    """`download` is a host address, a device one and a length.
+
+    With `overlap`, a kernel starts while the one before it is finishing, where the driver can.
+    """
     graph = resources.own(cu.cuGraphCreate(0), cu.cuGraphDestroy)
-    programmatic = cu.cuDriverGetVersion() >= PROGRAMMATIC_EDGES
+    programmatic = overlap and cu.cuDriverGetVersion() >= PROGRAMMATIC_EDGES
     nodes: list[int] = []
     for launch, indices in zip(launches, after, strict=True):
         earlier = [nodes[index] for index in indices]

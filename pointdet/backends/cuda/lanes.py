@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from threading import Lock
 from typing import Any
+from weakref import WeakSet
 
 from numpy.typing import NDArray
 
@@ -16,6 +17,7 @@ from pointdet.backends.cuda.slot import FrameSlot, MakeUpload
 from pointdet.errors import LimitError
 
 HEADROOM = 1.25
+FEW_FRAMES = 3  # in flight; up to here, each is quickest with the whole GPU
 
 
 class Lanes:
@@ -27,6 +29,7 @@ class Lanes:
         self._capacities = {name: rows.capacity for name, rows in self._axes.items()}
         self._arena: Arena | None = None  # the latest
         self.idle: list[FrameSlot] = []
+        self._slots: WeakSet[FrameSlot] = WeakSet()  # idle or not
         self._lock = Lock()
         self._context = context()
 
@@ -48,8 +51,10 @@ class Lanes:
             if slot is None:
                 slot = self.new_slot(capacities)
                 self._capacities = capacities  # Only now: a refused frame must not spoil the next.
+                self._slots.add(slot)
+            alone = len(self._slots) - len(self.idle) <= FEW_FRAMES
         slot.upload.send(frame, thresholds)
-        slot.launch()
+        slot.launch(alone)
         slot.upload.release_source()
         return slot
 

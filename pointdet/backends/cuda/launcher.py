@@ -45,7 +45,7 @@ class LoadedProgram:
                 f"`pointdet build --arch sm_{device.arch}`."
             )
         self.plan, self.kernels = program.plan, program.kernels
-        self.multiprocessors = max(device.multiprocessors, FEWEST_MULTIPROCESSORS)
+        self.multiprocessors = device.multiprocessors
         self._resources = Resources()
         with context():
             self._functions = [
@@ -59,16 +59,24 @@ class LoadedProgram:
                 upload(self.constants[index], array)
 
     def bind(
-        self, launch: Launch, addresses: Mapping[int, int], capacities: Mapping[str, int]
+        self,
+        launch: Launch,
+        addresses: Mapping[int, int],
+        capacities: Mapping[str, int],
+        sharers: int = 1,
     ) -> BoundLaunch:
-        """`addresses` places every buffer that is not a constant."""
+        """`addresses` places every buffer that is not a constant.
+
+        A kernel with one program for each multiprocessor takes only one in `sharers` of them.
+        """
         arguments = [
             ctypes.c_void_p(self.constants.get(value.buffer) or addresses[value.buffer])
             if isinstance(value, Pointer)
             else value
             for value in arguments_of(launch, capacities)
         ]
-        capacities = {**capacities, MULTIPROCESSORS: self.multiprocessors}
+        share = max(self.multiprocessors // sharers, FEWEST_MULTIPROCESSORS)
+        capacities = {**capacities, MULTIPROCESSORS: share}
         grid = [resolve(size, capacities) for size in grid_of(launch)]
         return BoundLaunch(
             self.kernels[launch.kernel], self._functions[launch.kernel], grid, arguments

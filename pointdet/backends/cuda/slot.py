@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from itertools import groupby, pairwise
 from typing import Any, Protocol
 
@@ -12,10 +13,14 @@ from pointdet.backends import Outputs
 from pointdet.backends.cuda.arena import Arena, Placed
 from pointdet.backends.cuda.driver import Resources
 from pointdet.backends.cuda.frame_graph import instantiate
-from pointdet.backends.cuda.launcher import LoadedProgram
+from pointdet.backends.cuda.launcher import BoundLaunch, LoadedProgram
 from pointdet.backends.cuda.libcuda import cu
 from pointdet.errors import PrecisionError
 from pointdet.graph.tensors import trimmed
+
+# Among other frames, a frame's convolutions take a quarter of the multiprocessors. Each then has
+# four times the rows for the same fixed cost, much as if four frames were batched.
+SHARERS = 4
 
 
 class Sends(Protocol):
@@ -40,8 +45,8 @@ class FrameSlot:
     """Call its methods with the context current."""
 
     def __init__(self, program: LoadedProgram, arena: Arena, upload: MakeUpload) -> None:
-        plan, capacities = arena.plan, arena.capacities
-        self.program, self.arena, self.capacities = program, arena, capacities
+        plan = arena.plan
+        self.program, self.arena, self.capacities = program, arena, arena.capacities
         self.resources = Resources()
         self.stream = self.resources.stream()
         self.base = base = self.resources.device_memory(arena.size)
@@ -68,20 +73,32 @@ class FrameSlot:
             for name, tensor in outputs.items()
         ]
 
-        addresses = {index: base + place.offset for index, place in arena.places.items()}
-        self.launches = [program.bind(launch, addresses, capacities) for launch in plan.launches]
-        self._graph = instantiate(
-            self.resources,
-            self.launches,
-            [launch.after for launch in plan.launches],
-            (report.ctypes.data, base + start, len(report)),
-        )
+        self._download = report.ctypes.data, base + start, len(report)
         self._done = self.resources.event()
         self._clear()
 
-    def launch(self) -> None:
-        cu.cuGraphLaunch(self._graph, self.stream)
+    def launch(self, alone: bool = True) -> None:
+        """The bits are the same either way."""
+        cu.cuGraphLaunch(self._graph_alone if alone else self._graph_among_others, self.stream)
         self._finish()
+
+    @cached_property
+    def _graph_alone(self) -> int:
+        return self._instantiate(self._bound(), overlap=True)
+
+    @cached_property
+    def _graph_among_others(self) -> int:
+        """A kernel that started early would wait on a multiprocessor that another frame can use."""
+        return self._instantiate(self._bound(SHARERS), overlap=False)
+
+    def _bound(self, sharers: int = 1) -> list[BoundLaunch]:
+        addresses = {index: self.base + place.offset for index, place in self.arena.places.items()}
+        bind, launches = self.program.bind, self.arena.plan.launches
+        return [bind(launch, addresses, self.capacities, sharers) for launch in launches]
+
+    def _instantiate(self, launches: Sequence[BoundLaunch], overlap: bool) -> int:
+        after = [launch.after for launch in self.arena.plan.launches]
+        return instantiate(self.resources, launches, after, self._download, overlap)
 
     def _finish(self) -> None:
         """Marks the frame's end, then clears for the next frame, which nobody waits for."""
@@ -95,7 +112,7 @@ class FrameSlot:
     def time_layers(self) -> dict[str, float]:
         """Seconds for each layer on the frame last sent, with no two launches at once."""
         resources = Resources()
-        steps = zip(self.arena.plan.launches, self.launches, strict=True)
+        steps = zip(self.arena.plan.launches, self._bound(), strict=True)
         layers = [(name, [*group]) for name, group in groupby(steps, lambda step: step[0].layer)]
         events = [resources.event(timed=True) for _ in range(len(layers) + 1)]
         for _ in range(8):  # Keeps the GPU busy meanwhile, so that it never waits for Python.
@@ -118,7 +135,10 @@ class FrameSlot:
         return {name: int(view) for name, view in self._counts.items()}
 
     def outputs(self, counts: Mapping[str, int]) -> Outputs:
-        return {name: trimmed(view, shape, counts).copy() for name, view, shape in self._outputs}
+        return {
+            name: (trimmed(view, shape, counts) if shape else view).copy()
+            for name, view, shape in self._outputs
+        }
 
     def check_overflow(self) -> None:
         if np.count_nonzero(self._any_flag):
