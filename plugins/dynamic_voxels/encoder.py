@@ -24,7 +24,8 @@ from pointdet.plugins.pillar_encoder.weights import (
 )
 
 ROWS = 64  # voxels to a tile
-GROUPS = 8  # of points, to a tile
+POINTS = 64  # to a tile
+CROWDED = 0.02  # square metres: a voxel this wide has enough points to repay grouping them
 
 
 class DynamicEncoder(LayerType):
@@ -141,14 +142,23 @@ class PoolPoints(Layer):
         shared: dict[str, Any] = {"maxima": maxima, "FIRST": first, "SECOND": second}
         voxels: dict[str, Any] = {"voxel_num": voxel_num, "max_voxels": means.shape[0]}
         tiles: dict[str, Any] = {"HIDDEN": hidden, "LAST": last, "COLUMNS": columns}
+        groups: dict[str, Any] = {
+            "members": None,
+            "group_voxel": point_voxel,
+            "group_num": point_size,
+        }
+        group = GROUP if self.voxel_size[0] * self.voxel_size[1] >= CROWDED else 1
+        if group > 1:
+            groups = group_points(gpu, point_voxel, point_size, voxel_num, means.shape[0])
         clearing = gpu.target.programs(product(maxima.shape), 2048)
         gpu.launch(kernels.clear_maxima, clearing, **shared, **voxels, BLOCK=2048)
         gpu.launch(
             kernels.pool_points,
-            gpu.target.programs(points.shape[0], GROUP * GROUPS, each=3),
+            gpu.target.programs(points.shape[0], POINTS, each=3),
             points=points,
             max_points=points.shape[0],
-            **group_points(gpu, point_voxel, point_size, voxel_num, means.shape[0]),
+            **groups,
+            max_voxels=means.shape[0],
             means=means,
             coords=coords,
             weight=padded(gpu, weights["weight0"], hidden, depth),
@@ -158,8 +168,8 @@ class PoolPoints(Layer):
             VOXEL=self.voxel_size,
             FEATURES=features,
             DEPTH=depth,
-            GROUP=GROUP,
-            GROUPS=GROUPS,
+            GROUP=group,
+            GROUPS=POINTS // group,
             stages=1,
             **shared,
             **tiles,

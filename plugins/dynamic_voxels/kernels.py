@@ -118,9 +118,10 @@ def clear_maxima(
 def pool_points(
     points: tl.tensor,  # [max_points, FEATURES]
     max_points: tl.tensor,
-    members: tl.tensor,  # [max_points, GROUP] from `grouping`: points of one voxel in each row
-    group_voxel: tl.tensor,  # [max_points] that voxel
+    members: tl.tensor,  # [max_points, GROUP] points of one voxel in a row; None if GROUP is 1
+    group_voxel: tl.tensor,  # [max_points] that voxel, or -1
     group_num: tl.tensor,  # [] groups in use
+    max_voxels: tl.tensor,
     means: tl.tensor,  # [max_voxels, FEATURES]
     coords: tl.tensor,  # [max_voxels, 4] sample, z, y, x
     weight: tl.tensor,  # [HIDDEN, DEPTH] the first layer's, padded with zeros
@@ -158,9 +159,11 @@ def pool_points(
     corner = tl.where(source == 0, ORIGIN[0], tl.where(source == 1, ORIGIN[1], ORIGIN[2]))
     for start in range(tl.program_id(0) * GROUPS, total, tl.num_programs(0) * GROUPS):
         group = start + lane % GROUPS
-        live = group < total
-        point = tl.load(members + group * GROUP + lane // GROUPS, live, 0)
-        voxel = tl.load(group_voxel + group, live, 0)
+        point = group
+        if members is not None:
+            point = tl.load(members + group * GROUP + lane // GROUPS, group < total, 0)
+        voxel = tl.load(group_voxel + group, group < total, -1)
+        live = (voxel >= 0) & (voxel < max_voxels)
         values = tl.load(points + point * FEATURES + source, live & (column < FEATURES + 6), 0)
         values -= tl.load(means + voxel * FEATURES + source, live & from_mean, 0)
         cell = tl.load(coords + voxel * 4 + 3 - source, live & from_center, 0)
@@ -170,15 +173,16 @@ def pool_points(
         values = tl.dot(first_weight, values, input_precision="tf32x3")
         values = tl.maximum(values + tl.load(bias + hidden), 0.0)
         each = start + tl.arange(0, GROUPS)[None, :]
-        row = maxima + tl.load(group_voxel + each, each < total, 0) * (FIRST + SECOND)
-        _raise_to(row + hidden, values, (each < total) & (hidden < FIRST), GROUP)
+        owner = tl.load(group_voxel + each, each < total, -1)
+        row, owned = maxima + owner * (FIRST + SECOND), (owner >= 0) & (owner < max_voxels)
+        _raise_to(row + hidden, values, owned & (hidden < FIRST), GROUP)
         if point_weight is not None:
             values = values.to(point_weight.dtype.element_ty)
             for lowest in range(0, LAST, COLUMNS):
                 channel = lowest + tl.arange(0, COLUMNS)[:, None]
                 block = tl.load(point_weight + channel * HIDDEN + tl.arange(0, HIDDEN)[None, :])
                 own = tl.dot(block, values, input_precision="tf32x3")
-                _raise_to(row + FIRST + channel, own, (each < total) & (channel < SECOND), GROUP)
+                _raise_to(row + FIRST + channel, own, owned & (channel < SECOND), GROUP)
 
 
 @triton.jit

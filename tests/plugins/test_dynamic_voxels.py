@@ -67,6 +67,14 @@ def test_every_point_of_a_voxel_counts(case):
     np.testing.assert_allclose(found["e"], features, atol=2e-5)
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_narrow_voxels_pool_their_points_without_grouping_them(case):
+    model = model_of(case, voxel_size=[0.1, 0.125, 0.5])
+    crowd = np.random.default_rng(0).uniform([2.01, 0.01, 0.01, 0], [2.2, 0.2, 0.4, 1], (90, 4))
+    found = assert_kernels_equal_reference(model, np.vstack([cloud(count=90), crowd], dtype="f4"))
+    assert (found["point_voxel"] < 0).any() and np.bincount(found["point_voxel"] + 1)[1:].max() > 9
+
+
 def test_fp16_and_means_that_do_not_depend_on_the_order_of_the_points():
     model, points = model_of("pillars"), cloud(count=120)
     assert_kernels_equal_reference(model, points, "fp16")
