@@ -61,7 +61,9 @@ def locate_points(
             along = tl.load(record + axis, live, 0)
             key = tl.where((along > CROP[axis]) & (along < CROP[axis + 3]), key, -1)
         tl.store(keys + point, key, live)
-        occupy(occupancy, key)
+        # Atomics on one word queue up, and a lidar gives a voxel its points one after another.
+        before = tl.gather(key, tl.maximum(tl.arange(0, BLOCK) - 1, 0), 0)
+        occupy(occupancy, tl.where((key != before) | (point == start), key, -1))
         bad = tl.sum((live & ~finite).to(tl.int32))
         tl.atomic_add(dropped, bad, bad > 0, sem="relaxed")
 
