@@ -8,7 +8,6 @@ from pointdet.layers.primitives.footprints.kernels import bev_iou, load_footprin
 from pointdet.layers.primitives.site_index.kernels import popcount
 
 NONE = tl.constexpr(1 << 30)
-FEW_BOXES = tl.constexpr(1024)  # up to here, a thread for each pair is quickest
 
 
 @triton.jit
@@ -96,8 +95,11 @@ def mark_overlaps(
     """
     await_inputs(OVERLAP)
     total = rows_in_use(count, capacity)
-    if total <= FEW_BOXES:
+    # The fewer the boxes, the fewer pairs each thread takes, so that the GPU stays full.
+    if total <= 640:
         _mark(boxes, total, overlaps, threshold, COLUMNS, WORDS, CLASSES, THREADS // 32, 1)
+    elif total <= 2048:
+        _mark(boxes, total, overlaps, threshold, COLUMNS, WORDS, CLASSES, THREADS // 4, 8)
     else:
         _mark(boxes, total, overlaps, threshold, COLUMNS, WORDS, CLASSES, THREADS, 32)
 

@@ -121,17 +121,19 @@ def test_nms_at_every_count_around_a_word_and_the_capacity(count, threshold):
     assert min(count, 1) <= len(kept) <= 40
 
 
-def test_nms_of_more_boxes_than_get_a_thread_for_each_pair():
+@pytest.mark.parametrize("count", [661, 2061])
+def test_nms_of_more_boxes_than_get_a_thread_for_each_pair(count):
     rng = np.random.default_rng(0)
-    boxes = rng.uniform([0, -30, 0, 1, 0.1, 1, -4, 0, 0], [60, 30, 1, 9, 2, 2, 4, 1, 1], (1070, 9))
+    low, high = [0, -30, 0, 1, 0.1, 1, -4, 0, 0], [60, 30, 1, 9, 2, 2, 4, 1, 1]
+    boxes = rng.uniform(low, high, (count + 9, 9))
     boxes[::7, 7] = -1
     layers = [
         *constants({"given": boxes}),
         layer("constant", name="n", inputs=[], shape=[], dtype="int32"),
-        layer("rotated_nms", "given", "n", name="boxes", threshold=0.01, max_boxes=1070),
+        layer("rotated_nms", "given", "n", name="boxes", threshold=0.01, max_boxes=count),
     ]
     found = assert_kernels_equal_reference(
-        with_values(layers, {"given": boxes, "n": 1061}), cloud()
+        with_values(layers, {"given": boxes, "n": count}), cloud()
     )
     assert 200 < len(found["boxes"]) < 600
 
