@@ -14,14 +14,17 @@ TAP_GROUP = tl.constexpr(9)
 
 
 @triton.jit
-def await_inputs(OVERLAP: tl.constexpr) -> None:
+def await_inputs(OVERLAP: tl.constexpr, RELEASE: tl.constexpr = True) -> None:
     """Programmatic dependent launch: waits until the kernels before this one have finished.
 
     A kernel with an `OVERLAP` parameter calls this before it touches any buffer. On sm_90 and later
-    the backend then starts it early, which hides the launch.
+    the backend then starts it early, which hides the launch. With RELEASE, the kernels after this
+    one may start from here on, and wait in their turn.
     """
     if OVERLAP:
         tl.extra.cuda.gdc_wait()
+        if RELEASE:
+            tl.extra.cuda.gdc_launch_dependents()
 
 
 @triton.jit

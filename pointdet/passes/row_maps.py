@@ -14,7 +14,7 @@ edge. Take a 5x5 map with one occupied cell, and two 3x3 convolutions with zero 
 The first convolution sees only zeros around a background cell, so there is one kind. The second
 sees `a` inside the map and zero outside, so there are nine: four corners (`b` is covered here),
 four edges and the middle. Kinds do not depend on the frame, so they are found here, once. In each
-frame `ActiveWindow` adds the active rows, and one `gather_conv` computes all rows alike.
+frame `ActiveWindow` adds the active rows, and one `gather_conv` gives all rows alike.
 """
 
 from collections.abc import Sequence

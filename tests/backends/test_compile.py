@@ -23,7 +23,7 @@ from pointdet.backends.cuda.recorder import record_graph
 from pointdet.errors import ConfigError
 from pointdet.model import read_config, shipped_models
 from pointdet.model.network import Network
-from pointdet.passes import optimise
+from pointdet.passes import add_backgrounds, optimise
 from tests.model.samples import ANCHOR_MODEL, MODELS, shapes_only
 from tests.support.networks import VOXELS, small_model
 
@@ -44,7 +44,7 @@ def graphs():
     shipped = [Network(read_config(name), None).build() for name in shipped_models()]
     small = [shapes_only(*layers) for layers in MODELS.values()]
     small.append(shapes_only(*ANCHOR_MODEL, extra_outputs=["box", "neck"]))
-    return [optimise(graph) for graph in shipped + small]
+    return [add_backgrounds(optimise(graph), "fp16") for graph in shipped + small]
 
 
 @cache

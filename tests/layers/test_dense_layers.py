@@ -6,7 +6,7 @@ import pytest
 from pointdet.backends.cpu import CpuRuntime
 from pointdet.errors import PrecisionError
 from pointdet.model import build_model
-from pointdet.passes import optimise
+from pointdet.passes import add_backgrounds, optimise
 from tests.support.kernel_runner import (
     assert_close,
     assert_kernels_equal_reference,
@@ -157,6 +157,29 @@ def test_passes_are_exact_on_empty_sparse_and_full_maps(name, points):
     model = small_model(*BEV, *NETWORKS[name])
     found = CpuRuntime(optimise(model.graph)).start(points, thresholds_of(model))()
     assert_close(found, run_reference(model, points))
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_background_rows_are_known_before_any_frame(name):
+    model = small_model(*BEV, *NETWORKS[name])
+    graph = add_backgrounds(optimise(model.graph), "fp32")
+    known = {
+        n.outputs[0]: n.weights["background"] for n in graph.nodes if "background" in n.weights
+    }
+    windowed = {n.outputs[1] for n in graph.nodes if n.layer.type == "active_window"}
+    convolutions = [n for n in graph.nodes if n.layer.type == "gather_conv"]
+    assert set(known) == {n.outputs[0] for n in convolutions if windowed & set(n.inputs)}
+    for points in cloud(3, clusters=2), cloud(4, 1500, clusters=300):
+        tensors = CpuRuntime(graph).trace(points, thresholds_of(model))
+        assert_close({name: tensors[name][: len(rows)] for name, rows in known.items()}, known)
+
+
+def test_a_background_past_fp16_is_left_to_the_kernel_that_reports_it():
+    graph = optimise(small_model(*BEV, conv("a"), conv("b"), conv("c")).graph)
+    next(node for node in graph.nodes if node.name == "b").weights["bias"][3] = 70_000
+    for precision, expected in ("fp32", ["a", "b", "c"]), ("fp16", ["a"]):
+        nodes = add_backgrounds(graph, precision).nodes
+        assert [node.name for node in nodes if "background" in node.weights] == expected
 
 
 def test_marked_tensors_survive_every_pass():

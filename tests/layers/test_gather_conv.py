@@ -1,5 +1,6 @@
 """Both convolution kernels on seeded tables, at the shapes and counts where their work divides."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ CASES = [
     Case(30_000, 5, (32,), 40),
     Case(40_000, 9, (128, 128), 128),
     Case(20_000, 9, (64, 64, 64), 200, ()),
+    Case(30_000, 9, (128, 128), 256, ("relu", "residual")),
     Case(20_000, 3, (192,), 136),
     Case(20_000, 1, (256, 256), 18, ("wide",)),
     Case(20_000, 9, (384,), 1, ("wide",)),
@@ -110,7 +112,7 @@ def compiled(request, monkeypatch):
     from pointdet.backends.cuda.device import usable_device
 
     if request.param == "portable":
-        monkeypatch.setattr(gather_conv, "choose_schedule", lambda *_: None)
+        monkeypatch.setattr(gather_conv, "choose_schedule", lambda *_, **__: None)
     target = target_for(usable_device().arch)
     return lambda graph: compile_recording(record_graph(graph, "fp16", target))
 
@@ -133,18 +135,37 @@ def test_every_row_in_use_is_written_and_no_other(case, compiled):
 
 
 @needs_gpu
-@pytest.mark.parametrize("value", [60_000, np.nan])
-def test_an_overflow_counts_only_in_a_row_in_use(value, compiled):
-    graph = graph_of(Case(20_000, 0, (64,), 128))
-    program, arrays = compiled(graph), seeded_inputs(graph)
-    arrays["source0"][9_001] = value * np.sign(graph.nodes[0].weights["weight"][:, 77])
-    assert [run_on_gpu(program, arrays, count, 132)[1] for count in (9_001, 9_002)] == [False, True]
+@pytest.mark.parametrize("case", [case for case in CASES if case.taps], ids=str)
+def test_background_rows_are_the_same_whether_copied_or_computed(case, compiled):
+    graph = graph_of(case)
+    arrays, known = seeded_inputs(graph), 1_301
+    whole, _ = run_on_gpu(compiled(graph), arrays, case.capacity, 132)
+    graph.nodes[0].weights["background"] = whole[:known]
+    program = compiled(graph)
+    for multiprocessors, count in product((16, 132), (known, known + 1, case.capacity // 2)):
+        found, _ = run_on_gpu(program, arrays, count, multiprocessors)
+        assert found[:count].tobytes() == whole[:count].tobytes(), (count, multiprocessors)
+        assert np.isnan(found[count:]).all()
+
+
+@needs_gpu
+@pytest.mark.parametrize("options", [(), ("relu",)])
+def test_one_value_that_overflows_counts_but_only_in_a_row_in_use(options, compiled):
+    graph = graph_of(Case(20_000, 0, (64,), 128, options))
+    graph.nodes[0].weights["weight"][:] = 2 * np.eye(64, 128)
+    program = compiled(graph)
+    for column, value in product((20, 45), (32_000, 40_000, -40_000, np.nan)):
+        arrays = seeded_inputs(graph)
+        arrays["source0"][9_001, column] = value
+        fits = value == 32_000 or (value < 0 and "relu" in options)
+        overflowed = [run_on_gpu(program, arrays, count, 132)[1] for count in (9_001, 9_002)]
+        assert overflowed == [False, not fits], (column, value)
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_an_h100_takes_these_shapes_within_its_registers(case):
     layer = case.capacity, max(case.taps, 1), case.widths, case.channels, "float16"
-    schedule = choose_schedule(H100, *layer)
+    schedule = choose_schedule(H100, *layer, dense=True)
     assert schedule.launch_registers * 128 * (schedule.consumers + 1) <= 1 << 16
 
 

@@ -19,11 +19,12 @@ def build(model: "Model", options: BuildOptions) -> dict[str, NDArray]:
     from pointdet.backends.cuda.compiler import compile_recording, target_for
     from pointdet.backends.cuda.intake.plans import record_intakes
     from pointdet.backends.cuda.recorder import record_graph
-    from pointdet.passes import optimise
+    from pointdet.passes import add_backgrounds, optimise
 
     assert options.arch is not None
     target = target_for(options.arch, options.ptx)
-    recording = record_graph(optimise(model.graph), options.precision, target)
+    graph = add_backgrounds(optimise(model.graph), options.precision)
+    recording = record_graph(graph, options.precision, target)
     intakes = plans_as_arrays(record_intakes(recording, not model.info.sees_all_round))
     return compile_recording(recording, options.arch, options.ptx).to_arrays() | intakes
 

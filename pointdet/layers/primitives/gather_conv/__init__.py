@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
 from pointdet.errors import ConfigError, PrecisionError
-from pointdet.graph import Arrays, Buffer, Gpu, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, Buffer, Gpu, Rows, Spec, Weights, ceil_div
 from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.tensors import DType
 from pointdet.graph.wiring import expect_count, expect_index, index_of
@@ -35,7 +35,8 @@ class GatherConv(Linear):
 
     Inputs: the sources, the count of output rows, the table, and a residual to add before the
     ReLU. Each source is read as rows of its `widths` entry and has an equal share of the taps.
-    A graph pass may give a table that goes on past the taps that have weights.
+    A graph pass may give a table that goes on past the taps that have weights. It may also give
+    the first output rows, as the weight `background`, which a kernel can copy to save work.
     """
 
     type: ClassVar[str] = "gather_conv"
@@ -108,8 +109,8 @@ class GatherConv(Linear):
         sources, widths, weight = tuple(inputs[: len(self.widths)]), self.widths, weights["weight"]
         output, taps = outputs[0], len(weight) // sum(widths)
         if self._splits(sources, output):
-            rows, weight = split_features(gpu, sources[0], weight)
-            sources, widths = (rows,), rows.sizes[1:]
+            split, weight = split_features(gpu, sources[0], weight)
+            sources, widths = (split,), split.sizes[1:]
         # FP32 sources keep their precision in an FP16 engine.
         dtype = "float32" if any(source.dtype == "float32" for source in sources) else "float16"
         check_weight(weight, dtype)
@@ -131,13 +132,17 @@ class GatherConv(Linear):
             }
 
         layer = gpu.target, output.sizes[0], taps, widths, self.channels, dtype
-        if schedule := choose_schedule(*layer):
+        grows = isinstance(rows := output.shape[0], Rows) and rows.limit > 0
+        if schedule := choose_schedule(*layer, dense=not grows):
             from pointdet.layers.primitives.gather_conv.hopper_kernels import gather_conv_hopper
 
+            known = weights.get("background")
             gpu.launch(
                 gather_conv_hopper,
                 gpu.target.one_program_each,
                 **arguments(schedule.packed(weight), schedule.across * schedule.columns),
+                background=None if known is None else gpu.constant(known.astype(output.dtype)),
+                known=0 if known is None else len(known),
                 S=schedule,
                 RELU=self.relu,
                 registers=schedule.launch_registers,

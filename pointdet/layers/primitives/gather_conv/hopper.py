@@ -64,13 +64,22 @@ def interleaved(length: int) -> NDArray:
 
 
 def choose_schedule(
-    target: Target, capacity: int, taps: int, widths: Sequence[int], channels: int, dtype: str
+    target: Target,
+    capacity: int,
+    taps: int,
+    widths: Sequence[int],
+    channels: int,
+    dtype: str,
+    dense: bool = False,
 ) -> Schedule | None:
-    """None for the layers that the portable kernel takes."""
+    """None for the layers that the portable kernel takes. `dense` rows are the cells of a map."""
     load = capacity / target.multiprocessors  # rows for each, in a full buffer
     if (target.arch, dtype) != (90, "float16") or is_short_list(load, channels):
         return None
     width, columns = widths[0], tile_columns(channels)
+    # A wide tile gathers each row half as often, but pays only where there are many rows.
+    if dense and load > 200 and channels % 256 == 0 and taps * sum(widths) > 1024:
+        columns = 256
     consumers, registers, deepest = _consumers(load, width, columns)
     depths = [depth for depth in {64, deepest} if _divides(depth, taps, widths)]
     across = -(-channels // columns)
@@ -78,6 +87,7 @@ def choose_schedule(
         return None
     depth = min(depths) if taps * sum(widths) <= 64 else max(depths)
     steps, step_bytes = -(-taps * sum(widths) // depth), 2 * columns * depth
+    streamed = max(STREAMED_BYTES // step_bytes, 2)
     return Schedule(
         taps=taps * len(widths),
         width=width,
@@ -86,7 +96,7 @@ def choose_schedule(
         across=across,
         depth=depth,
         steps=steps,
-        stages=steps if steps * step_bytes <= RESIDENT_BYTES else STREAMED_BYTES // step_bytes,
+        stages=steps if steps * step_bytes <= RESIDENT_BYTES else streamed,
         consumers=consumers,
         registers=registers,
         prefetch=taps > 9 and load > 700,
@@ -98,6 +108,8 @@ def _consumers(load: float, width: int, columns: int) -> tuple[int, int, int]:
 
     With few rows, it pays to leave registers for the kernels that build the later tables.
     """
+    if columns == 256:
+        return 2, 232, 128
     if columns == 128:
         return 3, 160, 128
     if columns == 64 or width >= 128:

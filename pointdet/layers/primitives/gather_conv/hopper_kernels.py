@@ -27,7 +27,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier
 
-from pointdet.device_functions import await_inputs, overflows_half, rows_in_use
+from pointdet.device_functions import await_inputs, rows_in_use
 from pointdet.layers.primitives.gather_conv.hopper import PRODUCER_REGISTERS, TILE_ROWS
 
 ROWS = gl.constexpr(TILE_ROWS)
@@ -54,6 +54,8 @@ class Operands(NamedTuple):
     residual: gl.tensor
     output: gl.tensor
     flag: gl.tensor
+    background: gl.tensor
+    known: gl.tensor
     relu: gl.constexpr
 
 
@@ -85,20 +87,42 @@ def _regrouped(values: gl.tensor, PAIRS: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
-def _larger(a: gl.tensor, b: gl.tensor) -> gl.tensor:
-    return gl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+def _as_halves(values: gl.tensor, RELU: gl.constexpr) -> gl.tensor:
+    """One instruction rounds two values and applies their ReLU. A NaN stays one."""
+    if RELU:
+        CONVERT: gl.constexpr = "cvt.rn.relu.f16x2.f32 $0, $2, $1;"
+        return gl.inline_asm_elementwise(CONVERT, "=r,r,r", [values], gl.float16, True, 2)
+    else:
+        return values.to(gl.float16)
 
 
 @gluon.jit
-def _share(count: gl.tensor, capacity: gl.tensor, S: gl.constexpr) -> gl.tuple:
+def _larger_sizes(a: gl.tensor, b: gl.tensor) -> gl.tensor:
+    """Of two pairs of halves, the larger in each place whatever its sign, or a NaN."""
+    LARGER: gl.constexpr = "max.NaN.xorsign.abs.f16x2 $0, $1, $2;"
+    return gl.inline_asm_elementwise(LARGER, "=r,r,r", [a, b], gl.int32, True, 1)
+
+
+@gluon.jit
+def _not_finite(halves: gl.tensor) -> gl.tensor:
+    """For each row, whether it has a value whose exponent bits are all set."""
+    even, odd = gl.split(halves.reshape([ROWS, halves.shape[1] // 2, 2]))
+    JOIN: gl.constexpr = "mov.b32 $0, {$1, $2};"
+    pairs = gl.inline_asm_elementwise(JOIN, "=r,h,h", [even, odd], gl.int32, True, 1)
+    unset = ~gl.reduce(pairs, 1, _larger_sizes)
+    return (unset & 0x7C00 == 0) | (unset & 0x7C000000 == 0)
+
+
+@gluon.jit
+def _share(operands: Operands, S: gl.constexpr) -> gl.tuple:
     """This program's first row, the end of its rows, and its rounds of a tile for each consumer.
 
     Shares are even, so a frame with few rows leaves consumers idle and not multiprocessors.
     """
     await_inputs(True)
-    used = rows_in_use(count, capacity)
-    each = gl.cdiv(used, gl.num_programs(0) // S.across * ROWS) * ROWS
-    first = gl.program_id(0) // S.across * each
+    used = rows_in_use(operands.count, operands.capacity)
+    each = gl.cdiv(used - operands.known, gl.num_programs(0) // S.across * ROWS) * ROWS
+    first = operands.known + gl.program_id(0) // S.across * each
     end = gl.minimum(first + each, used)
     return first, end, gl.cdiv(end - first, S.consumers * ROWS)
 
@@ -115,12 +139,25 @@ def _load_weights(weight: gl.tensor, ring: Ring, index: gl.tensor, S: gl.constex
 
 
 @gluon.jit
+def _copy_background(operands: Operands, S: gl.constexpr) -> None:
+    """Copies this program's share of the output rows that are known beforehand."""
+    BLOCK: gl.constexpr = 1024
+    size = operands.known * S.channels
+    for start in range(gl.program_id(0) * BLOCK, size, gl.num_programs(0) * BLOCK):
+        place = start + gl.arange(0, BLOCK, gl.BlockedLayout([8], [32], [4], [0]))
+        values = gl.load(operands.background + place, place < size)
+        gl.store(operands.output + place, values, place < size)
+
+
+@gluon.jit
 def _produce(operands: Operands, ring: Ring, S: gl.constexpr) -> None:
-    """Fills every stage, then refills each as the consumers release it."""
+    """Fills every stage, copies the background, then refills the stages as they are released."""
     for index in range(S.stages):  # Weights never change, so these need not wait for the inputs.
         _load_weights(operands.weight, ring, index, S)
+    _, _, rounds = _share(operands, S)
+    if operands.background is not None:
+        _copy_background(operands, S)
     if S.streams:
-        _, _, rounds = _share(operands.count, operands.capacity, S)
         for index in range(S.stages, rounds * S.steps):
             mbarrier.wait(ring.empty.index(index % S.stages), (index // S.stages - 1) & 1)
             _load_weights(operands.weight, ring, index, S)
@@ -197,8 +234,7 @@ def _consume(CONSUMER: gl.constexpr, operands: Operands, ring: Ring, S: gl.const
     MMA: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, S.columns, 16])
     column = gl.arange(0, S.columns, gl.SliceLayout(0, WRITE))[None, :]
     column += gl.program_id(0) % S.across * S.columns
-    first, end, rounds = _share(operands.count, capacity, S)
-    tl.extra.cuda.gdc_launch_dependents()
+    first, end, rounds = _share(operands, S)
     steps_done = 0
     for start in range(first + CONSUMER * ROWS, end, S.consumers * ROWS):
         row = start + gl.arange(0, ROWS, gl.SliceLayout(1, gl.SliceLayout(2, READ)))
@@ -250,12 +286,16 @@ def _store(
         present = present & (column < S.channels)
     if residual is not None:
         total += gl.load(residual + place, present, 0)
-    if operands.relu:
-        total = _larger(total, 0.0)
-    gl.store(output + place, total.to(output.dtype.element_ty), present)
-    if flag is not None:
-        largest = gl.reduce(gl.abs(total), 1, _larger, keep_dims=True)
-        gl.store(flag + row * 0, 1, (row < end) & overflows_half(largest))
+    if flag is None:
+        if operands.relu:
+            total = gl.maximum(total, 0.0, propagate_nan=tl.PropagateNan.ALL)
+        gl.store(output + place, total, present)
+    else:
+        halves = _as_halves(total, operands.relu)
+        gl.store(output + place, halves, present)
+        overflowed = _not_finite(halves)
+        each = start + gl.arange(0, ROWS, overflowed.type.layout)
+        gl.store(flag + each * 0, 1, (each < end) & overflowed)
 
 
 @gluon.jit
@@ -285,7 +325,9 @@ def gather_conv_hopper(
     bias: gl.tensor,  # [across * columns]
     residual: gl.tensor,  # [capacity, channels], or None
     output: gl.tensor,  # [capacity, channels] out
-    flag: gl.tensor,  # [] out: set on FP16 overflow; None if there can be none
+    flag: gl.tensor,  # [] out: set on FP16 overflow; None for an FP32 output
+    background: gl.tensor,  # [known, channels] the first output rows, or None
+    known: gl.tensor,  # at most `count`
     S: gl.constexpr,
     RELU: gl.constexpr,
     OVERLAP: gl.constexpr,  # always true on sm_90
@@ -301,7 +343,19 @@ def gather_conv_hopper(
         if S.streams:
             mbarrier.init(empty.index(stage), S.consumers)
     operands = Operands(
-        sources, sizes, count, capacity, table, weight, bias, residual, output, flag, RELU
+        sources,
+        sizes,
+        count,
+        capacity,
+        table,
+        weight,
+        bias,
+        residual,
+        output,
+        flag,
+        background,
+        known,
+        RELU,
     )
     gl.warp_specialize(
         [

@@ -102,7 +102,7 @@ def gather_conv(
     `output[r] = bias + sum over sources and taps of source[table[tap, r]] @ weight[tap]`. A program
     computes a tile of ROWS by COLUMNS, in FP32.
     """
-    await_inputs(OVERLAP)
+    await_inputs(OVERLAP, RELEASE=False)
     used = rows_in_use(count, capacity)
     ACROSS: tl.constexpr = (CHANNELS + COLUMNS - 1) // COLUMNS
     # One tile to a program: a loop over tiles costs registers, and so occupancy.
