@@ -17,15 +17,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.bench.long_recordings import BAG_FRAMES, linked, write_originals
-from tools.data import add_data_option
+from tools.data import add_data_option, zoo
 
 SECOND, PILLARS, CENTERPOINT = "second_kitti", "pointpillars_kitti", "centerpoint_nuscenes"
+WAYMO = "openpcdet.waymo.pointpillar_1x"  # seeded, from the zoo
 KITTI, SENSOR = "kitti/velodyne/*.bin", "--sensor sensor.yaml"
 # A name, the kind of recording, the model, the options, and the frames now and in release 0.1.
 RECORDINGS = (
     ("120k-point sweeps as `.bin`, one pass", "bin", SECOND, "--no-all-round", 20_000, 2000),
     ("as PCD, with a mount and a crop", "pcd", SECOND, f"--no-all-round {SENSOR}", 20_000, 1000),
-    ("the same in MCAP files", "mcap", SECOND, f"--no-all-round {SENSOR}", 10_000, 1000),
+    ("the same in MCAP files", "mcap", SECOND, f"--no-all-round {SENSOR}", 20_000, 1000),
     ("`.bin`, all round", "bin", SECOND, "--all-round", 8000, 500),
     ("ten nuScenes sweeps stacked", "nuscenes", CENTERPOINT, "--rate 20 --poses {}.txt", 8000, 500),
 )
@@ -34,6 +35,7 @@ LATENCIES = (
     (SECOND, "kitti_drive/*.bin"),
     (PILLARS, KITTI),
     (CENTERPOINT, "nuscenes/nuscenes_10sweeps.bin"),
+    (WAYMO, "waymo/seq_0_frame_100.bin"),
 )
 
 
@@ -48,7 +50,8 @@ class Release:
         done = subprocess.run(
             [sys.executable, *map(str, arguments)],
             cwd=self.scratch,
-            env=os.environ | {"PYTHONPATH": path},
+            # With bytecode, as pip installs it.
+            env=os.environ | {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": ""},
             capture_output=True,
             text=True,
         )
@@ -60,10 +63,15 @@ class Release:
         return f"{model}{'.earlier' * self.earlier}.engine"
 
     def build(self, model: str, shared: Path) -> None:
-        weights = [] if model == SECOND else ["--weights", shared / f"weights/{model}.pth"]
-        self.python(
-            "-m", "pointdet", "build", "--model", model, *weights, "--out", self.engine(model)
-        )
+        source: list[object] = [model, "--weights", shared / f"weights/{model}.pth"]
+        if model == WAYMO:
+            folder = Path(tempfile.mkdtemp(dir=self.scratch))
+            files = zoo(shared).write_upstream_files(shared / "zoo/seeded" / model, folder)
+            source = [folder / "model.yaml"]
+            self.python("-m", "pointdet", "import", *files, "--out", *source)
+        elif model == SECOND:
+            source = [model]
+        self.python("-m", "pointdet", "build", "--model", *source, "--out", self.engine(model))
 
     def detect(self, kind: str, model: str, options: str, frames: int) -> str:
         folder = linked(self.scratch / kind, frames // BAG_FRAMES if kind == "mcap" else frames)
@@ -100,7 +108,8 @@ def main(scratch: Path) -> None:
     releases = [Release(options.earlier.absolute(), scratch, True)] if options.earlier else []
     releases.append(Release(Path(__file__).absolute().parents[2], scratch, False))
     kinds = options.only or dict.fromkeys(kind for _, kind, *_ in RECORDINGS)
-    models = [SECOND, CENTERPOINT, *[PILLARS] * options.latency]
+    models = [SECOND, CENTERPOINT, *[PILLARS, WAYMO] * options.latency]
+    zoo(shared)  # before the threads, which must not each run it
     with ThreadPoolExecutor() as pool:
         builds = [pool.submit(r.build, model, shared) for r in releases for model in models]
         write_originals(shared / "data", scratch, BAG_FRAMES if "mcap" in kinds else 1)

@@ -1,7 +1,7 @@
 """Records the plan of a whole frame: unpack, run the model's own plan for each pass, merge, place.
 
-Passes share the model's kernels and weights, and run in turn, so they share memory too. Several
-frames are in flight, and more than about four passes at once slow each other down.
+Passes share the model's kernels and weights, and run in turn, so they share memory too. The
+frames in flight already fill the GPU.
 """
 
 from collections.abc import Mapping, Sequence
