@@ -113,11 +113,12 @@ def _write_video(
     ):
         container.metadata["comment"] = MARK
         stream = container.add_stream("libx264", 10, {"preset": "superfast", "crf": "20"})
-        stream.width, stream.height = size
-        stream.pix_fmt = "yuv420p"
-        stream.time_base = stream.codec_context.time_base = _VIDEO_TICK
+        codec = stream.codec_context
+        codec.width, codec.height = size
+        codec.pix_fmt = "yuv420p"
+        stream.time_base = codec.time_base = _VIDEO_TICK
         # Tagged, because players guess differently and the colours would shift.
-        stream.codec_context.colorspace = av.video.reformatter.Colorspace.ITU601
+        codec.colorspace = av.video.reformatter.Colorspace.ITU601
         previous, ticks = None, 0
         for scene, picture in pictures:
             if previous:

@@ -50,8 +50,7 @@ class Release:
         done = subprocess.run(
             [sys.executable, *map(str, arguments)],
             cwd=self.scratch,
-            # With bytecode, as pip installs it.
-            env=os.environ | {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": ""},
+            env=os.environ | {"PYTHONPATH": path},
             capture_output=True,
             text=True,
         )
@@ -107,6 +106,10 @@ def main(scratch: Path) -> None:
     shared = options.data.absolute()
     releases = [Release(options.earlier.absolute(), scratch, True)] if options.earlier else []
     releases.append(Release(Path(__file__).absolute().parents[2], scratch, False))
+    for release in releases:  # as pip would
+        release.python(
+            "-m", "compileall", "-q", release.root / "pointdet", release.root / "plugins"
+        )
     kinds = options.only or dict.fromkeys(kind for _, kind, *_ in RECORDINGS)
     models = [SECOND, CENTERPOINT, *[PILLARS, WAYMO] * options.latency]
     zoo(shared)  # before the threads, which must not each run it
