@@ -27,8 +27,15 @@ RECORDINGS = (
     ("120k-point sweeps as `.bin`, one pass", "bin", SECOND, "--no-all-round", 20_000, 2000),
     ("as PCD, with a mount and a crop", "pcd", SECOND, f"--no-all-round {SENSOR}", 20_000, 1000),
     ("the same in MCAP files", "mcap", SECOND, f"--no-all-round {SENSOR}", 20_000, 1000),
-    ("`.bin`, all round", "bin", SECOND, "--all-round", 8000, 500),
-    ("ten nuScenes sweeps stacked", "nuscenes", CENTERPOINT, "--rate 20 --poses {}.txt", 8000, 500),
+    ("`.bin`, all round", "bin", SECOND, "--all-round", 20_000, 500),
+    (
+        "ten nuScenes sweeps stacked",
+        "nuscenes",
+        CENTERPOINT,
+        "--rate 20 --poses {}.txt",
+        20_000,
+        500,
+    ),
 )
 LATENCIES = (
     (SECOND, KITTI),
