@@ -82,6 +82,7 @@ def add_window(
     rows, examples = _share_rows(kinds)
     # A background row is computed from the neighbours that one of its cells has in an empty frame.
     table = layer.table([part.layout.background for part in parts], ys[examples], xs[examples])
+    table = np.maximum(table, -1)  # A scaled map's -1 has been scaled too.
     background, kinds = (array.astype(np.int32).reshape(window.size) for array in (rows, kinds))
     cell_rows, neighbours, count = graph.add(
         name,

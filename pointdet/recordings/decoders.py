@@ -56,6 +56,9 @@ class Decoders(local):
                 scan = self._process.ask(request)
             except (OSError, EOFError, pickle.PickleError):
                 self._process, self._broken = None, True
+            except BaseException:
+                self._process = None  # Its unread answer would be taken for the next.
+                raise
         return read_here(request) if scan is None else scan
 
 

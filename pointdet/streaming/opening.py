@@ -82,7 +82,9 @@ def sampled_frames(
     Where none of those has any, and in a live stream, they are the first few that do: in a
     stream from `start` on, and ending early at one that `suffices`.
     """
-    read = [] if recording.live else on_all_cores(recording.__getitem__, spread(part.frames))
+    # Splits may each need unpacking, and Ctrl-C could not stop that on another thread.
+    each = map if len(part.containers) > 1 else on_all_cores
+    read = [] if recording.live else each(recording.__getitem__, spread(part.frames))
     if frames := [frame for frame in read if frame.has_points]:
         return frames
     frames, blank = [], None

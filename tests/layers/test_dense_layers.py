@@ -54,6 +54,12 @@ CONVOLUTIONS = [
     deconv("a", kernel=[4, 3], stride=[2, 3], dilation=[1, 2], groups=2),
 ]
 NETWORKS = {
+    "upsampled plain map": [
+        conv("a"),
+        layer("max_pool", kernel=2, stride=2),
+        deconv("b", kernel=2, stride=2, padding=0),
+        conv("c"),
+    ],
     "neck": [
         {
             "name": "a",

@@ -23,7 +23,7 @@ from pointdet.graph.launches import Target
 from pointdet.graph.registry import layer_types
 from pointdet.model import CONFIGS, build_model, read_config, shipped_models
 from pointdet.model.network import Network
-from pointdet.passes import optimise
+from pointdet.passes import add_backgrounds, optimise
 from pointdet.settings import read_yaml
 from tests.model.samples import MODELS, as_primitives, shapes_only
 from tests.support.kernel_runner import thresholds_of
@@ -112,7 +112,8 @@ def exercise(path):
         model = build_model(config, seeded_weights(config)) if small else None
         graph = optimise(model.graph if small else graph)
         if find_spec("triton"):
-            record_graph(graph, "fp16", Target(90, 132, 227 << 10))
+            recorded = add_backgrounds(graph, "fp16") if small else graph
+            record_graph(recorded, "fp16", Target(90, 132, 227 << 10))
         if not small:
             return "recorded"
         frame = cloud(features=len(config.point_features)), thresholds_of(model)

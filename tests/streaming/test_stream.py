@@ -4,7 +4,9 @@ import pickle
 import threading
 import time
 import weakref
+from contextvars import copy_context
 from itertools import count, islice
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
@@ -14,6 +16,7 @@ from pointdet.boxes import Boxes
 from pointdet.errors import ConfigError, InputError
 from pointdet.recordings import Frame, Recording, decoders, open_recording, prefetch
 from pointdet.recordings.decoders import read_here
+from pointdet.recordings.records import ALLOCATE
 from pointdet.results import encode_result
 from pointdet.specs import RecordingSpec
 from pointdet.streaming import Feed, pacing, setups_of_first_release, stream
@@ -176,6 +179,17 @@ def test_slow_formats_are_decoded_in_processes_that_end_with_the_stream(tmp_path
         np.testing.assert_array_equal(frame.points, wanted.points)
     assert repeated == [(str(tmp_path / "1.pcd"), None)] and "truncated" in expected[1].error
     assert not list(results) and set(psutil.Process().children()) == before
+
+
+def test_a_decoder_whose_answer_found_no_memory_still_gives_the_next(tmp_path):
+    for index in range(2):
+        write_pcd(tmp_path / f"{index}.pcd", marked((10 + index, 0, -1)), "binary_compressed")
+    first, second = ((str(path), None) for path in sorted(tmp_path.iterdir()))
+    decoder, short = decoders.Decoders(), copy_context()
+    short.run(ALLOCATE.set, Mock(side_effect=[np.empty(16, np.uint8), MemoryError]))
+    with pytest.raises(MemoryError):
+        short.run(decoder.read, first)
+    np.testing.assert_array_equal(decoder.read(second).records, read_here(second).records)
 
 
 @pytest.mark.skipif(not prefetch.library(), reason="needs glibc")
