@@ -27,8 +27,7 @@ QUERY_MODEL = [
     {"name": "queries", "type": "class_embedding", "inputs": ["peaks", "peaks.channels"]},
     {"name": "all", "type": "map_cells", "inputs": "map"},
     {"name": "keys", "type": "cell_embedding", "inputs": ["all", "all.cells"], "channels": 16},
-    {"name": "attended", "type": "attention", "inputs": ["queries", "keys"], "heads": 1},
-    {"name": "refined", "type": "layer_norm"},  # Without it, boxes are up to 1e24 m long.
+    {"name": "refined", "type": "attention", "inputs": ["queries", "keys"], "heads": 1},
     {"name": "$n", "type": "linear", "inputs": "refined", "channels": "$width", "fp32": True}
     | {"repeat": {"n": BRANCHES, "width": [2, 2, 1, 3, 2]}},
     {"name": "decoded", "type": "query_decoder", "inputs": ["peaks.cells", *BRANCHES]},

@@ -22,8 +22,11 @@ def install(recording):
     def copy(target, source, size, *_):
         ctypes.memmove(target, source, size)
 
-    def instantiate(resources, launches, after, download):
+    def instantiate(resources, launches, after, download, overlap):
         return [*launches, partial(copy, *download)]
+
+    def bind(launch, addresses, capacities, sharers):
+        return partial(launch_kernel, recording.sources, launch, addresses, capacities)
 
     calls = vars(libcuda.cu)
     calls |= {name.partition("_")[0]: lambda *_: 1 for name in libcuda.SIGNATURES}
@@ -33,5 +36,5 @@ def install(recording):
     calls["cuMemsetD8Async"] = lambda address, value, size, _: ctypes.memset(address, value, size)
     calls["cuGraphLaunch"] = lambda graph, _: [step() for step in graph]
     slot.instantiate = instantiate
-    loaded = SimpleNamespace(constants={}, bind=partial(partial, launch_kernel, recording.sources))
+    loaded = SimpleNamespace(constants={}, bind=bind)
     runtime.LoadedProgram = lambda program: loaded

@@ -86,8 +86,11 @@ def sparse_head_model():
 def transformer_model():
     tanh, _, *sets, pool = SET_MODEL
     voxels = DYNAMIC_MODEL[0] | {"inputs": [tanh["name"], "point_size"]}
-    layers = tanh, voxels, DYNAMIC_MODEL[1], *sets, pool | {"stride": [6, 1, 1]}, *QUERY_MODEL[1:]
-    return small_model(*layers, score_threshold=0)
+    layers = tanh, voxels, DYNAMIC_MODEL[1], *sets, pool | {"stride": [6, 1, 1]}
+    *queries, attention = QUERY_MODEL[1:-4]
+    # Without the norm, boxes are up to 1e24 m long, and no bound in metres means anything.
+    refined = attention | {"name": "attended"}, {"name": "refined", "type": "layer_norm"}
+    return small_model(*layers, *queries, *refined, *QUERY_MODEL[-4:], score_threshold=0)
 
 
 @cache

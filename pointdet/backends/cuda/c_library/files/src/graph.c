@@ -97,14 +97,14 @@ pointdet_status pointdet_load_graph(Graph *graph, int device, Handle context) {
     TRY_CUDA(cuMemcpyHtoDAsync, graph->constants,
              (uintptr_t)(pointdet_engine_bin + engine->constants.offset), engine->constants.size,
              graph->stream);
+    TRY(clear(graph));
 
     TRY_MEMORY(graph->nodes = calloc(engine->launch_count, sizeof(Handle)));
     TRY_CUDA(cuGraphCreate, &graph->graph, 0);
     for (size_t i = 0; i < engine->launch_count; i++)
         TRY(add_launch(graph, i, multiprocessors, driver));
     TRY(add_download(graph, context));
-    TRY_CUDA(cuGraphInstantiateWithFlags, &graph->executable, graph->graph, 0);
-    return clear(graph);
+    return CUDA(cuGraphInstantiateWithFlags, &graph->executable, graph->graph, 0);
 }
 
 pointdet_status pointdet_run_graph(Graph *graph) {
