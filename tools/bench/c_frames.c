@@ -47,12 +47,12 @@ int main(int argc, char **argv) {
     MUST(pointdet_detect(detector, &cloud, &result) == POINTDET_OK);
     const size_t count = result.count, bytes = count * sizeof *first;
     memcpy(first, result.boxes, bytes);
-    /* The second round counts. The first maps all the code that it runs, the clock's too, and
-     * starts every thread: that is resident memory, but no growth. */
+    /* The second round counts. A short first one maps all the code that it runs, the clock's
+     * too, and starts every thread: resident memory, but no growth. */
     long long host[2], gpu[2];
     for (int round = 0; round < 2; round++) {
         memory_in_use(&host[0], &gpu[0]);
-        for (size_t i = 0; i < frames; i++) {
+        for (size_t i = 0; i < (round ? frames : frames / 10); i++) {
             const double start = now();
             MUST(pointdet_detect(detector, &cloud, &result) == POINTDET_OK);
             times[i] = now() - start;
