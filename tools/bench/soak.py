@@ -33,7 +33,7 @@ def main() -> None:
     files = sorted(options.data.glob("data/kitti*/**/*.bin"))
     clouds = [np.fromfile(file, "<f4").reshape(-1, 4) for file in files]
     clouds += [cloud for cloud in inputs(options.data / "data").values() if len(cloud) < 500_000]
-    clouds += [clouds[0] + 1000, np.where(clouds[1] > 40, np.nan, clouds[1])]
+    clouds += [clouds[0] + np.float32([1000, 0, 0, 0]), np.where(clouds[1] > 40, np.nan, clouds[1])]
     clouds.append(np.vstack(clouds[:20]))  # large enough for several threads to upload it
 
     detector, rng, changed = Detector(backend="cuda"), np.random.default_rng(0), 0
