@@ -56,4 +56,8 @@ class Frame:
 
 
 def as_points(records: NDArray) -> NDArray[np.float32]:
-    return joined(fields_of(records)) if records.dtype.names else records
+    if not (names := records.dtype.names):
+        return records
+    if records.dtype == np.dtype([(name, np.float32) for name in names]):  # but not aligned
+        return records[:, None].view(np.float32).copy()
+    return joined(fields_of(records))

@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from pointdet.boxes import Boxes
+from pointdet.host.head_start import keep_freed_memory
 from pointdet.recordings import open_recording
 from pointdet.scenes import street_drive
 from pointdet.specs import ModelInfo
@@ -78,6 +79,7 @@ def stream_and_print_peak(path: str) -> None:
 
 
 def main(folder: Path) -> None:
+    keep_freed_memory()  # as `detect` does
     from tools import point_writers as writers
 
     points = open_recording(sys.argv[1])[0].points if sys.argv[1:] else next(street_drive(1))[0]
