@@ -14,8 +14,8 @@ from pointdet.graph.launches import padded
 from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.tensors import power_of_two, product
 from pointdet.graph.wiring import expect_count, expect_index, expect_sites
+from pointdet.layers.point_columns import Feature, Triple, selection
 from pointdet.plugins.dynamic_voxels.grouping import GROUP, group_points
-from pointdet.plugins.pillar_encoder.columns import Feature, Triple, selection
 from pointdet.plugins.pillar_encoder.weights import (
     Channels,
     folded_shapes,

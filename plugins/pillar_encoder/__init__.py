@@ -21,7 +21,7 @@ from pointdet.graph import (
 from pointdet.graph.launches import padded
 from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.wiring import expect_count, expect_sites, sites_of
-from pointdet.plugins.pillar_encoder.columns import Feature, Triple, selection
+from pointdet.layers.point_columns import Feature, Triple, selection
 from pointdet.plugins.pillar_encoder.weights import (
     Channels,
     folded_shapes,

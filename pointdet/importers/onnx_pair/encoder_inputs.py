@@ -1,10 +1,11 @@
 """The values that a pillar encoder takes for each point. Its file tells only how many they are."""
 
 from collections.abc import Sequence
+from typing import get_args
 
 from pointdet.errors import ConfigError
+from pointdet.layers.point_columns import Feature, width_of
 
-_WIDTHS = {"xyz": 3, "z": 1, "from_mean": 3, "from_center": 3, "from_center_xy": 2, "distance": 1}
 _CENTER, _CENTER_XY = "xyz,extras,from_mean,from_center", "xyz,extras,from_mean,from_center_xy"
 # The legacy encoders subtract the pillar's centre in place, so their offsets stand twice.
 _USERS = {
@@ -17,7 +18,7 @@ CHOICES = "\n    or ".join(f"{inputs}  ({users})" for inputs, users in _USERS.it
 
 
 def _width(inputs: Sequence[str], point_width: int) -> int:
-    return sum(_WIDTHS.get(name, point_width - 3) for name in inputs)
+    return sum(width_of(name, point_width) for name in inputs)
 
 
 def usual_inputs(width: int, point_width: int) -> list[str]:
@@ -34,7 +35,7 @@ def usual_inputs(width: int, point_width: int) -> list[str]:
 
 def checked_inputs(inputs: Sequence[str], width: int, point_width: int) -> list[str]:
     given = f"--encoder-inputs {','.join(inputs):.200}"
-    if not set(inputs) <= (names := {*_WIDTHS, "extras"}):
+    if not set(inputs) <= (names := set(get_args(Feature))):
         raise ConfigError(f"{given} has an unknown name; expected {', '.join(sorted(names))}.")
     if (found := _width(inputs, point_width)) != width:
         raise ConfigError(

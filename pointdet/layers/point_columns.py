@@ -13,16 +13,20 @@ Triple = Annotated[tuple[float, ...], Field(min_length=3, max_length=3)]  # x, y
 Feature = Literal["xyz", "z", "extras", "from_mean", "from_center", "from_center_xy", "distance"]
 
 
+def width_of(feature: str, point_width: int) -> int:
+    widths = {"z": 1, "extras": point_width - 3, "from_center_xy": 2, "distance": 1}
+    return widths.get(feature, 3)
+
+
 def selection(features: Sequence[Feature], point_width: int) -> NDArray[np.float32]:
     """The matrix that turns xyz, extras, from_mean, from_center, distance into these columns.
 
     A weight times this matrix takes that standard order, so kernels need know no other.
     """
     starts = {"xyz": 0, "z": 2, "extras": 3, "from_mean": point_width, "distance": point_width + 6}
-    widths = {"z": 1, "extras": point_width - 3, "from_center_xy": 2, "distance": 1}
     columns = [
         starts.get(name, point_width + 3) + step
         for name in features
-        for step in range(widths.get(name, 3))
+        for step in range(width_of(name, point_width))
     ]
     return np.eye(point_width + 7, dtype=np.float32)[columns]
