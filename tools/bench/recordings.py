@@ -119,7 +119,8 @@ def main(scratch: Path) -> None:
         )
     kinds = options.only or dict.fromkeys(kind for _, kind, *_ in RECORDINGS)
     models = [SECOND, CENTERPOINT, *[PILLARS, WAYMO] * options.latency]
-    zoo(shared)  # before the threads, which must not each run it
+    if WAYMO in models:
+        zoo(shared)  # before the threads, which must not each run it
     with ThreadPoolExecutor() as pool:
         builds = [pool.submit(r.build, model, shared) for r in releases for model in models]
         write_originals(shared / "data", scratch, BAG_FRAMES if "mcap" in kinds else 1)
