@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.errors import InputError
-from pointdet.recordings import Frame, Part
+from pointdet.recordings import Frame, Recording
 from pointdet.results import UNNAMED, FrameResult, printable
 from pointdet.runs.provenance import require_same_source
 from pointdet.runs.record import read_record
@@ -26,7 +26,7 @@ class Clouds:
             require_same_source(results, record, self._recording)
         self._stated = stated_sensor(spec).intensity or Intensity()
         self._indices = {printable(id): index for index, id in enumerate(self._recording.ids)}
-        self._settled: dict[Part, Intensity] = {}
+        self._settled: dict[Recording, Intensity] = {}
         self.files = self._recording.files
         self.frame_name = UNNAMED  # of the last cloud given
 
@@ -61,7 +61,9 @@ class Clouds:
                 f"and its cloud in {self.frame_name!r}. Give the same --topic."
             )
 
-    def _intensity(self, frame: Frame, part: Part, full_scale: float | None) -> NDArray[np.float32]:
+    def _intensity(
+        self, frame: Frame, part: Recording, full_scale: float | None
+    ) -> NDArray[np.float32]:
         if part not in self._settled:
             sample = sampled_frames(self._recording, part)
             self._settled[part] = settle_intensity(sample, self._stated)[0]

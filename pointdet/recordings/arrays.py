@@ -12,14 +12,14 @@ from pointdet.errors import InputError, PointdetError
 from pointdet.recordings.formats import point_cloud2
 from pointdet.recordings.formats.npy import scan_from_array
 from pointdet.recordings.frame import GIVEN, Frame
-from pointdet.recordings.parts import Part
-from pointdet.recordings.recording import Recording
+from pointdet.recordings.parts import Recording
+from pointdet.recordings.recording import Inputs
 from pointdet.recordings.records import Scan
 
 MOST_HELD = 1000
 
 
-class LiveRecording(Recording):
+class LiveRecording(Inputs):
     """Arrays, messages or Frames, taken when asked for. Only the last `window` can be read again.
 
     Frames with no points do not count towards that, so the search for a set-up loses none.
@@ -30,7 +30,7 @@ class LiveRecording(Recording):
     def __init__(self, items: Iterable[np.ndarray | Frame], layout: str | None, window: int):
         super().__init__([], self._take)
         self.arriving = not isinstance(items, Sized)
-        self.parts = [Part("stream", range(sys.maxsize))]
+        self.parts = [Recording("stream", range(sys.maxsize))]
         self._source = (_as_frame(item, index, layout) for index, item in enumerate(items))
         self._recent: deque[tuple[int, Frame]] = deque()
         self._window, self._held = window, 0

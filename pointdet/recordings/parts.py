@@ -20,11 +20,11 @@ _LONGEST_PAUSE_NS = 5 * 10**9  # between two splits, which a recorder writes one
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class Recording:
     """One sensor's unbroken recording: a bag with its splits, a capture, or a folder of frames."""
 
     name: str  # of the bag, capture or folder, with leading folders where names repeat
-    frames: range  # indices in the whole Recording
+    frames: range  # indices in the whole Inputs
     files: Sequence[str] = field(default=(), repr=False)
     containers: Sequence[Container] = field(default=(), repr=False)
 

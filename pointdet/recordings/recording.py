@@ -11,7 +11,7 @@ from pointdet.errors import PointdetError
 from pointdet.recordings.decoders import Request, read_here
 from pointdet.recordings.formats import unreadable
 from pointdet.recordings.frame import Frame
-from pointdet.recordings.parts import Part
+from pointdet.recordings.parts import Recording
 from pointdet.recordings.paths import Paths, Search
 from pointdet.recordings.records import Extent, Scan
 from pointdet.recordings.sources import FrameIndex, Source
@@ -22,7 +22,7 @@ _FIRST_FRAME = attrgetter("frames.start")
 READ: ContextVar[Callable[[Request], Scan]] = ContextVar("read", default=read_here)
 
 
-class Recording:
+class Inputs:
     """Frames by index, read on demand; threads may share it.
 
     An unreadable frame comes back with `error` set and no points.
@@ -35,7 +35,7 @@ class Recording:
         self.ids = ids
         self.files: list[str] = []
         self.topics: list[str] = []  # those being read, in bags and captures
-        self.parts = [Part("recording", range(len(ids)))]  # in order, covering every frame
+        self.parts = [Recording("recording", range(len(ids)))]  # in order, covering every frame
         self.notes: list[str] = []  # what was left out of the folders and patterns given
         # Where a frame's bytes lie, if they lie together and are not compressed with others.
         self.extent: Callable[[int], Extent | None] = lambda index: None
@@ -53,13 +53,11 @@ class Recording:
     def indices(self, start: int = 0, stop: int | None = None) -> Iterator[int]:
         return iter(range(len(self))[start:stop])
 
-    def part_of(self, index: int) -> Part:
+    def part_of(self, index: int) -> Recording:
         return self.parts[bisect_right(self.parts, index, key=_FIRST_FRAME) - 1]
 
 
-def open_recording(
-    paths: Paths, *, topic: str | None = None, layout: str | None = None
-) -> Recording:
+def open_recording(paths: Paths, *, topic: str | None = None, layout: str | None = None) -> Inputs:
     """Open files, folders and globs as one recording.
 
     `topic` picks the lidar in a bag or capture that has several. `layout` names the columns of
@@ -68,7 +66,7 @@ def open_recording(
     search = Search(paths, layout)
     index = FrameIndex(search.files, topic, layout)
     ids, sources = index.ids, index.sources
-    recording = Recording(ids, partial(_read_frame, ids, sources, layout, Timestamps()))
+    recording = Inputs(ids, partial(_read_frame, ids, sources, layout, Timestamps()))
     recording.files, recording.parts = search.files, index.parts
     recording.extent = partial(_extent, sources)
     recording.notes = search.notes + index.notes

@@ -7,7 +7,7 @@ from pointdet.errors import ConfigError, InputError, LimitError, PointdetError
 from pointdet.recordings.container import Container, Place
 from pointdet.recordings.formats import is_container, reader_for, takes_layout, unreadable
 from pointdet.recordings.names import unique_names
-from pointdet.recordings.parts import Part, group_files, group_names
+from pointdet.recordings.parts import Recording, group_files, group_names
 from pointdet.recordings.splits import listed_splits
 from pointdet.recordings.topics import choose_topic, no_such_topic
 
@@ -21,7 +21,7 @@ class FrameIndex:
     def __init__(self, files: list[str], topic: str | None, layout: str | None) -> None:
         self.ids: list[str] = []
         self.sources: list[Source] = []
-        self.parts: list[Part] = []
+        self.parts: list[Recording] = []
         self.notes: list[str] = []
         self._topic, self._names = topic, dict(zip(files, unique_names(files), strict=True))
         self._opened = {file: _try_container(file, layout) for file in files if is_container(file)}
@@ -50,7 +50,7 @@ class FrameIndex:
             else:
                 self.notes.append(f"{file} has no messages on {chosen}.")
         containers = [*_first_split(splits), *splits]
-        self.parts.append(Part(name, range(start, len(self.ids)), files, containers))
+        self.parts.append(Recording(name, range(start, len(self.ids)), files, containers))
 
     def _check(self) -> None:
         first = self.sources[0]

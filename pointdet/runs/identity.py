@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pointdet.detector import Detector
-from pointdet.recordings import Recording
+from pointdet.recordings import Inputs
 from pointdet.runs.inputs import contents_digest, digest_of, first_format_digest
 from pointdet.specs import RecordingSpec
 from pointdet.streaming import stated_sensor
@@ -13,7 +13,7 @@ from pointdet.streaming import stated_sensor
 _IN_SENSOR_OR_FILE = ("sensor", "topic", "layout", "camera_view", "poses")
 
 
-def identity_of(detector: Detector, recording: Recording, spec: RecordingSpec) -> dict[str, Any]:
+def identity_of(detector: Detector, recording: Inputs, spec: RecordingSpec) -> dict[str, Any]:
     """Files count by their contents, and options left at their defaults are left out.
 
     So the data may move, and a later release may add options.
@@ -39,7 +39,7 @@ def identity_of(detector: Detector, recording: Recording, spec: RecordingSpec) -
 
 
 def first_format_identity(
-    before: dict[str, Any], detector: Detector, recording: Recording, spec: RecordingSpec
+    before: dict[str, Any], detector: Detector, recording: Inputs, spec: RecordingSpec
 ) -> dict[str, Any]:
     """`before`, as it would be now. Its options are compared when its set-up is rebuilt."""
     now = before | _in_every_format(detector, recording, spec)
@@ -58,9 +58,7 @@ def camera_view(spec: RecordingSpec) -> Path | None:
     return crop.camera_view if crop else None
 
 
-def _in_every_format(
-    detector: Detector, recording: Recording, spec: RecordingSpec
-) -> dict[str, Any]:
+def _in_every_format(detector: Detector, recording: Inputs, spec: RecordingSpec) -> dict[str, Any]:
     return {
         "model_fingerprint": list(detector.fingerprints),
         "backend": detector.backend,

@@ -4,12 +4,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from pointdet.errors import InputError, PointdetError
-from pointdet.recordings import Recording, open_recording
+from pointdet.recordings import Inputs, open_recording
 from pointdet.runs.inputs import first_format_digest, other_files
 from pointdet.runs.record import Record
 
 
-def require_same_source(results: Path, record: Record, recording: Recording) -> None:
+def require_same_source(results: Path, record: Record, recording: Inputs) -> None:
     """The recording may be a part of the run's inputs, and may have moved."""
     sensor = record.identity.get("sensor", {})  # format 1 has only a topic that was stated
     topics = record.topics or [topic for topic in [sensor.get("topic")] if topic]
@@ -29,7 +29,7 @@ def require_same_source(results: Path, record: Record, recording: Recording) -> 
         )
 
 
-def _has_first_digest(record: Record, recording: Recording) -> bool:
+def _has_first_digest(record: Record, recording: Inputs) -> bool:
     """One digest covers all of the run's inputs, so for a part of them their folders are tried."""
     digest, sensor = record.identity.get("inputs"), record.identity.get("sensor", {})
     if first_format_digest(recording.files, recording.ids) == digest:

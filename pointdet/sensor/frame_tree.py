@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 import numpy as np
 
 from pointdet.errors import ConfigError
-from pointdet.recordings.parts import Part
+from pointdet.recordings.parts import Recording
 from pointdet.sensor.trajectory import Chain, Trajectory
 
 TRANSFORMS, ODOMETRY = "tf2_msgs/msg/TFMessage", "nav_msgs/msg/Odometry"
@@ -19,7 +19,7 @@ _Link = tuple[str, str]  # parent, child
 
 
 class FrameTree:
-    def __init__(self, part: Part, odometry: str | None = None) -> None:
+    def __init__(self, part: Recording, odometry: str | None = None) -> None:
         """`odometry` names the one topic to take the vehicle's motion from, in place of /tf's."""
         self._links: dict[str, dict[str, tuple[Trajectory, bool]]] = defaultdict(dict)
         self._roots: set[str] = set()
@@ -82,7 +82,7 @@ def _name(written: str) -> str:
 
 
 def _samples(
-    part: Part,
+    part: Recording,
 ) -> tuple[dict[_Link, array], dict[str, dict[_Link, array]]]:
     """Rows for a `Trajectory`: of each link in the transform topics, and in each odometry topic."""
     static: dict[_Link, array] = {}

@@ -11,7 +11,7 @@ from pointdet.intake import Cloud
 from pointdet.intake.points import clouds_of
 from pointdet.recordings import Frame
 from pointdet.recordings.arrays import frame_from
-from pointdet.recordings.parts import Part
+from pointdet.recordings.parts import Recording
 from pointdet.sensor.frame_tree import FrameTree
 from pointdet.sensor.geometry import judged_clouds, with_returns_only
 from pointdet.sensor.preparing import Preparation, from_model
@@ -64,7 +64,7 @@ class Calls:
         with self._lock:
             if self._preparation:
                 return self._preparation
-            tree = FrameTree(Part("calls", range(0)))
+            tree = FrameTree(Recording("calls", range(0)))
             found = settle(frames, tree, self._stated, self._info, replace(self._spec, sweeps=1))
             preparation = Preparation(found.setup, from_model(found.setup, None))
             if judged_clouds(with_returns_only(frames)):

@@ -9,7 +9,7 @@ from pointdet.intake import Sweep, View
 from pointdet.intake.fixed import FixedIntake, Source
 from pointdet.recordings.frame import XYZ
 from pointdet.recordings.layouts import parse_layout
-from pointdet.recordings.parts import Part
+from pointdet.recordings.parts import Recording
 from pointdet.recordings.records import field_name
 from pointdet.sensor.frame_tree import FrameTree
 from pointdet.sensor.preparing import Preparation, from_model
@@ -32,7 +32,7 @@ def fixed_intake(info: ModelInfo, all_round: bool | None) -> FixedIntake:
     stated = stated_sensor(spec, info)
     if has_settings:
         _require_complete(stated, info)
-    setup = settle([], FrameTree(Part("fixed", range(0))), stated, info, spec).setup
+    setup = settle([], FrameTree(Recording("fixed", range(0))), stated, info, spec).setup
     preparation = Preparation(setup, from_model(setup, None))
 
     # Only their values would tell the ages of stacked sweeps from a driver's time of each beam.

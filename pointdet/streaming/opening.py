@@ -13,10 +13,10 @@ import numpy as np
 
 from pointdet.errors import ConfigError, InputError
 from pointdet.host.threads import on_all_cores
-from pointdet.recordings import Frame, Paths, Recording, open_recording
+from pointdet.recordings import Frame, Inputs, Paths, open_recording
 from pointdet.recordings.arrays import MOST_HELD, LiveRecording
 from pointdet.recordings.formats import is_container
-from pointdet.recordings.parts import Part
+from pointdet.recordings.parts import Recording
 from pointdet.recordings.paths import find_files
 from pointdet.sensor import Sensor, read_sensor
 from pointdet.sensor.geometry import judged_clouds, with_returns_only
@@ -25,7 +25,7 @@ from pointdet.sensor.settings import METRES
 from pointdet.sensor.units import settle_units
 from pointdet.specs import ModelInfo, RecordingSpec
 
-Source = Recording | Paths | Iterable[np.ndarray | Frame]
+Source = Inputs | Paths | Iterable[np.ndarray | Frame]
 SAMPLED_FRAMES = 11
 OPENING_FRAMES = 3
 
@@ -45,9 +45,9 @@ def stated_sensor(spec: RecordingSpec, info: ModelInfo | None = None) -> Sensor:
     return sensor.updated(topic=spec.topic, layout=spec.layout)
 
 
-def open_source(source: Source, sensor: Sensor, spec: RecordingSpec, window: int) -> Recording:
+def open_source(source: Source, sensor: Sensor, spec: RecordingSpec, window: int) -> Inputs:
     """`window` is how many frames of a stream of arrays must stay readable."""
-    if isinstance(source, Recording):
+    if isinstance(source, Inputs):
         return source
     items: Any = [source] if isinstance(source, str | os.PathLike | Frame) else source
     if hasattr(items, "point_step"):
@@ -72,8 +72,8 @@ def spread(frames: range) -> list[int]:
 
 
 def sampled_frames(
-    recording: Recording,
-    part: Part,
+    recording: Inputs,
+    part: Recording,
     start: int = 0,
     suffices: Callable[[Frame], bool] | None = None,
 ) -> list[Frame]:
@@ -104,13 +104,13 @@ def sampled_frames(
     return frames
 
 
-def open_frames(paths: Paths, spec: RecordingSpec) -> Recording:
+def open_frames(paths: Paths, spec: RecordingSpec) -> Inputs:
     """The frames in metres, with no model."""
     stated = stated_sensor(spec)
     recording = open_source(paths, stated, spec, 1)
 
     @cache
-    def per_metre(part: Part) -> float:
+    def per_metre(part: Recording) -> float:
         units = stated.units
         if units is None and spec.auto_setup is not False:
             with suppress(InputError):  # the points can still be looked at
@@ -121,7 +121,7 @@ def open_frames(paths: Paths, spec: RecordingSpec) -> Recording:
     def read(index: int) -> Frame:
         return in_metres(recording[index], per_metre(recording.part_of(index)))
 
-    scaled = Recording(recording.ids, read)
+    scaled = Inputs(recording.ids, read)
     scaled.files, scaled.parts, scaled.notes = recording.files, recording.parts, recording.notes
     scaled.topics = recording.topics
     return scaled

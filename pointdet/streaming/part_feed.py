@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from pointdet.errors import ConfigError, InputError, LimitError
-from pointdet.recordings import Frame, Recording
-from pointdet.recordings.parts import Part
+from pointdet.recordings import Frame, Inputs
+from pointdet.recordings.parts import Recording
 from pointdet.sensor import Sensor
 from pointdet.sensor.frame_tree import FrameTree
 from pointdet.sensor.pose_file import Poses
@@ -24,8 +24,8 @@ from pointdet.streaming.placing import require_frame, to_fixed_frame
 class PartFeed:
     def __init__(
         self,
-        recording: Recording,
-        part: Part,
+        recording: Inputs,
+        part: Recording,
         stated: Sensor,
         spec: RecordingSpec,
         poses: Poses | None,

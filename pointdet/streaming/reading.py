@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from pointdet.recordings import Recording, prefetch
+from pointdet.recordings import Inputs, prefetch
 from pointdet.recordings.decoders import Decoders, decodes_slowly
 from pointdet.recordings.recording import READ
 from pointdet.recordings.records import ALLOCATE, PREFETCHED, Bytes, Extent
@@ -24,7 +24,7 @@ LONG = 200  # frames, from which on it pays to look at the files or to start pro
 def read_frames(
     load: Callable[[int], T],
     indices: Iterator[int],
-    recording: Recording,
+    recording: Inputs,
     span: range,
     memory: Callable[[int], Bytes] | None,
 ) -> Iterator[T]:
@@ -50,7 +50,7 @@ def _overlap(a: range, b: range) -> bool:
     return max(a.start, b.start) < min(a.stop, b.stop)
 
 
-def _is_plain(recording: Recording, index: int) -> bool:
+def _is_plain(recording: Inputs, index: int) -> bool:
     """Whether a frame's records are its file's own bytes."""
     read: list[Bytes] = []
 
@@ -68,7 +68,7 @@ def _is_plain(recording: Recording, index: int) -> bool:
 def _prefetched(
     load: Callable[[int], T],
     indices: Iterator[int],
-    recording: Recording,
+    recording: Inputs,
     context: Context,
     memory: Callable[[int], Bytes],
 ) -> Iterator[T]:

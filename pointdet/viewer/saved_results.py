@@ -9,7 +9,7 @@ from pathlib import Path
 import orjson
 
 from pointdet.errors import InputError
-from pointdet.recordings import Recording
+from pointdet.recordings import Inputs
 from pointdet.results import MAX_LINE_LENGTH, FrameResult, decode_result, printable
 from pointdet.runs.provenance import require_same_source
 from pointdet.runs.record import read_record
@@ -19,7 +19,7 @@ _LABEL = re.compile(rb'"label"\s*:\s*("(?:[^"\\]|\\.)*")')
 
 
 class SavedResults:
-    def __init__(self, path: Path, recording: Recording, shown: Sequence[int]) -> None:
+    def __init__(self, path: Path, recording: Inputs, shown: Sequence[int]) -> None:
         """`shown` are the indices of the frames that will be asked for."""
         self._path = path
         self._places: dict[str, tuple[int, int]] = {}  # a line's number and offset, by its frame

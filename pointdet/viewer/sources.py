@@ -13,7 +13,7 @@ from pointdet.boxes import Boxes
 from pointdet.errors import ConfigError, PointdetError
 from pointdet.evaluation.labels import open_labels
 from pointdet.intake import Cloud
-from pointdet.recordings import Frame, Paths, Recording
+from pointdet.recordings import Frame, Inputs, Paths
 from pointdet.recordings.frame import XYZ
 from pointdet.results import FrameResult, printable
 from pointdet.sensor.intensity import intensity_field
@@ -148,7 +148,7 @@ def _detected(feed: Feed, detector: Detects, index: int) -> Scene:
 
 
 def _replayed(
-    frames: Recording, saved: SavedResults | None, index: int, with_points: bool = True
+    frames: Inputs, saved: SavedResults | None, index: int, with_points: bool = True
 ) -> Scene:
     if with_points:
         scene = _scene(frames[index], Boxes.empty())
@@ -166,7 +166,7 @@ def _replayed(
     return replace(scene, boxes=result.boxes, trails=paths, relative=result.pose is None)
 
 
-def _compared(frames: Recording, saved: SavedResults, scene: Scene, index: int) -> Scene:
+def _compared(frames: Inputs, saved: SavedResults, scene: Scene, index: int) -> Scene:
     result, problem = _line(saved, frames.ids[index], scene, "The second run")
     overlay = None if result is None else result.boxes
     return replace(

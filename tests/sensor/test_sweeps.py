@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pointdet.errors import ConfigError, InputError
-from pointdet.recordings import Frame, Recording
+from pointdet.recordings import Frame, Inputs
 from pointdet.specs import RecordingSpec
 from pointdet.streaming import Feed, stream
 from tests.recordings.samples import KITTI, NUSCENES, XYZI, MarkerDetector, street
@@ -114,7 +114,7 @@ def test_poses_at_another_rate_are_interpolated_at_the_frames_times(tmp_path):
     rows = [[t, 10 * t, 0, 0, 0, 0, 0, 1] for t in np.arange(0, 2, 0.03)]
     np.savetxt(tmp_path / "tum.txt", rows)
     frames = [Frame(str(t), np.float32([[5, 0, 0, 1]]), XYZI, t) for t in (0.1, 0.2, 9.0)]
-    recording = Recording([frame.id for frame in frames], frames.__getitem__)
+    recording = Inputs([frame.id for frame in frames], frames.__getitem__)
     spec = RecordingSpec(poses=tmp_path / "tum.txt", frame="map")
     *known, late = Feed(recording, KITTI, spec).results(MarkerDetector())
     np.testing.assert_allclose([r.boxes.centers[0, 0] for r in known], [6, 7], atol=1e-5)
@@ -126,7 +126,7 @@ def test_with_a_row_for_each_frame_times_decide_if_on_the_frames_clock(tmp_path,
     np.savetxt(tmp_path / "tum.txt", [[start + i / 10, i, 0, 0, 0, 0, 0, 1] for i in range(4)])
     times = 100, 100.1, 100.2, None
     frames = [Frame(str(t), np.float32([[5, 0, 0, 1]]), XYZI, t) for t in times]
-    recording = Recording([frame.id for frame in frames], frames.__getitem__)
+    recording = Inputs([frame.id for frame in frames], frames.__getitem__)
     results = Feed(recording, KITTI, RecordingSpec(poses=tmp_path / "tum.txt")).results
     found = [result.pose[0, 3] for result in results(MarkerDetector())]
     np.testing.assert_allclose(found, travelled, atol=1e-6)

@@ -14,7 +14,7 @@ import pytest
 
 from pointdet.boxes import Boxes
 from pointdet.errors import ConfigError, InputError
-from pointdet.recordings import Frame, Recording, decoders, open_recording, prefetch
+from pointdet.recordings import Frame, Inputs, decoders, open_recording, prefetch
 from pointdet.recordings.decoders import read_here
 from pointdet.recordings.records import ALLOCATE
 from pointdet.results import encode_result
@@ -138,7 +138,7 @@ def test_only_a_few_frames_are_alive_at_once(failing):
         alive.add(frame := Frame(str(index), np.float32([[5, 0, 0, 1]]), XYZI, error=error))
         return frame
 
-    recording = Recording(list(map(str, range(100))), read)
+    recording = Inputs(list(map(str, range(100))), read)
     assert max(len(alive) for _ in stream(MarkerDetector(), recording)) <= THREADS + 14
 
 

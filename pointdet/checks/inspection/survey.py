@@ -7,9 +7,9 @@ import numpy as np
 
 from pointdet.checks.inspection.report import Report
 from pointdet.errors import InputError, PointdetError
-from pointdet.recordings import Frame, Paths, Recording, open_recording
+from pointdet.recordings import Frame, Inputs, Paths, open_recording
 from pointdet.recordings.formats import CONTAINERS, suffix
-from pointdet.recordings.parts import Part
+from pointdet.recordings.parts import Recording
 from pointdet.recordings.paths import find_files
 from pointdet.recordings.sources import open_container
 from pointdet.recordings.topics import SeveralTopicsError
@@ -55,7 +55,7 @@ def inspect_recording(paths: Paths, info: ModelInfo, spec: RecordingSpec | None 
     return report
 
 
-def _survey(recording: Recording, part: Part, report: Report) -> list[Frame]:
+def _survey(recording: Inputs, part: Recording, report: Report) -> list[Frame]:
     """Fill in what the recording holds. Returns sampled frames, with their returns alone."""
     sampled = {index: recording[index] for index in spread(part.frames)}
     report.topics_read, report.frames = recording.topics, len(part.frames)
