@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from pointdet.errors import PointdetError
 
 __all__ = ["Boxes", "Detector", "PointdetError"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # ONNX Runtime reports to Microsoft unless this is set before it loads.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
