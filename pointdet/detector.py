@@ -27,7 +27,7 @@ from pointdet.errors import (
     PointdetError,
 )
 from pointdet.model.config import updated_thresholds
-from pointdet.specs import DEFAULT_MODEL, DetectorSpec, ModelInfo, RecordingSpec
+from pointdet.specs import DetectorSpec, ModelInfo, RecordingSpec
 
 if TYPE_CHECKING:
     from pointdet.recordings import Frame
@@ -55,7 +55,7 @@ class Detector:
 
     def __init__(
         self,
-        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        model: str | os.PathLike[str] | None = None,
         weights: str | os.PathLike[str] | None = None,
         backend: str = "auto",
         *,
@@ -278,8 +278,7 @@ def with_sensor(info: ModelInfo, sensor: Any) -> ModelInfo:
 def open_detector(spec: DetectorSpec) -> Detector:
     general, by_class = spec.thresholds
     if spec.engine is None:
-        model = spec.model or DEFAULT_MODEL
-        detector = Detector(model, spec.weights, spec.backend, precision=spec.precision)
+        detector = Detector(spec.model, spec.weights, spec.backend, precision=spec.precision)
     else:
         detector = _open_engine(spec, spec.engine)
     if general is not None:

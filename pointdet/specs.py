@@ -14,7 +14,8 @@ from pointdet.host.option_values import numbers_by_class
 if TYPE_CHECKING:
     from pointdet.settings import Settings
 
-DEFAULT_MODEL = "second_kitti"
+DEFAULT_MODEL = "centerpoint_street"
+EARLIER_DEFAULT_MODEL = "second_kitti"
 MAX_SWEEPS = 64
 FRAMES = ("sensor", "base_link", "map")
 
@@ -35,6 +36,7 @@ class ModelInfo:
     fingerprint: str = ""  # a digest of all in the model that decides its results
     bounds_intensity: bool = False  # by a tanh of its own, as for Waymo, so none is clipped for it
     sensor: str | None = None  # JSON: the sensor settings to use where no others are given
+    drop_own_vehicle: bool = False  # whether a box on the vehicle that carries the lidar is dropped
 
     @property
     def sees_all_round(self) -> bool:

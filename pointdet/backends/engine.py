@@ -18,7 +18,7 @@ from pointdet.host.files import atomic_path, check_file_size
 from pointdet.settings import Settings
 from pointdet.specs import ModelInfo
 
-FORMAT = 2  # which added keys to the header, so format 1 reads as it is
+FORMAT = 3  # Each format only added keys and arrays, so earlier ones are read as they are.
 MAGIC = b"POINTDET"
 MAX_BYTES = 4 << 30
 _PREAMBLE = struct.Struct("<8sI32s")

@@ -5,7 +5,6 @@ from typing import Annotated
 from typer import Option, echo
 
 from pointdet.cli import options
-from pointdet.specs import DEFAULT_MODEL
 
 
 def command(
@@ -120,7 +119,7 @@ def command(
         timing_cache=timing_cache,
     )
     with own_folder(c_library, overwrite=True) if c_library else nullcontext() as folder:
-        loaded = load_model(model or DEFAULT_MODEL, weights)
+        loaded = load_model(model, weights)
         info = with_sensor(loaded.info, sensor) if sensor else loaded.info
         fixed = fixed_intake(info, all_round) if folder else None
         engine = build_engine(loaded, settled).with_info(info)

@@ -121,7 +121,7 @@ def _summarise(run: "Run", seconds: float) -> None:
     speed = f"{seconds:.1f} s, {new / seconds:,.1f} frames/s" if new else "nothing left to do"
     if run.resumed or run.retried:
         speed += f" (resumed: {run.resumed:,} kept, {run.retried:,} tried again)"
-    _say(str(run.tally))
+    _say(run.tally.summary(identity["score_threshold"]))
     _say(f"{run.outline.model} on {identity['backend']} in {identity['precision']}: {speed}")
     if run.path:
         _say(f"Results: {run.path}")

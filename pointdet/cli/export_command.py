@@ -4,7 +4,6 @@ from typing import Annotated
 from typer import Option
 
 from pointdet.cli import options
-from pointdet.specs import DEFAULT_MODEL
 
 
 def command(
@@ -22,5 +21,5 @@ def command(
     """
     from pointdet.exporter import export_model
 
-    export_model(model or DEFAULT_MODEL, weights, out=out, batch=batch, overwrite=overwrite)
+    export_model(model, weights, out=out, batch=batch, overwrite=overwrite)
     print(f"Wrote {out}: {out.stat().st_size / 1e6:.1f} MB.")

@@ -7,7 +7,7 @@ from pointdet.cli.options import Model, Overwrite
 from pointdet.cli.recording_options import Layout, Paths, SensorFile, Topic
 from pointdet.errors import ConfigError, InputError
 from pointdet.host.files import refuse_overwrite
-from pointdet.specs import DEFAULT_MODEL, RecordingSpec
+from pointdet.specs import RecordingSpec
 
 
 def command(
@@ -47,7 +47,7 @@ def command(
         return
     if out:
         refuse_overwrite(out, paths, overwrite)
-    info = model_info(model or DEFAULT_MODEL)
+    info = model_info(model)
     report = inspect_recording(paths, info, RecordingSpec(sensor, topic, layout))
     print(orjson.dumps(report.as_dict()).decode() if json else report.as_text())
     if out and report.sensor:

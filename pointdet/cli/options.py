@@ -7,7 +7,11 @@ from typer import BadParameter, Option
 
 Model = Annotated[
     str | None,
-    Option(metavar="NAME|YAML", help="A shipped model or a YAML file. [default: second_kitti]"),
+    Option(
+        metavar="NAME|YAML",
+        help="A name from `pointdet models`, or a YAML file. [default: centerpoint_street, or the "
+        "shipped model that --weights fits]",
+    ),
 ]
 Weights = Annotated[
     Path | None, Option(metavar="FILE", help="A .wts, PyTorch checkpoint or safetensors file.")

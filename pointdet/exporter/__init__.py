@@ -30,11 +30,12 @@ MODEL_KEYS = (
     "sweeps",
     "max_points",
     "score_threshold",
+    "drop_own_vehicle",
 )
 
 
 def export_model(
-    model: PathLike,
+    model: PathLike | None,
     weights: PathLike | None = None,
     *,
     out: PathLike,

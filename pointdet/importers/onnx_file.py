@@ -84,7 +84,7 @@ def _exported_config(model: ModelProto) -> ModelConfig | None:
         if entry.key == METADATA_KEY:
             with blaming("its metadata"):
                 stated = json.loads(entry.value)
-                settings = {key: stated[key] for key in (*MODEL_KEYS, "outputs")}
+                settings = {key: stated[key] for key in (*MODEL_KEYS, "outputs") if key in stated}
                 return ModelConfig.checked(settings | {"layers": [{}]}, METADATA_KEY)
     return None
 

@@ -12,6 +12,7 @@ from pointdet.intake import Found, Intake
 from pointdet.intake.points import unpacked
 
 SAME_OBJECT = 0.1  # IoU seen from above
+ROOF_REACH = 1.0  # metres from a sensor to the top of the vehicle that carries it
 _FEW_BOXES = 500
 _QUARTER_MARGIN = 2.0  # metres
 _QUARTER_TURN = np.array([[0.0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
@@ -23,6 +24,26 @@ def found_in(intake: Intake, passes: Sequence[Boxes]) -> Found:
     if intake.to_result is not None:
         boxes = boxes.transformed(intake.to_result)
     return Found(boxes, intake.sweep.once(unpacked)[1])
+
+
+def without_own_vehicle(boxes: Boxes, sensor: Sequence[float] = (0, 0, 0)) -> Boxes:
+    """Drops the boxes that cover the sensor from above and whose top is within 1 m of it.
+
+    `sensor` is its x, y and z in the boxes' frame. A car beneath a lidar on a pole stays.
+    """
+    offsets = np.abs(boxes.centers[:, :2] - np.float32(sensor[:2]))
+    if not (offsets < boxes.sizes[:, :1] + boxes.sizes[:, 1:2]).all(axis=1).any():
+        return boxes  # This is the usual case, and the test above is the quicker one.
+    tops = boxes.centers[:, 2] + boxes.sizes[:, 2] / 2
+    return boxes[~(_cover(boxes, *sensor[:2]) & (np.abs(tops - sensor[2]) <= ROOF_REACH))]
+
+
+def _cover(boxes: Boxes, x: float, y: float) -> NDArray[np.bool_]:
+    """Returns which boxes' footprints contain the point (x, y)."""
+    dx, dy = x - boxes.centers[:, 0], y - boxes.centers[:, 1]
+    cos, sin = np.cos(boxes.yaws), np.sin(boxes.yaws)
+    along, across = dx * cos + dy * sin, dy * cos - dx * sin
+    return (2 * abs(along) <= boxes.sizes[:, 0]) & (2 * abs(across) <= boxes.sizes[:, 1])
 
 
 def _merged(passes: Sequence[Boxes], intake: Intake) -> Boxes:
@@ -55,8 +76,7 @@ def _merged(passes: Sequence[Boxes], intake: Intake) -> Boxes:
 
 def _own_vehicle(boxes: Boxes, x: float, y: float) -> NDArray[np.bool_]:
     """Boxes whose footprint covers the sensor at (x, y), and other passes' views of those."""
-    local = (x - boxes.centers[:, 0] + 1j * (y - boxes.centers[:, 1])) * np.exp(-1j * boxes.yaws)
-    own = (2 * abs(local.real) <= boxes.sizes[:, 0]) & (2 * abs(local.imag) <= boxes.sizes[:, 1])
+    own = _cover(boxes, x, y)
     for index in np.flatnonzero(own):
         same = bev_iou(boxes.footprints, boxes.footprints[index]) > SAME_OBJECT
         own |= same & (boxes.scores < 2 * boxes.scores[index])  # a faint box removes no clear one

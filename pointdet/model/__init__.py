@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
@@ -16,7 +17,7 @@ from pointdet.model.config import Block, BlockFile, ModelConfig
 from pointdet.model.fingerprint import fingerprint
 from pointdet.model.network import Network
 from pointdet.settings import read_yaml
-from pointdet.specs import ModelInfo
+from pointdet.specs import DEFAULT_MODEL, EARLIER_DEFAULT_MODEL, ModelInfo
 from pointdet.weights import read_weights
 from pointdet.weights.tap_order import ContradictedLayoutError
 
@@ -38,13 +39,47 @@ def shipped_models() -> list[str]:
     return sorted(path.stem for path in CONFIGS.glob("*.yaml"))
 
 
-def read_config(
-    model: PathLike, weights: PathLike | None = None, outputs: Sequence[str] = ()
-) -> ModelConfig:
-    """The config with its includes merged and its weight files as full paths.
+def bundled_models() -> list[str]:
+    """Returns the names of the shipped models that come with weights."""
+    return sorted(path.name.removesuffix(".wts.gz") for path in CONFIGS.glob("*.wts.gz"))
 
-    `weights` replaces the file's own; `outputs` marks more tensors.
+
+def model_for_weights(weights: PathLike) -> str:
+    """Returns the shipped model whose tensors a weights file holds.
+
+    If none fits, it returns the nearest, so that building it lists what is wrong.
     """
+    tensors = read_weights(Path(weights))
+    fitting, nearness = [], {}
+    for name in dict.fromkeys([EARLIER_DEFAULT_MODEL, *shipped_models()]):
+        network = Network(read_config(name), tensors)
+        try:
+            with suppress(ContradictedLayoutError):  # The tensors fit, in another order of taps.
+                network.build()
+        except WeightsError:
+            found, wanted = len(network.weights.found), len(network.weights.wanted)
+            nearness[name] = found / (wanted + len(tensors) - found)
+            continue
+        if name == EARLIER_DEFAULT_MODEL:
+            return name
+        fitting.append(name)
+    if len(fitting) > 1:
+        raise ConfigError(
+            f"{weights} fits the models {' and '.join(fitting)} alike, and they give different "
+            "boxes. Name the one that it was trained as, with --model (model= in Python)."
+        )
+    return fitting[0] if fitting else max(nearness, key=nearness.__getitem__)
+
+
+def read_config(
+    model: PathLike | None, weights: PathLike | None = None, outputs: Sequence[str] = ()
+) -> ModelConfig:
+    """Returns a model's config, with its includes merged and its weight files as full paths.
+
+    `weights` replaces the file's own, and `outputs` marks more tensors. With no `model`, the config
+    is that of the shipped model that `weights` fits, or else the default model's.
+    """
+    model = model or (model_for_weights(weights) if weights else DEFAULT_MODEL)
     path = _find(model, CONFIGS, Path(), "model")
     config = ModelConfig.checked(_read_settings(path), str(path))
     files = [Path(weights)] if weights else [_weights_file(name, path) for name in config.weights]
@@ -138,12 +173,12 @@ def _read_together(files: Sequence[str]) -> dict[str, NDArray]:
 
 
 def load_model(
-    model: PathLike, weights: PathLike | None = None, outputs: Sequence[str] = ()
+    model: PathLike | None, weights: PathLike | None = None, outputs: Sequence[str] = ()
 ) -> Model:
     return build_model(read_config(model, weights, outputs))
 
 
-def model_info(model: PathLike) -> ModelInfo:
+def model_info(model: PathLike | None) -> ModelInfo:
     """What the model expects of its input. Needs no weights."""
     network = Network(read_config(model), None)
     network.build()
@@ -161,6 +196,7 @@ def _info(network: Network) -> ModelInfo:
         config.intensity_max,
         config.sweeps,
         bounds_intensity=_squashes_points(network.graph),
+        drop_own_vehicle=config.drop_own_vehicle,
     )
 
 

@@ -43,6 +43,8 @@ def _second_scheme(config: ModelConfig, graph: Graph) -> _Parts:
     """
     conventions = config.ground_z, config.intensity_max, config.sweeps
     yield json.dumps([config.classes, config.point_features, *conventions])
+    if config.drop_own_vehicle:
+        yield "drop_own_vehicle"
     places = {tensor: place for place, tensor in enumerate(graph.specs)}
     for node in graph.nodes:
         layer, weights = node.layer, sorted(node.weights.items())

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import orjson
 
 from pointdet.detector import Detector, open_detector
+from pointdet.model import bundled_models, read_config
 from pointdet.recordings.kitti import calibration_beside
 from pointdet.results import FrameResult
 from pointdet.runs.identity import camera_view, first_format_identity, identity_of
@@ -65,6 +66,7 @@ class Outline:
 class Worker:
     def __init__(self, job: Job, earlier: Record | None = None) -> None:
         """A run that goes on from `earlier` keeps the set-up that it began with."""
+        job = _with_model_of(earlier, job) if earlier else job
         self._job, self._earlier = job, earlier
         self._detector = job.open_detector()
         try:
@@ -113,6 +115,20 @@ class Worker:
             setups=self._feed.setups,
             files=file_marks(recording.files),
         )
+
+
+def _with_model_of(earlier: Record, job: Job) -> Job:
+    """Gives a job that names no model the bundled one that its run began with.
+
+    The classes tell the bundled models apart. Resuming then compares the fingerprints as usual.
+    """
+    spec = job.detector
+    if spec.model or spec.weights or spec.engine:
+        return job
+    for name in bundled_models():
+        if set(read_config(name).classes) == set(earlier.identity.get("score_threshold", ())):
+            return replace(job, detector=replace(spec, model=name))
+    return job
 
 
 def _in_batches(results: Iterable[FrameResult], size: int) -> Iterator[list[FrameResult]]:

@@ -1,6 +1,7 @@
 """Counts of what a run has found."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from pointdet.runs.line import Line
@@ -22,8 +23,17 @@ class Tally:
         self.dropped_points += line.dropped_points
 
     def __str__(self) -> str:
+        return self.summary({})
+
+    def summary(self, thresholds: Mapping[str, float]) -> str:
+        """Returns the counts as a sentence. `thresholds` has each class's lowest counted score."""
         text = f"{_count(self.frames, 'frame', 'frames')}, "
         text += _count(self.boxes.total(), "box", "boxes")
+        if len(scores := set(thresholds.values())) == 1:
+            text += f" from a score of {scores.pop():g}"
+        elif thresholds:
+            each = (f"{score:g} for {label}" for label, score in thresholds.items())
+            text += f" from scores of {', '.join(each)}"
         if self.boxes:
             text += f" ({', '.join(f'{label} {n:,}' for label, n in self.boxes.most_common())})"
         if self.empty:

@@ -105,7 +105,7 @@ def test_a_cuda_engine_of_format_1_gives_the_same_plan(tmp_path):
         (lambda data: data + b"\n", "truncated or altered"),
         (lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], "truncated or altered"),
         (lambda data: data.replace(b"\n", b"\r\n"), "truncated or altered"),
-        (lambda data: sealed(data[44:], 3), "format 3; this pointdet reads 1 to 2"),
+        (lambda data: sealed(data[44:], 4), "format 4; this pointdet reads 1 to 3"),
         (lambda data: b"ftrt" + data, "not a pointdet engine: it starts with b'ftrt"),
         (lambda data: b"version https://git-lfs", "not a pointdet engine"),
         (lambda data: sealed(b"\x80\x04pickle"), "contents that no engine has"),

@@ -25,7 +25,9 @@ def build(model: "Model", options: BuildOptions) -> dict[str, NDArray]:
     target = target_for(options.arch, options.ptx)
     graph = add_backgrounds(optimise(model.graph), options.precision)
     recording = record_graph(graph, options.precision, target)
-    intakes = plans_as_arrays(record_intakes(recording, not model.info.sees_all_round))
+    intakes = plans_as_arrays(
+        record_intakes(recording, not model.info.sees_all_round, model.info.drop_own_vehicle)
+    )
     return compile_recording(recording, options.arch, options.ptx).to_arrays() | intakes
 
 

@@ -14,7 +14,7 @@ from pointdet.checks.verification.reference import reference_graph, reference_mo
 from pointdet.detector import Detector, open_detector
 from pointdet.errors import InputError, PrecisionError
 from pointdet.model import Model
-from pointdet.specs import DEFAULT_MODEL, DetectorSpec, RecordingSpec
+from pointdet.specs import DetectorSpec, RecordingSpec
 from pointdet.streaming import Feed, Source
 
 # Thresholds stay this far below the scores that count, so that no match is lost under them.
@@ -45,8 +45,7 @@ def verify(spec: DetectorSpec, source: Source, recording: RecordingSpec, frames:
     """Beside an engine file, the spec's model and weights say where the FP32 weights are."""
     opened = replace(spec, model=None, weights=None) if spec.engine else spec
     with open_detector(opened) as detector:
-        named = spec.model if spec.engine else spec.model or DEFAULT_MODEL
-        model = reference_model(detector.header, named, spec.weights)
+        model = reference_model(detector.header, spec.model, spec.weights)
         clouds = _spread(Feed(source, detector.info, recording), frames)
         return compare(detector.bare, model, clouds)
 

@@ -12,7 +12,7 @@ from pointdet.intake import boxes as reference
 from pointdet.layers.primitives.footprints.kernels import bev_iou, load_footprint
 
 PI, HIGHEST_YAW = tl.constexpr(math.pi), tl.constexpr(3.1415925)  # as in `boxes.wrap_yaw`
-SAME_OBJECT = tl.constexpr(reference.SAME_OBJECT)
+SAME_OBJECT, ROOF_REACH = tl.constexpr(reference.SAME_OBJECT), tl.constexpr(reference.ROOF_REACH)
 TO_RESULT = tl.constexpr(tables.word(tables.PLACING, "to_result"))
 YAW, SCORE, VELOCITY = tl.constexpr(6), tl.constexpr(7), tl.constexpr(9)
 
@@ -90,6 +90,14 @@ def _covers(box: tl.tensor, live: tl.tensor, placing: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _is_own_vehicle(box: tl.tensor, live: tl.tensor, placing: tl.tensor) -> tl.tensor:
+    """Returns whether each box covers the sensor and has its top near it."""
+    top = tl.load(box + 2, live, 0) + tl.load(box + 5, live, 0) / 2
+    near = tl.abs(top - number(placing + TO_MODEL + 11)) <= ROOF_REACH
+    return _covers(box, live, placing) & near
+
+
+@triton.jit
 def drop_own_vehicle(
     boxes: tl.tensor,  # [capacity, COLUMNS]
     count: tl.tensor,  # []
@@ -150,15 +158,24 @@ def place_boxes(
     placing: tl.tensor,
     placed: tl.tensor,  # [capacity, COLUMNS] out: as by `Boxes.transformed`
     placed_count: tl.tensor,  # [] out
+    DROP_OWN_VEHICLE: tl.constexpr,
     COLUMNS: tl.constexpr,
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     await_inputs(OVERLAP)
     total, row = _found(count, voxel_num, capacity), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(placed_count, total, tl.program_id(0) == 0)
+    box, live, place, kept = boxes + row * COLUMNS, row < total, row, total
+    if DROP_OWN_VEHICLE:  # Each box moves up by the number of dropped ones before it.
+        for start in range(0, total, BLOCK):
+            other = start + tl.arange(0, BLOCK)
+            dropped = _is_own_vehicle(boxes + other * COLUMNS, other < total, placing)
+            place -= tl.sum((dropped[None, :] & (other[None, :] < row[:, None])).to(tl.int32), 1)
+            kept -= tl.sum(dropped.to(tl.int32))
+        live &= ~_is_own_vehicle(box, live, placing)
+    tl.store(placed_count, kept, tl.program_id(0) == 0)
     if tl.program_id(0) * BLOCK < total:
-        box, target, live = boxes + row * COLUMNS, placed + row * COLUMNS, row < total
+        target = placed + place * COLUMNS
         matrix = placing + TO_RESULT
         x, y, z = moved(matrix, tl.load(box, live), tl.load(box + 1, live), tl.load(box + 2, live))
         tl.store(target, x, live)

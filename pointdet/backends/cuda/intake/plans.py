@@ -21,7 +21,9 @@ from pointdet.specs import MAX_SWEEPS
 PROGRAMS, BLOCK, BOX_BLOCK = 256, 512, 32
 
 
-def record_intakes(model: Recorder, all_round: bool) -> dict[int, LaunchPlan]:
+def record_intakes(
+    model: Recorder, all_round: bool, drop_own_vehicle: bool = False
+) -> dict[int, LaunchPlan]:
     """By their number of passes. Their further kernels are added to `model.sources`.
 
     There are none unless the model gives a list of boxes whose length has a bound.
@@ -32,7 +34,10 @@ def record_intakes(model: Recorder, all_round: bool) -> dict[int, LaunchPlan]:
     boxes = plan.buffers[plan.tensors[plan.outputs["boxes"]]]
     if not isinstance(rows := boxes.shape[0], Rows) or rows.limit or boxes.dtype != "float32":
         return {}
-    return {n: _FrameRecorder(model).record(n) for n in ((1, PASSES) if all_round else (1,))}
+    return {
+        n: _FrameRecorder(model).record(n, drop_own_vehicle)
+        for n in ((1, PASSES) if all_round else (1,))
+    }
 
 
 class _FrameRecorder(Recorder):
@@ -43,7 +48,7 @@ class _FrameRecorder(Recorder):
         self.plan.buffers.extend(model.plan.buffers)
         self._thresholds, self._point_size = map(self._named, ("score_threshold", "point_size"))
 
-    def record(self, passes: int) -> LaunchPlan:
+    def record(self, passes: int, drop_own_vehicle: bool) -> LaunchPlan:
         cloud = self._named("point_data")
         clouds = [cloud, *(self.scratch(cloud.shape, cloud.dtype) for _ in range(passes - 1))]
         self.layer = "(unpacking)"
@@ -59,6 +64,7 @@ class _FrameRecorder(Recorder):
             ceil_div(capacity, BOX_BLOCK),
             *(last["boxes"], last["count"], last["voxel_num"], capacity, placing),
             *(results["/boxes"], results["/box_num"]),
+            DROP_OWN_VEHICLE=drop_own_vehicle,
             COLUMNS=columns,
             BLOCK=BOX_BLOCK,
             warps=1,
