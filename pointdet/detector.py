@@ -26,6 +26,7 @@ from pointdet.errors import (
     InputError,
     PointdetError,
 )
+from pointdet.intake.boxes import without_own_vehicle
 from pointdet.model.config import updated_thresholds
 from pointdet.specs import DetectorSpec, ModelInfo, RecordingSpec
 
@@ -148,7 +149,8 @@ class Detector:
         `stream` has finished; by default that is the array's own or current stream.
         """
         if not (self.info.sensor or names_its_fields(points)):
-            return self._boxes(self._start(points, stream)())
+            boxes = self._boxes(self._start(points, stream)())
+            return without_own_vehicle(boxes) if self.info.drop_own_vehicle else boxes
         [result] = self._calls.map(self, [self._on_host(points)])
         if isinstance(result, PointdetError):
             raise result

@@ -18,9 +18,12 @@ _QUARTER_MARGIN = 2.0  # metres
 _QUARTER_TURN = np.array([[0.0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
 
 
-def found_in(intake: Intake, passes: Sequence[Boxes]) -> Found:
+def found_in(intake: Intake, passes: Sequence[Boxes], drop_own_vehicle: bool = False) -> Found:
     """`passes` are the model's answers to `clouds_of(intake)`. A single one is never filtered."""
     boxes = passes[0] if len(passes) == 1 else _merged(passes, intake)
+    if drop_own_vehicle:
+        sensor = (0, 0, 0) if intake.to_model is None else intake.to_model[:3, 3].tolist()
+        boxes = without_own_vehicle(boxes, sensor)
     if intake.to_result is not None:
         boxes = boxes.transformed(intake.to_result)
     return Found(boxes, intake.sweep.once(unpacked)[1])

@@ -100,6 +100,7 @@ class Route:
         # A failed frame goes through as an empty cloud, so that failures cannot pile up waiting.
         nothing = [np.zeros((0, len(self._detector.info.point_features)), np.float32)]
         answers = self._detector.map(cloud for one in frames for cloud in one.clouds or nothing)
+        drop = self._detector.info.drop_own_vehicle
         for first in answers:
             intake = waiting[0].intake
             passes = [first, *islice(answers, intake.passes - 1 if intake else 0)]
@@ -108,4 +109,4 @@ class Route:
             if intake is None:
                 yield None
             else:
-                yield refusals[0] if refusals else found_in(intake, boxes)
+                yield refusals[0] if refusals else found_in(intake, boxes, drop)
