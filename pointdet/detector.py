@@ -1,9 +1,8 @@
-"""Points in, boxes out."""
+"""The Python API: points in, boxes out."""
 
-import copy
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,46 +11,31 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pointdet.backends import Outputs, Runtime, TimesLayers, backend_module
+from pointdet.backends import Outputs, TimesLayers
 from pointdet.backends.device_array import as_device_array
 from pointdet.backends.engine import Engine, load_engine
-from pointdet.backends.given_points import checked_points, names_its_fields
-from pointdet.backends.in_flight import IN_FLIGHT, in_flight
-from pointdet.backends.intensity_check import intensity_problem
-from pointdet.backends.records_port import RecordsPort
+from pointdet.backends.input_checks import checked_points
+from pointdet.backends.loaded_engine import LoadedEngine, in_flight
 from pointdet.boxes import Boxes
-from pointdet.errors import (
-    ConfigError,
-    EngineError,
-    InputError,
-    PointdetError,
-)
-from pointdet.intake.boxes import without_own_vehicle
-from pointdet.model.config import updated_thresholds
+from pointdet.errors import ConfigError, PointdetError
+from pointdet.frames import Frame, Setup
+from pointdet.frames.preprocess import model_cloud
 from pointdet.specs import DetectorSpec, ModelInfo, RecordingSpec
 
 if TYPE_CHECKING:
-    from pointdet.recordings import Frame
-    from pointdet.sensor.setup import Setup
-    from pointdet.streaming.calls import Calls
-
-
-class _Thresholds:
-    def __init__(self, by_class: dict[str, float]) -> None:
-        self.set(by_class)
-
-    def set(self, by_class: dict[str, float]) -> None:
-        self.by_class, self.array = by_class, np.array(list(by_class.values()) or [0], np.float32)
+    from pointdet.recordings import Paths
+    from pointdet.streaming import Feed, Playback
 
 
 class Detector:
-    """A model, ready to run. Threads may share one.
+    """A model that is ready to run. Threads may share one.
 
-    `model` is a shipped model's name or a YAML file. The first use on a GPU builds an engine and
-    caches it. `outputs` names further tensors for `tensors` to return.
+    `model` is a model's name or a YAML file. Without it, the model is the shipped one that
+    `weights` fits, or else the default. The first use on a GPU builds an engine and caches it.
+    `outputs` names further tensors for `tensors` to return.
 
     `sensor` is a sensor file, its settings, or "auto". Each cloud then gets the set-up that a
-    recording would, and what is not stated is settled from the first cloud.
+    recording would, and what is not stated is estimated from the first full cloud.
     """
 
     def __init__(
@@ -71,105 +55,79 @@ class Detector:
 
         config = read_config(model, weights, outputs)
         engine = cached_engine(config, build_options(backend, precision))
-        self._load(engine, score_threshold, sensor)
+        self._open(LoadedEngine.load(engine), score_threshold, sensor)
 
     @classmethod
     def from_engine(
         cls,
-        engine: str | os.PathLike[str] | Engine,
+        engine: str | os.PathLike[str] | Engine | LoadedEngine,
         *,
         score_threshold: float | Mapping[str, float] | None = None,
         sensor: Any = None,
     ) -> Self:
-        """Open a file from `pointdet build`. It holds GPU code, so it must be one you trust."""
+        """Opens a file from `pointdet build`. It holds GPU code, so it must be one you trust."""
+        if isinstance(engine, str | os.PathLike):
+            engine = load_engine(Path(engine))
+        if isinstance(engine, Engine):
+            engine = LoadedEngine.load(engine)
         detector = cls.__new__(cls)
-        loaded = engine if isinstance(engine, Engine) else load_engine(Path(engine))
-        detector._load(loaded, score_threshold, sensor)
+        detector._open(engine, score_threshold, sensor)
         return detector
 
-    def _load(
-        self, engine: Engine, score_threshold: float | Mapping[str, float] | None, sensor: Any
+    def _open(
+        self, engine: LoadedEngine, score_threshold: float | Mapping[str, float] | None, sensor: Any
     ) -> None:
-        self.header = header = engine.header
-        self.info, self.backend, self.precision = header.info, header.backend, header.precision
-        if sensor is not None:
-            self.info = with_sensor(self.info, sensor)
-        self._thresholds = _Thresholds(header.thresholds)
+        self.engine, self.header = engine, engine.header
+        self.backend, self.precision = engine.header.backend, engine.header.precision
+        self.info = engine.info if sensor is None else with_sensor(engine.info, sensor)
         if score_threshold is not None:
             self.score_threshold = score_threshold
-        self._runtime: Runtime | None = backend_module(header.backend).load(engine)
-
-    @property
-    def runtime(self) -> Runtime:
-        if (runtime := self._runtime) is None:
-            raise EngineError("This detector has been closed. Make a new one.")
-        return runtime
 
     @property
     def fingerprints(self) -> tuple[str, ...]:
-        """`info.fingerprint`, then the same model's by each earlier scheme."""
+        """The model's fingerprint by the current scheme, and then by each earlier one."""
         return self.info.fingerprint, *self.header.earlier_fingerprints
 
     @property
     def score_threshold(self) -> dict[str, float]:
-        """By class. Set it to one number, or to new values for some classes; nothing is rebuilt."""
-        return dict(self._thresholds.by_class)
+        """Each class's lowest score. Set it to one number, or to new values for some classes."""
+        return dict(self.engine.thresholds)
 
     @score_threshold.setter
     def score_threshold(self, change: float | Mapping[str, float]) -> None:
-        self._thresholds.set(updated_thresholds(self._thresholds.by_class, change))
+        self.engine.set_thresholds(change)
 
     @property
-    def setup(self) -> "Setup | None":
-        """What `sensor` came to, once a cloud has settled it. Its `notes` tell the estimates."""
-        return self._calls.setup if self.info.sensor else None
+    def setup(self) -> Setup | None:
+        """The set-up for `sensor`, once a cloud has fixed it. Its `notes` give the estimates."""
+        return self._feed.setup if self.info.sensor else None
 
     @property
     def bare(self) -> "Detector":
-        """The same engine and thresholds with no set-up, for clouds that have had theirs."""
-        if not self.info.sensor:
-            return self
-        bare = copy.copy(self)
+        """A detector with the same engine and thresholds, but with no set-up."""
+        bare = Detector.from_engine(self.engine)
         bare.info = replace(self.info, sensor=None)
-        vars(bare).pop("_calls", None)
         return bare
 
-    @property
-    def records_port(self) -> RecordsPort | None:
-        """For `pointdet.streaming`. None unless the engine applies a set-up itself."""
-        intake, thresholds = getattr(self.runtime, "intake", None), self._thresholds
-        return intake and RecordsPort(intake, self.info, lambda: thresholds.array)
-
     def __call__(self, points: Any, *, stream: Any = None) -> Boxes:
-        """Detect in (N, features) points, whose columns are `info.point_features`.
+        """Detects in (N, features) points, whose columns are `info.point_features`.
 
         A structured array or a PointCloud2 message gives them by name, in any order and type.
 
         PyTorch, CuPy and PyCUDA arrays stay on the GPU. They are read once the work queued on
         `stream` has finished; by default that is the array's own or current stream.
         """
-        if not (self.info.sensor or names_its_fields(points)):
-            boxes = self._boxes(self._start(points, stream)())
-            return without_own_vehicle(boxes) if self.info.drop_own_vehicle else boxes
-        [result] = self._calls.map(self, [self._on_host(points)])
-        if isinstance(result, PointdetError):
-            raise result
-        return result
+        return self._start(points, stream)()
 
     def map(self, clouds: Iterable[Any]) -> Iterator[Boxes | PointdetError]:
-        """Boxes for each cloud, in order, with several clouds on the GPU at once.
+        """Yields each cloud's boxes in order, with several clouds on the GPU at once.
 
         A cloud that is refused gives its error in place of boxes, and the rest go on.
         """
-        source = iter(clouds)
-        if self.info.sensor:
-            yield from self._calls.map(self, map(self._on_host, source))
-            return
-        depth = 1 if self.backend == "cpu" else IN_FLIGHT
-        yield from in_flight(self._start_boxes, source, depth)
+        return (boxes for _, boxes in in_flight(self._start, clouds, self.engine.depth))
 
     def batch(self, clouds: Iterable[Any]) -> list[Boxes]:
-        """Like `map`, but raises the first error."""
+        """Returns what `map` yields as a list, but raises the first error."""
         results = []
         for result in self.map(clouds):
             if isinstance(result, PointdetError):
@@ -177,22 +135,46 @@ class Detector:
             results.append(result)
         return results
 
-    def stream(self, recording: Any, **options: Any) -> Iterator[tuple["Frame", Boxes]]:
-        """Each frame of a recording with its boxes. Options are `pointdet.streaming.stream`'s."""
+    def stream(
+        self,
+        recording: Any,
+        *,
+        start: int = 0,
+        stop: int | None = None,
+        pace: bool = False,
+        **options: Any,
+    ) -> Iterator[tuple[Frame, Boxes]]:
+        """Yields each frame of files, or of any iterable of clouds, with its boxes.
+
+        `options` are the fields of `RecordingSpec`. A frame that cannot be read or detected has
+        `error` set and no boxes, and the stream goes on.
+        """
         from pointdet.streaming import stream
 
-        return stream(self, recording, **options)
+        spec = self.with_own_sensor(RecordingSpec(**options))
+        return stream(self.engine, recording, spec, start, stop, pace)
+
+    def playback(self, paths: "Paths", spec: RecordingSpec) -> "Playback":
+        """Opens files for detection in any order, and estimates their set-ups."""
+        from pointdet.streaming import Playback
+
+        return Playback(self.engine, paths, self.with_own_sensor(spec))
+
+    def with_own_sensor(self, spec: RecordingSpec) -> RecordingSpec:
+        """Returns `spec` with this detector's sensor settings, unless it has some of its own."""
+        if spec.sensor is None and self.info.sensor:
+            return replace(spec, sensor=json.loads(self.info.sensor))
+        return spec
 
     def tensors(self, clouds: Sequence[Any]) -> dict[str, NDArray]:
-        """The model's outputs as (batch, ...) arrays, padded with zeros to their capacity."""
-        frames = [self._start(points)() for points in clouds]
+        """Returns the model's outputs as (batch, ...) arrays, padded with zeros."""
+        frames = [self.engine.start(self._model_points(points))() for points in clouds]
         batched = {}
         for name, spec in self.header.outputs.items():
             arrays = [frame[name] for frame in frames]
             shape = np.max([spec.sizes, *(array.shape for array in arrays)], 0).astype(int)
-            batched[name] = np.zeros(
-                (len(arrays), *shape), "int32" if spec.dtype == "int32" else "f4"
-            )
+            dtype = "int32" if spec.dtype == "int32" else "float32"
+            batched[name] = np.zeros((len(arrays), *shape), dtype)
             for sample, array in enumerate(arrays):
                 batched[name][sample, ...][tuple(slice(n) for n in array.shape)] = array
                 if name.rpartition(".")[2] == "coords" and spec.dtype == "int32":
@@ -200,20 +182,18 @@ class Detector:
         return batched
 
     def trace(self, points: NDArray) -> Outputs:
-        """Every tensor of the optimised graph that the backend can show, for one cloud."""
-        return self.runtime.trace(self._checked(points), self._thresholds.array)
+        """Returns every tensor of the optimised graph that the backend can show, for one cloud."""
+        return self.engine.runtime.trace(self._model_points(points), self.engine.threshold_array)
 
     def time_layers(self, points: NDArray) -> dict[str, float]:
-        """Seconds for each layer, run alone, on one cloud. Empty for a TensorRT engine."""
-        if not isinstance(runtime := self.runtime, TimesLayers):
+        """Returns the seconds that each layer takes alone. TensorRT engines give none."""
+        if not isinstance(runtime := self.engine.runtime, TimesLayers):
             return {}
-        return runtime.time_layers(self._checked(points), self._thresholds.array)
+        return runtime.time_layers(self._model_points(points), self.engine.threshold_array)
 
     def close(self) -> None:
-        """Free the GPU's memory."""
-        runtime, self._runtime = self._runtime, None
-        if runtime is not None:
-            runtime.close()
+        """Frees the GPU's memory."""
+        self.engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -221,55 +201,42 @@ class Detector:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self, points: Any, stream: Any = None) -> Callable[[], Outputs]:
-        points = self._checked(points, stream)
-        finish = self.runtime.start(points, self._thresholds.array)
-        # Judged while the GPU is at work, so that it adds nothing to the frame's latency.
-        if problem := intensity_problem(points, self.info):
-            with suppress(PointdetError):
-                finish()
-            raise InputError(problem)
-        return finish
+    def _start(self, points: Any, stream: Any = None) -> Callable[[], Boxes]:
+        if not self._needs_setup(points):
+            return self.engine.start_cloud(points, stream)
+        finish = self._feed.pipeline.start(self._feed.observe_call(points))
+        return lambda: finish().boxes
 
-    def _start_boxes(self, points: Any) -> Callable[[], Boxes]:
-        if names_its_fields(points):
-            boxes = self(points)
-            return lambda: boxes
-        finish = self._start(points)
-        return lambda: self._boxes(finish())
+    def _model_points(self, points: Any) -> Any:
+        """Returns what the model is given. With a set-up, that is the cloud of its first pass."""
+        if self._needs_setup(points):
+            points = model_cloud(self._feed.pipeline.frame_input(self._feed.observe_call(points)))
+        return checked_points(points, self.info)
 
-    def _checked(self, points: Any, stream: Any = None) -> Any:
-        """What the model is given. With a set-up, that is the cloud of its first pass."""
-        if self.info.sensor or names_its_fields(points):
-            points = self._calls.cloud(self._on_host(points))
-        return checked_points(points, self.info, stream)
-
-    def _on_host(self, points: Any) -> Any:
-        if type(points) is not np.ndarray and as_device_array(points):
+    def _needs_setup(self, points: Any) -> bool:
+        """Returns whether the points must be fitted to the model, or their fields found by name."""
+        if isinstance(points, np.ndarray):
+            return bool(self.info.sensor or points.dtype.names)
+        if self.info.sensor and as_device_array(points):
             raise ConfigError(
                 "The points are on a GPU, but a sensor's set-up starts from host memory. Copy them "
                 "to the host, or give points that need no set-up to `detector.bare`."
             )
-        return points
+        return bool(self.info.sensor) or hasattr(points, "point_step")
 
     @cached_property
-    def _calls(self) -> "Calls":
-        from pointdet.streaming.calls import Calls
+    def _feed(self) -> "Feed":
+        from pointdet.streaming import Feed
 
-        return Calls(self.info)
-
-    def _boxes(self, outputs: Outputs) -> Boxes:
-        if "boxes" not in outputs:
-            raise ConfigError(
-                f"{self.info.name} gives {', '.join(outputs)}, but no `boxes`. Name its last layer "
-                "`boxes`, or read its outputs with Detector.tensors."
-            )
-        return Boxes.from_outputs(outputs, self.info.classes)
+        if self.info.sensor:
+            return Feed(self.engine, self.with_own_sensor(RecordingSpec(sweeps=1)))
+        as_given = RecordingSpec(auto_setup=False, all_round=False, sweeps=1)
+        return Feed(self.engine, as_given, check_range=False)
 
 
 def with_sensor(info: ModelInfo, sensor: Any) -> ModelInfo:
-    """`sensor` is as `Detector` takes it."""
-    from pointdet.streaming import stated_sensor
+    """Returns `info` with sensor settings stored in it. `sensor` is as `Detector` takes it."""
+    from pointdet.sensor.settings import stated_sensor
 
     stated = stated_sensor(RecordingSpec(sensor={} if sensor == "auto" else sensor))
     if stated.crop and stated.crop.camera_view:
@@ -278,6 +245,7 @@ def with_sensor(info: ModelInfo, sensor: Any) -> ModelInfo:
 
 
 def open_detector(spec: DetectorSpec) -> Detector:
+    """Returns the detector that a command's options describe."""
     general, by_class = spec.thresholds
     if spec.engine is None:
         detector = Detector(spec.model, spec.weights, spec.backend, precision=spec.precision)

@@ -4,10 +4,15 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
+from typing import Self
 
 
 class PointdetError(Exception):
     """Base class. The command line prints these as one message, without a traceback."""
+
+    def detached(self) -> Self:
+        """Returns a copy with no traceback, which would keep a frame and its buffers alive."""
+        return type(self)(*self.args)
 
 
 class ConfigError(PointdetError):

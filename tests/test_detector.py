@@ -7,10 +7,10 @@ from functools import cache
 
 import numpy as np
 import pytest
+from pointdet.backends.intensity_check import SAMPLED
 
 from pointdet import Detector
 from pointdet.backends.building import build_engine, build_options
-from pointdet.backends.intensity_check import SAMPLED
 from pointdet.errors import ConfigError, EngineError, InputError, LimitError, PrecisionError
 from pointdet.model.config import MAX_POINTS
 from tests.support.kernel_runner import (
@@ -200,7 +200,9 @@ def test_every_buffer_around_its_capacity(backend, buffer, spare):
         else run_reference(small_detector(**marked), points)[counts[buffer]]
     )
     model = small_detector({buffer: int(needed) + spare}, **marked)
-    found = open_detector(model, backend, "fp32").runtime.start(points, thresholds_of(model))()
+    found = open_detector(model, backend, "fp32").engine.runtime.start(
+        points, thresholds_of(model)
+    )()
     assert_close(found, run_reference(model, points))
     if buffer != "points":  # Only the candidates' limit belongs to the model and cuts.
         assert found[counts[buffer]] == needed + (min(spare, 0) if buffer == "candidates" else 0)
@@ -209,7 +211,7 @@ def test_every_buffer_around_its_capacity(backend, buffer, spare):
 def test_a_kept_refusal_holds_neither_its_cloud_nor_the_runtime(backend):
     detector = Detector.from_engine(engine(backend))
     clouds = [np.zeros((3, 5)), np.float32([[5, 0, 0, 1e30]])]
-    held = [weakref.ref(thing) for thing in (*clouds, detector.runtime)]
+    held = [weakref.ref(thing) for thing in (*clouds, detector.engine.runtime)]
     refusals = list(detector.map(clouds))
     detector.close()
     del clouds
@@ -223,7 +225,7 @@ def test_a_source_that_fails_loses_no_frame_in_flight(detector):
         yield from (cloud(0), cloud(1))
         raise ConnectionError
 
-    detector.backend = "cuda"  # so that the cpu backend, too, keeps several in flight
+    detector.engine.depth = 6  # so that the cpu backend, too, keeps several in flight
     results = detector.map(failing())
     assert [bits(next(results)) for _ in range(2)] == [bits(detector(cloud(n))) for n in range(2)]
     with pytest.raises(ConnectionError):

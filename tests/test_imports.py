@@ -16,14 +16,16 @@ ORDER = """
     errors device_functions
     host
     settings boxes
-    specs results scenes weights intake
+    specs results scenes weights
+    frames
     graph recordings
     layers sensor
-    plugins passes streaming
+    plugins passes
     model
     backends
+    streaming
     detector exporter evaluation tracking
-    importers runs
+    importers runs deployment
     viewer conversion
     checks demo
     cli
@@ -31,14 +33,15 @@ ORDER = """
 """
 LEVELS = {part: level for level, line in enumerate(ORDER.splitlines()) for part in line.split()}
 
-# Two branches meet in the detector: one knows no recording, and the other no network.
+# Two branches meet in `streaming`: one knows no recording, and the other no network.
 COMPILER = {"weights", "graph", "layers", "plugins", "passes", "model", "backends"}
-FRAMES = {"recordings", "sensor", "streaming"}
+FRAMES = {"recordings", "sensor"}
 KEPT_APART = {
     **dict.fromkeys(COMPILER, FRAMES),
     **dict.fromkeys([*FRAMES, "evaluation", "tracking", "conversion", "viewer"], COMPILER),
     "cli": {"graph", "layers", "passes"},
 }
+MOST_BRANCHES = 6  # in a verb
 
 
 @cache
@@ -94,8 +97,17 @@ def test_no_module_imports_itself_through_others():
 
 
 def test_the_command_line_computes_nothing():
+    """A verb declares options, calls the library and prints. Rules and loops belong below it."""
     used = {name for module in modules() if part_of(module) == "cli" for name in imports(module)}
     assert "typer" in used and not [name for name in used if name.split(".")[0] == "numpy"]
+    verbs = [module for module in modules() if module.endswith("_command")]
+    assert len(verbs) > 10
+    for module in verbs:
+        tree = ast.parse(modules()[module].read_bytes())
+        [command] = [node for node in tree.body if getattr(node, "name", "") == "command"]
+        statements = [node for line in command.body for node in ast.walk(line)]
+        branches = [node for node in statements if isinstance(node, ast.If | ast.For | ast.While)]
+        assert len(branches) <= MOST_BRANCHES, f"{module} has {len(branches)} branches"
 
 
 def test_the_layers_load_without_triton():

@@ -10,6 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 from numpy.typing import NDArray
 
 from pointdet.errors import ConfigError, suggestion
+from pointdet.frames import FrameInput, Sweep
 from pointdet.graph.tensors import Precision
 
 BACKENDS = ("cuda", "tensorrt", "cpu")
@@ -40,6 +41,19 @@ class Runtime(Protocol):
         """Every tensor that the backend can show for one frame, by its name in the graph."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class AppliesSetups(Protocol):
+    """A runtime that takes a frame's own records, and applies their set-up on the GPU."""
+
+    pinned_memory: Callable[[int], NDArray]  # gives the memory from which records upload soonest
+    upload: Callable[[Sweep], object]  # Any thread may call it, ahead of the sweep's frame.
+
+    def can_apply(self, frame: FrameInput) -> bool: ...
+
+    def start_frame(self, frame: FrameInput, thresholds: NDArray) -> Callable[[], Outputs]:
+        """Does as `Runtime.start`, but the boxes are the frame's final ones."""
 
 
 @runtime_checkable

@@ -27,7 +27,7 @@ CACHED_ENGINES = 32
 ABANDONED_SECONDS = 3600
 # The parts of pointdet that turn a YAML file and weights into an engine, with all that they import.
 BUILDING_PARTS = (
-    "backends graph intake layers model passes plugins weights "
+    "backends frames graph layers model passes plugins weights "
     "__init__.py boxes device_functions.py errors.py host scenes settings.py specs.py"
 )
 

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 import psutil
@@ -12,12 +11,9 @@ from numpy.typing import NDArray
 
 from pointdet.backends.cuda.device import find_device, usable_device
 from pointdet.detector import Detector, open_detector
-from pointdet.errors import InputError, PointdetError
+from pointdet.errors import PointdetError
+from pointdet.recordings import Paths
 from pointdet.specs import DetectorSpec, RecordingSpec
-from pointdet.streaming import Feed
-
-if TYPE_CHECKING:
-    from pointdet.streaming import Source
 
 FEWEST_CALLS = 3
 PROFILED_CLOUDS = 5
@@ -79,18 +75,15 @@ def measure_throughput(detector: Detector, clouds: Sequence[NDArray], count: int
 
 
 def benchmark(
-    spec: DetectorSpec, source: "Source", recording: RecordingSpec, frames: int, seconds: float
+    spec: DetectorSpec, paths: Paths, recording: RecordingSpec, frames: int, seconds: float
 ) -> Benchmark:
     before = _device_bytes(spec)
     with open_detector(spec) as opened:
-        feed, detector = Feed(source, opened.info, recording), opened.bare
+        playback, detector = opened.playback(paths, recording), opened.bare
         began = time.perf_counter()
-        loaded = [feed.clouds(index) for index in range(min(frames, len(feed)))]
+        loaded = [playback.clouds(index) for index in range(min(frames, len(playback)))]
         read_seconds = (time.perf_counter() - began) / max(len(loaded), 1)
-        for frame, _ in loaded:
-            if frame.error:
-                raise InputError(f"Frame {frame.id} cannot be timed: {frame.error}")
-        clouds = [cloud for _, passes in loaded for cloud in passes]
+        clouds = [cloud for passes in loaded for cloud in passes]
         latency = measure_latency(detector, clouds, seconds)
         on_gpu = detector.backend != "cpu"
         device_mb = (_device_bytes(spec) - before) / 1e6 if on_gpu else None

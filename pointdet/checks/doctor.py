@@ -16,7 +16,7 @@ from packaging.requirements import Requirement
 import pointdet
 from pointdet.backends.tensorrt.library import extra_for_driver
 from pointdet.errors import PointdetError, install_command
-from pointdet.host.trial_process import failure_of
+from pointdet.host.processes import failure_of
 
 State = Literal["ok", "absent", "broken"]
 Result = tuple[State, str]

@@ -80,7 +80,7 @@ def with_recording_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @with_recording_options
     def command(paths: Paths, recording: RecordingSpec, model: Model = None) -> None:
-        feed = Feed(paths, detector.info, recording)
+        playback = detector.playback(paths, recording)
     """
 
     @wraps(command)

@@ -11,17 +11,17 @@ from pointdet.recordings import Frame, Recording
 from pointdet.results import UNNAMED, FrameResult, printable
 from pointdet.runs.provenance import require_same_source
 from pointdet.runs.record import read_record
-from pointdet.sensor.intensity import intensity_field, settle_intensity, unwrapped
-from pointdet.sensor.settings import Intensity
+from pointdet.sensor.intensity import estimate_intensity, intensity_field, unwrapped
+from pointdet.sensor.sampling import InputsInMetres, sampled_frames
+from pointdet.sensor.settings import Intensity, stated_sensor
 from pointdet.specs import RecordingSpec
-from pointdet.streaming.opening import open_frames, sampled_frames, stated_sensor
 
 _SAME_TIME = 1e-3  # seconds
 
 
 class Clouds:
     def __init__(self, paths: Any, spec: RecordingSpec, results: Path) -> None:
-        self._recording = open_frames(paths, spec)
+        self._recording = InputsInMetres(paths, spec)
         if record := read_record(results):
             require_same_source(results, record, self._recording)
         self._stated = stated_sensor(spec).intensity or Intensity()
@@ -40,7 +40,7 @@ class Clouds:
         frame = self._recording[index]
         self.frame_name = frame.tf_frame or UNNAMED
         self._check(frame, result)
-        intensity = self._intensity(frame, self._recording.part_of(index), full_scale)
+        intensity = self._intensity(frame, self._recording.recording_of(index), full_scale)
         cloud = np.column_stack([frame.points[:, :3], intensity])
         x, y, z, values = cloud.T
         usable = np.isfinite(x + y + z + values) & ((x != 0) | (y != 0) | (z != 0))
@@ -66,7 +66,7 @@ class Clouds:
     ) -> NDArray[np.float32]:
         if part not in self._settled:
             sample = sampled_frames(self._recording, part)
-            self._settled[part] = settle_intensity(sample, self._stated)[0]
+            self._settled[part] = estimate_intensity(sample, self._stated)[0]
         settled = self._settled[part]
         field = settled.field.lower() if settled.field else intensity_field(frame)
         if settled.constant is not None or field is None or field not in frame.fields:

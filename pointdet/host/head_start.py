@@ -9,15 +9,24 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from threading import Thread
-
-from pointdet.host.libc import glibc
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt's parameters
 _KEPT_BYTES, _LARGEST_KEPT = 128 << 20, 32 << 20
 _KERNEL_ARRAY = b'"cubin/0"'  # among the names with which the cuda backend's engines begin
 _NAMES_BYTES = 1 << 18
+
+
+@cache
+def glibc() -> ctypes.CDLL | None:
+    """Returns the C library on 64-bit Linux with glibc, whose constants and structures we know."""
+    if sys.platform == "linux" and sys.maxsize > 1 << 32:
+        with suppress(OSError):
+            found = ctypes.CDLL("librt.so.1")  # It has aio_read in every release, and all of libc.
+            return found if hasattr(found, "gnu_get_libc_version") else None
+    return None
 
 
 @contextmanager

@@ -1,14 +1,17 @@
 """Files of many frames: bags and packet captures."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
-from pointdet.errors import LimitError
+from pointdet.errors import ConfigError, InputError, LimitError
+from pointdet.frames import Frame
 from pointdet.recordings.limits import MAX_FRAMES
-from pointdet.recordings.records import Extent, Scan
+from pointdet.recordings.records import Bytes, Extent
 
 Place = tuple[int, ...]  # a frame's time in nanoseconds, then where its container finds it
 
@@ -43,10 +46,11 @@ class Container(ABC):
         """Fill `topics` and `frames`."""
 
     @abstractmethod
-    def read(self, topic: str, place: Place) -> Scan: ...
+    def read(self, topic: str, place: Place, data: Bytes | None = None) -> Frame:
+        """Returns one frame. `data` is the bytes of its `extent`, if they were read ahead."""
 
     def extent(self, place: Place) -> Extent | None:
-        """The arguments with which `read` will ask `read_bytes` for the frame, if it will."""
+        """Returns where a frame's bytes lie, unless they are spread or compressed with others."""
         return None
 
     def messages(self, type: str, topic: str | None = None) -> Iterator[Message]:
@@ -64,3 +68,36 @@ class Container(ABC):
         if len(places) == MAX_FRAMES:
             raise LimitError(f"it has more than {MAX_FRAMES:,} frames. Split it")
         places.append(place)
+
+
+class SeveralTopicsError(ConfigError):
+    """A file has more than one lidar, and none was chosen."""
+
+
+def choose_topic(splits: Sequence[Container], asked: str | None) -> str | None:
+    """Returns the topic asked for, or the only one with points; None if there is no such one."""
+    counts: Counter[str] = Counter()
+    for split in splits:
+        counts.update({name: len(places) for name, places in split.frames.items()})
+    if asked:
+        return next((name for name in counts if name.strip("/") == asked.strip("/")), None)
+    if len(counts) > 1:
+        choices = ", ".join(f"{name} ({count:,} frames)" for name, count in sorted(counts.items()))
+        raise SeveralTopicsError(
+            f"{splits[0].path} has several lidars: {choices}. Pick one with --topic."
+        )
+    return next(iter(counts), None)
+
+
+def no_such_topic(container: Container, asked: str | None) -> InputError:
+    listed = [f"{t.name} ({t.type}, {t.messages:,} messages)" for t in container.topics[:40]]
+    message = f"{container.path} has no {container.holds}{f' named {asked}' if asked else ''}"
+    message += f" with messages. It has: {', '.join(listed)}." if listed else "."
+    if container.damage:
+        message += f" Also, {container.damage}."
+    packets = any(re.search(r"Packet|(?<!Laser)Scan", topic.type) for topic in container.topics)
+    if packets and not container.frames:
+        message += (
+            " To use raw packets, replay them through the sensor's driver and record its points."
+        )
+    return InputError(message)

@@ -5,9 +5,9 @@ from functools import lru_cache
 import numpy as np
 
 from pointdet.errors import ConfigError, InputError, suggestion
-from pointdet.recordings.frame import XYZ
+from pointdet.frames import XYZ, Frame
 from pointdet.recordings.limits import check_points
-from pointdet.recordings.records import Scan, field_name, scan_from_columns, scan_from_records
+from pointdet.recordings.records import field_name, frame_from_columns, frame_from_records
 
 LAYOUTS = {
     "kitti": "x,y,z,intensity",
@@ -41,17 +41,17 @@ def parse_layout(layout: str) -> np.dtype:
     return np.dtype(record)
 
 
-def scan_from_table(table: np.ndarray, layout: str | None) -> Scan:
+def frame_from_table(table: np.ndarray, layout: str | None) -> Frame:
     """`table` is (points, columns), of any numeric type."""
     check_points(*table.shape)
     names = parse_layout(layout).names or () if layout else _guess_names(table)
     if len(names) != table.shape[1]:
         raise InputError(f"it has {table.shape[1]} columns, but the layout names {len(names)}")
     if not layout and table.dtype == np.float32:
-        return Scan(table, names)
+        return Frame("", table, names)
     if table.flags.c_contiguous:
-        return scan_from_records(table.view([(name, table.dtype) for name in names]))
-    return scan_from_columns(dict(zip(names, table.T, strict=True)))
+        return frame_from_records(table.view([(name, table.dtype) for name in names]))
+    return frame_from_columns(dict(zip(names, table.T, strict=True)))
 
 
 def is_sweep_age(values: np.ndarray) -> bool:

@@ -14,7 +14,7 @@ from pointdet.recordings.formats import (
     OTHER_CLOUDS,
     is_container,
     is_packed,
-    reader_for,
+    read_file,
     suffix,
     unreadable,
     without_suffix,
@@ -165,10 +165,10 @@ class Search:
         if not os.path.isfile(file):  # noqa: PTH113
             return False
         try:
-            scan = reader_for(file, self._layout).read(file, self._layout)
+            frame = read_file(file, self._layout)
         except Exception:  # if it is read as a frame after all, that reports the cause
             return False
-        return len(scan.records) >= _FEWEST_POINTS
+        return len(frame.records) >= _FEWEST_POINTS
 
     def _notes(self) -> list[str]:
         bags = dict.fromkeys(os.path.dirname(file) for file in self.files if is_container(file))

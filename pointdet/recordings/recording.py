@@ -1,98 +1,99 @@
-"""A sequence of frames drawn from files."""
+"""A recording, and how a run's files are grouped into recordings."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from contextvars import ContextVar
-from functools import partial
-from operator import attrgetter
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
 
-from pointdet.errors import PointdetError
-from pointdet.recordings.decoders import Request, read_here
-from pointdet.recordings.formats import unreadable
-from pointdet.recordings.frame import Frame
-from pointdet.recordings.parts import Recording
-from pointdet.recordings.paths import Paths, Search
-from pointdet.recordings.records import Extent, Scan
-from pointdet.recordings.sources import FrameIndex, Source
-from pointdet.recordings.timestamps import Timestamps
+from pointdet.recordings.container import Container, Message, Topic
+from pointdet.recordings.formats import unreadable, without_suffix
+from pointdet.recordings.names import unique_names
+from pointdet.recordings.splits import listed_splits
 
-_FIRST_FRAME = attrgetter("frames.start")
-# How this thread reads a frame.
-READ: ContextVar[Callable[[Request], Scan]] = ContextVar("read", default=read_here)
+# Recorders number their splits, and `rosbag record` also puts the time of each in its name.
+_SPLIT_NUMBER = re.compile(r"(_?\d{4}(-\d\d){5})?_\d+$")
+_LONGEST_PAUSE_NS = 5 * 10**9  # between two splits, which a recorder writes one after the other
 
 
-class Inputs:
-    """Frames by index, read on demand; threads may share it.
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """One sensor's unbroken recording: a bag with its splits, a capture, or a folder of frames."""
 
-    An unreadable frame comes back with `error` set and no points.
-    """
+    name: str  # of the bag, capture or folder, with leading folders where names repeat
+    frames: range  # its frames' indices among all of a run's inputs
+    files: Sequence[str] = field(default=(), repr=False)
+    containers: Sequence[Container] = field(default=(), repr=False)
 
-    live = False  # whether frames arrive one by one, with no known end
-    arriving = False  # whether the next one may not exist yet, so that none may wait for it
+    @property
+    def topics(self) -> list[Topic]:
+        """Every topic of a bag or capture, lidar or not, counted over its splits."""
+        counts: dict[tuple[str, str], int] = {}
+        for topic in (topic for container in self.containers for topic in container.topics):
+            counts[topic.name, topic.type] = (
+                counts.get((topic.name, topic.type), 0) + topic.messages
+            )
+        return [Topic(name, kind, count) for (name, kind), count in counts.items()]
 
-    def __init__(self, ids: list[str], read: Callable[[int], Frame]) -> None:
-        self.ids = ids
-        self.files: list[str] = []
-        self.topics: list[str] = []  # those being read, in bags and captures
-        self.parts = [Recording("recording", range(len(ids)))]  # in order, covering every frame
-        self.notes: list[str] = []  # what was left out of the folders and patterns given
-        # Where a frame's bytes lie, if they lie together and are not compressed with others.
-        self.extent: Callable[[int], Extent | None] = lambda index: None
-        self._read = read
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def __getitem__(self, index: int) -> Frame:
-        return self._read(index)
-
-    def __iter__(self) -> Iterator[Frame]:
-        return map(self.__getitem__, self.indices())
-
-    def indices(self, start: int = 0, stop: int | None = None) -> Iterator[int]:
-        return iter(range(len(self))[start:stop])
-
-    def part_of(self, index: int) -> Recording:
-        return self.parts[bisect_right(self.parts, index, key=_FIRST_FRAME) - 1]
+    def messages(self, type: str, topic: str | None = None) -> Iterator[Message]:
+        """A bag's messages of a standard ROS type, such as "tf2_msgs/msg/TFMessage", as logged."""
+        for container in self.containers:
+            try:
+                yield from container.messages(type, topic)
+            except Exception as error:
+                raise unreadable(container.path, error) from None
 
 
-def open_recording(paths: Paths, *, topic: str | None = None, layout: str | None = None) -> Inputs:
-    """Open files, folders and globs as one recording.
-
-    `topic` picks the lidar in a bag or capture that has several. `layout` names the columns of
-    files that do not: "kitti", "nuscenes", "waymo", or a list such as "x,y,z,intensity,ring:u2".
-    """
-    search = Search(paths, layout)
-    index = FrameIndex(search.files, topic, layout)
-    ids, sources = index.ids, index.sources
-    recording = Inputs(ids, partial(_read_frame, ids, sources, layout, Timestamps()))
-    recording.files, recording.parts = search.files, index.parts
-    recording.extent = partial(_extent, sources)
-    recording.notes = search.notes + index.notes
-    recording.topics = sorted({source[1] for source in sources if isinstance(source, tuple)})
-    return recording
+class Group(NamedTuple):
+    source: str  # a path that the files share; it ends in a separator if it is a folder
+    files: list[str]
 
 
-def _extent(sources: list[Source], index: int) -> Extent | None:
-    if isinstance(source := sources[index], str):
-        return source, 0, None
-    with suppress(Exception):  # reading the frame will tell what is wrong
-        return source[0].extent(source[2]) if isinstance(source, tuple) else None
-    return None
+def group_files(files: Sequence[str], opened: Mapping[str, object]) -> list[Group]:
+    """Returns the files of each recording. `opened` has each container, or else its error."""
+    containers = {file: found for file, found in opened.items() if isinstance(found, Container)}
+    splits = cache(lambda folder: {Path(split).name for split in listed_splits(folder)})
+    groups: list[Group] = []
+    for file in files:
+        folder = file[: file.rfind(os.sep) + 1]
+        source, earlier = folder or f".{os.sep}", groups[-1] if groups else Group("", [])
+        if file in opened and file[len(folder) :] not in splits(folder):
+            source = _SPLIT_NUMBER.sub("", without_suffix(file)) + "_"
+            joins = source == earlier.source and not _is_break(earlier.files, file, containers)
+        else:
+            joins = source == earlier.source and (file in opened) == (earlier.files[0] in opened)
+        if joins:
+            earlier.files.append(file)
+        else:
+            groups.append(Group(source, [file]))
+    return groups
 
 
-def _read_frame(
-    ids: list[str], sources: list[Source], layout: str | None, timestamps: Timestamps, index: int
-) -> Frame:
-    source = sources[index]
-    if isinstance(source, PointdetError):
-        return Frame.failed(ids[index], source)
-    try:
-        if isinstance(source, str):
-            scan = READ.get()((source, layout))
-            return Frame(ids[index], scan.records, scan.fields, timestamps.of(source))
-        return READ.get()(source).as_frame(ids[index])
-    except BaseException as error:
-        path = source if isinstance(source, str) else source[0].path
-        return Frame.failed(ids[index], unreadable(path, error))
+def _is_break(earlier: list[str], file: str, containers: Mapping[str, Container]) -> bool:
+    """Whether a file starts anew, since drive_1.bag and drive_2.bag need not be splits."""
+    if file not in containers:
+        return False
+    spans = [containers[name].span if name in containers else None for name in earlier]
+    last = next((span for span in reversed(spans) if span), None)
+    if not (last and (span := containers[file].span)):
+        return False
+    pause = span[0] - last[1]
+    return pause <= 0 or (pause > _LONGEST_PAUSE_NS and spans[-1] is not None)
+
+
+def group_names(groups: Sequence[Group]) -> list[str]:
+    paths = [
+        f"{os.path.abspath(source)}.folder" if source.endswith(os.sep) else members[0]  # noqa: PTH100
+        for source, members in groups
+    ]
+    distinct = list(dict.fromkeys(paths))
+    short = dict(zip(distinct, unique_names(distinct), strict=True))
+    names, seen = [], Counter[str]()
+    for path in paths:  # a folder comes again if other files are named between its own
+        seen[path] += 1
+        name = short[path].removesuffix(".folder")
+        names.append(name if seen[path] == 1 else f"{name} ({seen[path]})")
+    return names

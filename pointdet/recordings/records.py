@@ -1,10 +1,12 @@
-"""From a file's bytes and typed records to float32 points with x, y and z first."""
+"""From a file's bytes and typed records to a frame, with x, y and z first.
+
+The frames that readers make have no id yet: `Inputs` gives them one.
+"""
 
 import os
 import re
 import stat
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,47 +14,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.errors import InputError
-from pointdet.intake.points import joined
-from pointdet.recordings.frame import XYZ, Frame, as_points
+from pointdet.frames.frame import XYZ, Frame, is_float_record, joined
 from pointdet.recordings.limits import check_bytes, check_points
 
 Bytes = NDArray[np.uint8]
+Allocate = Callable[[int], Bytes]  # gives memory of a size, for a read to fill
 _AXIS = re.compile(r"(?:(?:pos|position|point|points)[_.]?)?([xyz])(?:1|_m)?")
-Extent = tuple[str, int, int | None]  # a path, a start and a size, as `read_bytes` takes them
+
+
+class Extent(NamedTuple):
+    """A run of bytes in a file."""
+
+    path: str
+    start: int = 0
+    size: int | None = None  # None stands for the whole file.
 
 
 def ordinary_memory(size: int) -> Bytes:
     return np.empty(size, np.uint8)
 
 
-# Makes the memory that reads fill. A GPU uploads soonest from memory of its own.
-ALLOCATE: ContextVar[Callable[[int], Bytes]] = ContextVar("allocate", default=ordinary_memory)
-# Gives bytes that were read ahead of time, if it has them.
-PREFETCHED: ContextVar[Callable[[Extent], Bytes | None]] = ContextVar(
-    "prefetched", default=lambda extent: None
-)
-
-
-class Scan(NamedTuple):
-    """What a reader returns: a frame without its id."""
-
-    records: NDArray  # float32 (N, fields), or (N,) with those fields by name
-    fields: tuple[str, ...]
-    timestamp: float | None = None
-    tf_frame: str | None = None
-
-    @property
-    def points(self) -> NDArray[np.float32]:
-        return as_points(self.records)
-
-    def as_frame(self, id: str) -> Frame:
-        return Frame(id, self.records, self.fields, self.timestamp, tf_frame=self.tf_frame)
-
-
-def read_bytes(path: str, start: int = 0, size: int | None = None) -> Bytes:
-    """`size` bytes from `start`, or the whole file."""
-    if (ready := PREFETCHED.get()((path, start, size))) is not None:
-        return ready
+def read_bytes(
+    path: str, start: int = 0, size: int | None = None, allocate: Allocate = ordinary_memory
+) -> Bytes:
+    """Returns `size` bytes from `start`, or the whole file."""
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123
         if size is None:
             status = os.fstat(file.fileno())
@@ -62,7 +47,7 @@ def read_bytes(path: str, start: int = 0, size: int | None = None) -> Bytes:
         else:
             file.seek(start)
         check_bytes(size)
-        data, filled = ALLOCATE.get()(size), 0
+        data, filled = allocate(size), 0
         while filled < size:
             if not (count := file.readinto(data[filled:].data)):
                 raise _truncated(start + size)
@@ -71,7 +56,7 @@ def read_bytes(path: str, start: int = 0, size: int | None = None) -> Bytes:
 
 
 def read_packed(path: str, start: int, size: int) -> bytes:
-    """For a decompressor, which takes `bytes`: copying an array to those holds Python's lock."""
+    """Reads `bytes` for a decompressor, since copying an array to them would hold the GIL."""
     check_bytes(size)
     with open(path, "rb") as file:  # noqa: PTH123
         file.seek(start)
@@ -122,14 +107,14 @@ def _kept_fields(written: tuple[str, ...]) -> dict[str, str]:
     return {name: kept[name] for name in (*XYZ, *kept) if name[:1] not in ("", "_")}
 
 
-def scan_from_columns(columns: Mapping[str, np.ndarray]) -> Scan:
+def frame_from_columns(columns: Mapping[str, np.ndarray]) -> Frame:
     kept = _kept_fields(tuple(columns))
     sources = [columns[original] for original in kept.values()]
     check_points(len(sources[0]), len(sources))
-    return Scan(joined(sources), tuple(kept))
+    return Frame("", joined(sources), tuple(kept))
 
 
-def scan_from_records(records: np.ndarray) -> Scan:
+def frame_from_records(records: np.ndarray) -> Frame:
     """A structured array's numeric fields, which are not copied."""
     records = records.reshape(-1)
     fields, renamed, plain = _kept_record(records.dtype)
@@ -137,10 +122,10 @@ def scan_from_records(records: np.ndarray) -> Scan:
     if plain and records.flags.contiguous:
         points = records.view(np.float32).reshape(-1, len(fields))
         if points.flags.aligned:
-            return Scan(points, fields)
+            return Frame("", points, fields)
     if records.dtype.hasobject:
-        return scan_from_columns({name: records[name] for name in _numeric(records.dtype)})
-    return Scan(records.view(renamed), fields)
+        return frame_from_columns({name: records[name] for name in _numeric(records.dtype)})
+    return Frame("", records.view(renamed), fields)
 
 
 @lru_cache(maxsize=64)
@@ -151,7 +136,7 @@ def _kept_record(record: np.dtype) -> tuple[tuple[str, ...], np.dtype, bool]:
     formats, offsets = zip(*(record.fields[name][:2] for name in kept.values()), strict=True)
     layout: Any = {"names": list(kept), "formats": formats, "offsets": offsets}
     renamed = np.dtype(layout | {"itemsize": record.itemsize})
-    return tuple(kept), renamed, renamed == np.dtype([(name, "<f4") for name in kept])
+    return tuple(kept), renamed, is_float_record(renamed)
 
 
 def _numeric(record: np.dtype) -> tuple[str, ...]:

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-import orjson
-
 from pointdet.detector import Detector, open_detector
+from pointdet.frames import Setup
 from pointdet.model import bundled_models, read_config
 from pointdet.recordings.kitti import calibration_beside
 from pointdet.results import FrameResult
+from pointdet.runs.first_release import setup_of_first_release
 from pointdet.runs.identity import camera_view, first_format_identity, identity_of
 from pointdet.runs.inputs import file_marks
 from pointdet.runs.line import Line
 from pointdet.runs.record import Record
 from pointdet.specs import DetectorSpec, RecordingSpec
-from pointdet.streaming import Feed, setups_of_first_release
+from pointdet.streaming import Playback, paced
 
 _Spec = TypeVar("_Spec", DetectorSpec, RecordingSpec)
 # Lines that are encoded in a row and written at once, which saves a tenth of the host's time.
@@ -70,50 +70,55 @@ class Worker:
         self._job, self._earlier = job, earlier
         self._detector = job.open_detector()
         try:
-            if job.recording.sensor is None and (stored := self._detector.info.sensor):
-                spec = replace(job.recording, sensor=orjson.loads(stored))
-                self._job = job = replace(job, recording=spec)  # It is part of the run's identity.
-            self._feed = Feed(job.paths, self._detector.info, job.recording, self._kept_setups())
+            spec = self._detector.with_own_sensor(job.recording)
+            self._job = replace(job, recording=spec)  # An engine's sensor is part of the identity.
+            self._playback = Playback(self._detector.engine, job.paths, spec, self._kept_setups())
             self.outline = self._outline()
         except BaseException:
             self.close()
             raise
 
-    def batches(self, parts: Iterable[range]) -> Generator[list[Line], None, None]:
+    def batches(self, spans: Iterable[range]) -> Generator[list[Line], None, None]:
         size = 1 if self._job.pace or self._detector.backend == "cpu" else _GPU_BATCH
-        for part in filter(None, parts):
-            span = {"start": part.start, "stop": part.stop, "pace": self._job.pace}
-            for results in _in_batches(self._feed.results(self._detector, **span), size):
+        for span in filter(None, spans):
+            found = self._playback.results(
+                span.start, span.stop, self._detector.engine.pinned_memory
+            )
+            if self._job.pace:
+                found = paced(found, self._job.recording.rate)
+            for results in _in_batches((result for _, result in found), size):
                 yield [*map(Line.of, results)]
 
     def close(self) -> None:
         self._detector.close()
 
-    def _kept_setups(self) -> list[dict[str, Any] | None] | None:
-        if (earlier := self._earlier) and earlier.format == 1:
-            return setups_of_first_release(
-                earlier.identity, self._detector.info, self._job.recording
-            )
-        return earlier.setups if earlier else None
+    def _kept_setups(self) -> list[Setup | None] | None:
+        if (earlier := self._earlier) is None:
+            return None
+        if earlier.format == 1:
+            return [
+                setup_of_first_release(earlier.identity, self._detector.info, self._job.recording)
+            ]
+        return [Setup.from_dict(stored) if stored else None for stored in earlier.setups]
 
     def _outline(self) -> Outline:
-        info, recording, spec = self._detector.info, self._feed.recording, self._job.recording
-        calibration = camera_view(spec) or calibration_beside(Path(recording.files[0]).parent)
+        info, inputs, spec = self._detector.info, self._playback.inputs, self._job.recording
+        calibration = camera_view(spec) or calibration_beside(Path(inputs.files[0]).parent)
         sweeps = spec.sweeps or info.sweeps
         return Outline(
-            info.name, recording.ids, sweeps, calibration, self._record(), self._feed.notes
+            info.name, inputs.ids, sweeps, calibration, self._record(), self._playback.notes
         )
 
     def _record(self) -> Record:
-        detector, recording, spec = self._detector, self._feed.recording, self._job.recording
+        detector, inputs, spec = self._detector, self._playback.inputs, self._job.recording
         if (earlier := self._earlier) and earlier.format == 1:
-            identity = first_format_identity(earlier.identity, detector, recording, spec)
+            identity = first_format_identity(earlier.identity, detector, inputs, spec)
             return replace(earlier, identity=identity)
         return Record(
-            identity_of(detector, recording, spec),
-            topics=recording.topics,
-            setups=self._feed.setups,
-            files=file_marks(recording.files),
+            identity_of(detector, inputs, spec),
+            topics=inputs.topics,
+            setups=[setup.as_dict() if setup else None for setup in self._playback.setups],
+            files=file_marks(inputs.files),
         )
 
 

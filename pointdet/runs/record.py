@@ -21,7 +21,7 @@ class Record:
     kitti_out: str | None = None  # the folder whose label files belong to this run
     format: int = FORMAT  # a run keeps the format that it began with; 1 has nothing below
     topics: list[str] = field(default_factory=list)
-    setups: list[dict[str, Any] | None] = field(default_factory=list)  # as `Feed.setups`
+    setups: list[dict[str, Any] | None] = field(default_factory=list)  # each as `Setup.as_dict`
     files: dict[str, str] = field(default_factory=dict)  # as `file_marks`
 
 

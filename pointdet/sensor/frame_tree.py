@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 import numpy as np
 
 from pointdet.errors import ConfigError
-from pointdet.recordings.parts import Recording
+from pointdet.recordings.recording import Recording
 from pointdet.sensor.trajectory import Chain, Trajectory
 
 TRANSFORMS, ODOMETRY = "tf2_msgs/msg/TFMessage", "nav_msgs/msg/Odometry"
@@ -19,12 +19,12 @@ _Link = tuple[str, str]  # parent, child
 
 
 class FrameTree:
-    def __init__(self, part: Recording, odometry: str | None = None) -> None:
+    def __init__(self, recording: Recording | None = None, odometry: str | None = None) -> None:
         """`odometry` names the one topic to take the vehicle's motion from, in place of /tf's."""
         self._links: dict[str, dict[str, tuple[Trajectory, bool]]] = defaultdict(dict)
         self._roots: set[str] = set()
         self._children: set[str] = set()
-        transforms, topics = _samples(part)
+        transforms, topics = _samples(recording) if recording else ({}, {})
         if odometry and not (topics := {t: s for t, s in topics.items() if t == _name(odometry)}):
             raise ConfigError(f"The recording has no nav_msgs/Odometry messages on {odometry}.")
         measured = sorted(topics.values(), key=lambda links: -sum(map(len, links.values())))
@@ -82,13 +82,15 @@ def _name(written: str) -> str:
 
 
 def _samples(
-    part: Recording,
+    recording: Recording,
 ) -> tuple[dict[_Link, array], dict[str, dict[_Link, array]]]:
     """Rows for a `Trajectory`: of each link in the transform topics, and in each odometry topic."""
     static: dict[_Link, array] = {}
     timed: dict[_Link, array] = {}
     odometry: dict[str, dict[_Link, array]] = defaultdict(dict)
-    messages = ((kind, found) for kind in (TRANSFORMS, ODOMETRY) for found in part.messages(kind))
+    messages = (
+        (kind, found) for kind in (TRANSFORMS, ODOMETRY) for found in recording.messages(kind)
+    )
     for kind, (topic, logged_ns, message) in messages:
         for item in message.transforms if kind == TRANSFORMS else [message]:
             if kind == TRANSFORMS:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.errors import InputError
+from pointdet.frames.preprocess import moved
 from pointdet.host.threads import on_all_cores
-from pointdet.intake.points import moved
 from pointdet.recordings import Frame
 from pointdet.sensor.ground import Ground, find_ground, is_hill
 from pointdet.sensor.rotations import Transform
@@ -71,7 +71,7 @@ def returns(frame: Frame) -> NDArray[np.float32]:
 
 
 def with_returns_only(frames: Sequence[Frame]) -> list[Frame]:
-    return on_all_cores(lambda frame: replace(frame, points=returns(frame)), frames)
+    return on_all_cores(lambda frame: replace(frame, records=returns(frame)), frames)
 
 
 def judged_clouds(frames: Sequence[Frame]) -> Clouds:

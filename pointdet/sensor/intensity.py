@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.errors import InputError
-from pointdet.intake.points import field_of
+from pointdet.frames import Column
+from pointdet.frames.frame import field_of, sample_of
 from pointdet.recordings import Frame
 from pointdet.sensor.geometry import LEAST_POINTS
 from pointdet.sensor.settings import Intensity
-from pointdet.sensor.setup import Column
 from pointdet.specs import ModelInfo
 
 FIELDS = ("intensity", "reflectance", "reflectivity", "remission", "signal", "i", "intensities")
@@ -27,7 +27,7 @@ def intensity_field(frame: Frame) -> str | None:
     return next((name for name in FIELDS if name in frame.fields), None)
 
 
-def settle_intensity(frames: Sequence[Frame], given: Intensity) -> tuple[Intensity, str | None]:
+def estimate_intensity(frames: Sequence[Frame], given: Intensity) -> tuple[Intensity, str | None]:
     """`given` completed from frames of returns, and a sentence on what was estimated."""
     if given.constant is not None or not frames:
         return given, None
@@ -86,10 +86,19 @@ def intensity_column(settings: Intensity, info: ModelInfo, estimated: bool) -> C
     )
 
 
+def intensity_settings(column: Column, info: ModelInfo) -> Intensity:
+    """Returns the settings from which `intensity_column` makes this column."""
+    if column.constant is not None:
+        return Intensity(constant=column.constant / info.intensity_max)
+    field = None if column.fields == FIELDS else column.fields[0]
+    full_scale = column.high or column.over + column.zero
+    return Intensity(field=field, zero=column.low, full_scale=full_scale, wrap=column.wrap)
+
+
 def refuse_other_scale(frame: Frame, source: int, column: Column) -> None:
     """A few of the values in the field `source` nearly always show that the scale is right."""
     full_scale, records = column.over, frame.records
-    few = field_of(records[:: len(records) // _GLANCE | 1], source)
+    few = field_of(sample_of(records, _GLANCE), source)
     highest = float(few[few.argmax()])  # or a NaN
     if 1 < highest <= full_scale or (0 <= highest <= 1 and full_scale == 1):
         return

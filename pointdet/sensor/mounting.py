@@ -1,15 +1,21 @@
 """From a calibration, if there is one, and the ground, to the transform into a model's frame."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pointdet.errors import InputError
-from pointdet.sensor.geometry import MEDIAN, Clouds, Geometry
+from pointdet.frames import Frame
+from pointdet.frames.preprocess import moved
+from pointdet.sensor.frame_tree import FrameTree
+from pointdet.sensor.geometry import MEDIAN, Clouds, Geometry, judged_clouds
 from pointdet.sensor.rotations import Transform, angles_of
-from pointdet.sensor.settings import Mount
-from pointdet.specs import ModelInfo
+from pointdet.sensor.settings import Mount, Sensor
+from pointdet.specs import ModelInfo, RecordingSpec
 
+_MIRROR = np.diag([1.0, -1, 1, 1])
+_RIGID = 0.25  # by which the entries of a mount's matrix may change, as a cab sways on its chassis
 _HIGHEST_AXLE = 0.7  # metres; a vehicle's origin is on the ground or on an axle
 _SAME_HEIGHT = 0.15  # metres by which the road can be off a true calibration
 _STRAIGHT = (*MEDIAN[1:], 3.0)  # degrees of roll, pitch and yaw that a model does not notice
@@ -21,6 +27,54 @@ class Mounting:
     to_model: Transform
     to_vehicle: Transform | None = None
     notes: tuple[str, ...] = ()
+
+
+def estimate_mounting(
+    frames: Sequence[Frame], tree: FrameTree, stated: Sensor, info: ModelInfo, spec: RecordingSpec
+) -> tuple[str | None, Mounting]:
+    """Returns the name of the vehicle's frame, if the way there is known, and the mounting."""
+    automatic, mirrored = spec.auto_setup is not False, stated.y_axis == "right"
+    clouds = judged_clouds(frames) if automatic else {}
+    if mirrored:
+        clouds = {frame: moved(cloud, _MIRROR) for frame, cloud in clouds.items()}
+    checked = automatic and stated.mount is None
+    vehicle, calibration = _calibration(frames, tree, stated.vehicle_frame, checked)
+    if stated.mount:
+        mounting = stated_mounting(stated.mount, clouds, info)
+    elif automatic:
+        mounting = found_mounting(calibration, clouds, info, always=bool(spec.auto_setup))
+        if frames and calibration is None and len(tree.chains(frames[0].tf_frame)) > 1:
+            note = (
+                f"The bag's transforms do not lead from {frames[0].tf_frame} to base_link, so x is "
+                "taken as forward. Name the vehicle's frame as `vehicle_frame` in a sensor file."
+            )
+            mounting = replace(mounting, notes=(*mounting.notes, note))
+    else:
+        mounting = Mounting(np.eye(4))
+    to_vehicle = calibration if mounting.to_vehicle is None else mounting.to_vehicle
+    mirror = _MIRROR if mirrored else np.eye(4)
+    if to_vehicle is None:
+        return None, Mounting(mounting.to_model @ mirror, None, mounting.notes)
+    mounting = Mounting(mounting.to_model @ mirror, to_vehicle @ mirror, mounting.notes)
+    return vehicle or "base_link", mounting
+
+
+def _calibration(
+    frames: Sequence[Frame], tree: FrameTree, vehicle: str | None, checked: bool
+) -> tuple[str | None, Transform | None]:
+    """The vehicle's frame in the bag, and the transform from the points' frame to it."""
+    if not frames or (chain := tree.to_vehicle(frames[0].tf_frame, vehicle)) is None:
+        return None, None
+    known = [found for frame in frames if (found := chain.at(frame.timestamp)) is not None]
+    if known and np.ptp(known, axis=0).max() <= _RIGID:
+        return chain.target, known[len(known) // 2]
+    if known and checked:
+        raise InputError(
+            f"The points are in the frame {frames[0].tf_frame}, which moves against "
+            f"{chain.target}. A detector needs scans in a frame that is fixed to the vehicle: pick "
+            "the driver's own topic with --topic, or add --no-auto-setup to take them as they are."
+        )
+    return None, None
 
 
 def stated_mounting(mount: Mount, clouds: Clouds, info: ModelInfo) -> Mounting:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pointdet.intake import Transform as Transform
+from pointdet.frames import Transform as Transform
 
 
 def rotation_from_angles(roll: float, pitch: float, yaw: float) -> NDArray[np.float64]:

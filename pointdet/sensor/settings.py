@@ -8,9 +8,11 @@ import yaml
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from pointdet.errors import ConfigError
+from pointdet.frames import Crop
 from pointdet.host.files import YAML_MARK, atomic_path
 from pointdet.sensor.rotations import Transform, is_rotation, rigid, rotation_from_angles
 from pointdet.settings import Settings, read_yaml
+from pointdet.specs import RecordingSpec
 
 Units = Literal["m", "cm", "mm"]
 METRES: dict[Units, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001}
@@ -18,7 +20,6 @@ MAX_SHIFT = 100_000  # metres; float32 holds a centimetre up to here
 
 _Triple = tuple[float, float, float]
 _Row = tuple[float, float, float, float]
-_Box = tuple[float, float, float, float, float, float]
 
 
 def _in_order(names: str) -> BeforeValidator:
@@ -93,25 +94,8 @@ class Intensity(Settings):
         return self
 
 
-class Crop(Settings):
-    """Which points the model sees. Metres, in the sensor's frame."""
-
-    min_range: PositiveFloat | None = None
-    max_range: PositiveFloat | None = None
-    box: _Box | None = None  # min x, y, z, max x, y, z
-    camera_view: Path | None = None  # a KITTI calibration file, or a folder with one for each frame
-
-    @model_validator(mode="after")
-    def _check_order(self) -> Self:
-        if (self.min_range or 0) >= (self.max_range or np.inf):
-            raise ValueError("min_range must be less than max_range")
-        if self.box and not np.less(self.box[:3], self.box[3:]).all():
-            raise ValueError("box is min x, y, z, then max x, y, z, each min less than its max")
-        return self
-
-
 class Sensor(Settings):
-    """What is left out is settled from the recording itself."""
+    """What the user states about a sensor. The rest is estimated from the recording."""
 
     topic: str | None = None
     layout: str | None = None
@@ -142,6 +126,19 @@ class Sensor(Settings):
     def updated(self, **values: object) -> "Sensor":
         """A copy with those of `values` that are not None."""
         return self.model_copy(update={k: v for k, v in values.items() if v is not None})
+
+
+def stated_sensor(spec: RecordingSpec) -> Sensor:
+    """Returns the sensor settings of `spec`, with its other options laid over them."""
+    if isinstance(spec.sensor, str | Path):
+        sensor = read_sensor(Path(spec.sensor))
+    else:
+        sensor = Sensor.checked(spec.sensor or {}, "sensor")
+    if spec.camera_view:
+        sensor = sensor.with_camera_view(Path(spec.camera_view))
+    if sensor.crop and sensor.crop.camera_view and not sensor.crop.camera_view.exists():
+        raise ConfigError(f"The camera's calibration, {sensor.crop.camera_view}, does not exist.")
+    return sensor.updated(topic=spec.topic, layout=spec.layout)
 
 
 def read_sensor(path: Path) -> Sensor:

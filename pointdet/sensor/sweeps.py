@@ -1,34 +1,81 @@
-"""The ages of stacked sweeps, which nuScenes models take as a feature."""
+"""Binding a frame to a set-up: which of its fields feeds each feature, the age included."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from pointdet.recordings import Frame
+from pointdet.errors import InputError, LimitError
+from pointdet.frames import Column, Frame, Setup, Sweep
 from pointdet.recordings.layouts import is_sweep_age, parse_layout
-from pointdet.sensor.setup import Column
+from pointdet.sensor.intensity import refuse_other_scale, unwrapped
 from pointdet.specs import MAX_SWEEPS
 
-OLDEST = 1.0  # seconds; an older sweep is from before a break in the recording
-AGES = Column(
-    name="time", fields=("time", "dt", "time_lag", "timestamp"), constant=0, ages_only=True
-)
+AGES = Column("time", ("time", "dt", "time_lag", "timestamp"), constant=0, ages_only=True)
 
 
-def time_column(layout: str | None, stacks: bool, model_sweeps: int) -> Column:
-    """A field called `time` is the model's as it is, unless that would pass for the ages of sweeps
-    what a driver wrote: the time of each beam within its sweep."""
+def sweep_of(frame: Frame, setup: Setup) -> Sweep:
+    """Returns the frame as a sweep. One that does not suit the set-up has its `refusal` set."""
+    try:
+        if frame.error:
+            raise InputError(frame.error)
+        return _bound(frame, setup)
+    except (InputError, LimitError) as error:
+        return Sweep(frame, setup, (), refusal=error.detached())
+
+
+def time_column(layout: str | None, model_sweeps: int) -> Column:
+    """Returns the rule for a model's `time` feature, where pointdet stacks no sweeps itself.
+
+    Many drivers write each beam's time within its sweep under that name, which a multi-sweep model
+    would take for a sweep's age. Such a model gets the field as it is only if `layout` names it.
+    """
     named = layout is not None and "time" in (parse_layout(layout).names or ())
-    if stacks or not (named or model_sweeps == 1):
+    if not (named or model_sweeps == 1):
         return AGES
-    return Column(name="time", fields=("time",), constant=0)
+    return Column("time", ("time",), constant=0)
 
 
-def holds_ages(frame: Frame, field: str) -> bool:
-    """Whether a field tells stacked sweeps apart: by age, or counting back from 0 as radar does."""
+def is_stacked(frame: Frame) -> bool:
+    """Returns whether a frame already holds several sweeps, with their ages."""
+    return any(name in frame.fields and _holds_ages(frame, name) for name in AGES.fields)
+
+
+def _bound(frame: Frame, setup: Setup) -> Sweep:
+    if not len(frame.records):
+        return Sweep(frame, setup, (None,) * len(setup.features))
+    sources = [_source_of(column, frame) for column in setup.columns]
+    for column, source in zip(setup.columns, sources, strict=True):
+        if column.wrap and source is not None:  # This is rare enough to be left to the host.
+            frame = replace(frame, records=frame.points.copy())
+            frame.records[:, source] = unwrapped(frame.records[:, source], column.wrap)
+        if column.estimated and source is not None:
+            refuse_other_scale(frame, source, column)
+    view = None
+    if setup.crop and setup.crop.camera_view:
+        from pointdet.recordings.kitti import find_calibration
+
+        view = find_calibration(setup.crop.camera_view, frame.id).view
+    return Sweep(frame, setup, (0, 1, 2, *sources), view)
+
+
+def _source_of(column: Column, frame: Frame) -> int | None:
+    """Returns which of the frame's fields feeds `column`. None stands for its constant."""
+    for name in column.fields:
+        if name in frame.fields and (not column.ages_only or _holds_ages(frame, name)):
+            return frame.fields.index(name)
+    if column.constant is not None:
+        return None
+    where = f"frame {frame.id}" if frame.id else "the cloud"
+    option = "--layout" if frame.id else "`layout` in the sensor's settings"
+    raise InputError(
+        f"The model needs the field {column.fields[0]}, but {where} has only "
+        f"{', '.join(frame.fields)}. If its columns are unnamed, name them with {option}."
+    )
+
+
+def _holds_ages(frame: Frame, field: str) -> bool:
+    """Returns whether a field holds sweeps' ages, or counts them back from 0 as radar does."""
     values = frame.column(field)
     if field == "time" and len(values) and values.max() == 0 > values.min():
         return len(np.unique(values)) <= MAX_SWEEPS
     return is_sweep_age(values) and bool(values.any())
-
-
-def is_stacked(frame: Frame) -> bool:
-    return any(name in frame.fields and holds_ages(frame, name) for name in AGES.fields)

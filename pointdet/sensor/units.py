@@ -13,7 +13,7 @@ NAMES: dict[Units, str] = {"m": "metres", "cm": "centimetres", "mm": "millimetre
 _HIGHEST_SENSOR = 8.0  # metres
 
 
-def settle_units(clouds: Mapping[str, NDArray[np.float32]], stated: Units | None) -> Units:
+def estimate_units(clouds: Mapping[str, NDArray[np.float32]], stated: Units | None) -> Units:
     """`clouds` are (N, 3) returns, by frame id. A stated unit stands unless all of them deny it."""
     guesses = {frame: _guess(cloud) for frame, cloud in clouds.items()}
     metric = [frame for frame, units in guesses.items() if units == "m"]

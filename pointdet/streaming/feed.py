@@ -1,171 +1,109 @@
-"""The path of a frame: open, settle the set-up, prepare, detect, place."""
+"""Clouds that a program hands over one at a time, through the pipeline."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from itertools import chain, islice, tee
+from threading import Lock
 from typing import Any
 
-from pointdet.boxes import Boxes
-from pointdet.errors import ConfigError, InputError
-from pointdet.intake import Cloud, Found
-from pointdet.intake.points import clouds_of
-from pointdet.recordings import Frame
-from pointdet.recordings.records import ordinary_memory
+from pointdet.backends.loaded_engine import LoadedEngine
+from pointdet.frames import Frame, Setup, Sweep
+from pointdet.recordings.arrays import frame_of_call, frame_of_stream
 from pointdet.results import FrameResult
+from pointdet.sensor.estimate import Estimator, require_points_in_range
+from pointdet.sensor.geometry import judged_clouds, with_returns_only
+from pointdet.sensor.motion import Motion, find_motion, with_stacking
 from pointdet.sensor.pose_file import read_poses
-from pointdet.sensor.preparing import in_metres
-from pointdet.sensor.settling import out_of_range
-from pointdet.sensor.setup import Setup
-from pointdet.specs import ModelInfo, RecordingSpec
-from pointdet.streaming.opening import Source, open_source, stated_sensor
-from pointdet.streaming.pacing import paced
-from pointdet.streaming.part_feed import PartFeed
-from pointdet.streaming.passes import Detects, Prepared, Route
-from pointdet.streaming.placing import placed
-from pointdet.streaming.reading import read_frames
+from pointdet.sensor.sampling import opening_frames
+from pointdet.sensor.sweeps import is_stacked
+from pointdet.specs import RecordingSpec
+from pointdet.streaming.pipeline import Observation, Pipeline
 
-Setups = Sequence[Mapping[str, Any] | None]
-_NAMED = 3  # recordings in one note
+MAX_HELD = 1000  # frames that are searched for points to estimate a set-up from
 
 
 class Feed:
-    """A run's recordings, each with its own set-up for one model.
+    """Detects in clouds as they come. The set-up is estimated from the first full one, and kept."""
 
-    A frame's result depends on its index alone, not on which other frames were asked for.
-    """
-
-    def __init__(
-        self, source: Source, info: ModelInfo, spec: RecordingSpec, setups: Setups | None = None
-    ) -> None:
-        """`setups` are those of an earlier feed of the same frames, which are then not settled."""
-        if spec.static and spec.sweeps is None and info.sweeps == 1:
-            raise ConfigError(
-                f"{info.name} takes one sweep at a time. Leave out --static, or say how many to "
-                "stack with --sweeps."
-            )
-        self.info, self._spec, stated = info, spec, stated_sensor(spec, info)
-        self.recording = open_source(source, stated, spec, spec.sweeps or info.sweeps)
-        poses = read_poses(spec.poses) if spec.poses else None
-        parts = self.recording.parts
-        self._parts = [PartFeed(self.recording, part, stated, spec, poses) for part in parts]
-        self._feeds = dict(zip(parts, self._parts, strict=True))
-        for part, earlier in zip(self._parts, _one_each(setups, len(parts)), strict=True):
-            if earlier is None:
-                part.settle(info)
-            else:
-                part.take(Setup.checked(earlier, "The run's set-up"))
-        if (
-            len(refusals := [part.refusal for part in self._parts if part.refusal])
-            == len(parts)
-            > 0
-        ):
-            raise refusals[0]
-
-    def results(self, detector: Detects, **span: Any) -> Iterator[FrameResult]:
-        """`span` may give `start`, `stop` and `pace`."""
-        return (result for _, result in self._run(detector, True, **span))
-
-    def stream(self, detector: Detects, **span: Any) -> Iterator[tuple[Frame, Boxes]]:
-        """Each frame, in metres, with its boxes."""
-        results = self._run(detector, False, **span)
-        return ((in_metres(p.frame, p.setup.per_metre), result.boxes) for p, result in results)
-
-    def detect(self, detector: Detects, index: int) -> tuple[Frame, Boxes]:
-        index = range(len(self))[index]
-        [result] = self.stream(detector, start=index, stop=index + 1)
-        return result
-
-    def clouds(self, index: int) -> tuple[Frame, list[Cloud]]:
-        """A frame and what the model is given for it: a cloud a pass, none if the frame failed."""
-        prepared = self._within_range(self._part_of(index).prepare(index, self.info))
-        frame = in_metres(prepared.frame, prepared.setup.per_metre)
-        return frame, clouds_of(prepared.intake) if prepared.intake else []
-
-    def __len__(self) -> int:
-        return len(self.recording)
+    def __init__(self, engine: LoadedEngine, spec: RecordingSpec, check_range: bool = True) -> None:
+        """With `check_range`, clouds that have no point in the model's range are refused."""
+        self._info, self._spec, self._check_range = engine.info, spec, check_range
+        self._estimator = Estimator(engine.info, spec)
+        self._poses = read_poses(spec.poses) if spec.poses else None
+        self.pipeline = Pipeline(engine, spec, check_range)
+        self._kept: tuple[Setup, Motion] | None = None
+        self._lock = Lock()
 
     @property
-    def setups(self) -> list[dict[str, Any] | None]:
-        """JSON data, for each recording. None where it was refused or no points could be read."""
-        return [part.setup.as_dict() if part.settled else None for part in self._parts]
+    def setup(self) -> Setup | None:
+        return self._kept[0] if self._kept else None
 
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What was settled, a sentence each. One that is not true of all recordings names them."""
-        holders = defaultdict(list)
-        for part in self._parts:
-            for note in [f"Refused: {part.refusal}"] if part.refusal else part.setup.notes:
-                holders[note].append(part.setup.recording or "")
-        notes = list(self.recording.notes)
-        for note, names in holders.items():
-            more = f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else ""
-            everywhere = len(names) == len(self._parts)
-            notes.append(note if everywhere else f"{', '.join(names[:_NAMED])}{more}: {note}")
-        return tuple(notes)
+    def observe_call(self, cloud: Any) -> Observation:
+        """Returns a single call's cloud as the pipeline takes it. Threads may share this."""
+        layout, features = self._estimator.stated.layout, self._info.point_features
+        return self._observe(0, frame_of_call(cloud, layout, features))
 
-    def _part_of(self, index: int) -> PartFeed:
-        return self._feeds[self.recording.part_of(index)]
+    def results(
+        self, clouds: Iterable[Any], start: int = 0, stop: int | None = None
+    ) -> Iterator[tuple[Sweep, FrameResult]]:
+        """Yields the sweep and the result of each cloud from `start` to `stop`.
 
-    def _run(
-        self,
-        detector: Detects,
-        private: bool,
-        start: int = 0,
-        stop: int | None = None,
-        pace: bool = False,
-    ) -> Iterator[tuple[Prepared, FrameResult]]:
-        """`private` frames reach no caller, so they may lie in memory that the detector lends."""
-        route = Route(detector, [part.setup for part in self._parts])
-
-        def prepare(index: int) -> Prepared:
-            return route.staged(self._part_of(index).prepare(index, self.info))
-
-        indices = self._visiting(self.recording.indices(start, stop))
-        if self.recording.live:  # Arrays are made by the caller's code, on the caller's thread.
-            frames: Iterator[Prepared] = map(prepare, indices)
-        else:
-            memory = (route.port.empty if private else ordinary_memory) if route.port else None
-            span = range(len(self))[start:stop] if route.on_gpu else range(0)
-            frames = read_frames(prepare, indices, self.recording, span, memory)
-        batches = ([one] for one in frames) if self.recording.arriving else [frames]
-        results = (self._placed(*pair) for batch in batches for pair in route.detect(batch))
-        return paced(results, self._spec.rate) if pace else results
-
-    def _placed(self, prepared: Prepared, found: Found | None) -> tuple[Prepared, FrameResult]:
-        if found and not len(found.boxes) and not (prepared := self._within_range(prepared)).intake:
-            found = None
-        return prepared, placed(prepared, found, self._spec.frame, self.info.classes)
-
-    def _within_range(self, prepared: Prepared) -> Prepared:
-        intake, checked = prepared.intake, prepared.setup.coordinate_frame is not None
-        if intake and checked and out_of_range(intake, self.info):
-            return prepared.failed(
-                f"None of its points is within the range of {self.info.name}. Is it in other "
-                "units, or another coordinate frame, than the rest of its recording?"
-            )
-        return prepared
-
-    def _visiting(self, indices: Iterator[int]) -> Iterator[int]:
-        """Reads each recording's poses before the threads want them, and frees earlier sweeps."""
-        recent: deque[PartFeed] = deque()
-        for index in indices:
-            if (part := self._part_of(index)) not in recent:
-                recent.append(part)
-                if len(recent) > 2:  # the one before may still have frames being read
-                    recent.popleft().forget()
-                if part.settled:
-                    _ = part.motion
-            yield index
-
-
-def _one_each(setups: Setups | None, recordings: int) -> Setups:
-    if setups is None:
-        return [None] * recordings
-    # Release 0.1 had one set-up, with no recording's name, for all of a run's files.
-    if len(setups) == 1 and setups[0] and "coordinate_frame" not in setups[0]:
-        return list(setups) * recordings
-    if len(setups) != recordings:
-        raise InputError(
-            f"The run began with {len(setups):,} recordings, and now has {recordings:,}. Give the "
-            "inputs that began it, or start again with --overwrite."
+        Unless `clouds` has a length, each one is answered before the next is asked for.
+        """
+        layout = self._estimator.stated.layout
+        frames: Iterator[Frame] = (
+            frame_of_stream(cloud, layout, index) for index, cloud in enumerate(clouds)
         )
-    return setups
+        all_there = isinstance(clouds, Sized)
+        if all_there:
+            frames = self._estimating_from_the_opening(frames)
+        observations = self._observations(frames, start, stop)
+        return self.pipeline.results(observations, None if all_there else 1)
+
+    def _observations(
+        self, frames: Iterator[Frame], start: int, stop: int | None
+    ) -> Iterator[Observation]:
+        index = 0
+        while (stop is None or index < stop) and (frame := next(frames, None)):
+            if not self._kept and self._needs_more_frames(frame):
+                frames = self._estimating_from_the_opening(chain([frame], frames))
+                frame = next(frames)
+            now = self._observe(index, frame)
+            if index < start:
+                self.pipeline.remember(now)
+            else:
+                yield now
+            index += 1
+
+    def _needs_more_frames(self, frame: Frame) -> bool:
+        """It takes several frames to tell that a multi-sweep model gets single sweeps only."""
+        spec = self._spec
+        stacks = (spec.sweeps or self._info.sweeps) > 1 and not (spec.poses or spec.static)
+        return stacks and frame.has_points and not is_stacked(frame)
+
+    def _estimating_from_the_opening(self, frames: Iterator[Frame]) -> Iterator[Frame]:
+        """Fixes the set-up from the first few frames, and returns all the frames again."""
+        ahead, again = tee(frames)
+        self._kept = self._estimate(opening_frames(islice(ahead, MAX_HELD)), self._check_range)
+        return again
+
+    def _observe(self, index: int, frame: Frame) -> Observation:
+        setup, motion = self._kept or self._estimate_from(frame)
+        sweep = self.pipeline.sweep(frame, setup)
+        return Observation([sweep], motion.time(index, frame), motion.at(index, frame))
+
+    def _estimate_from(self, frame: Frame) -> tuple[Setup, Motion]:
+        """Returns a set-up for one frame, which is kept if that frame has enough points."""
+        frames = [frame] if frame.has_points else []
+        full = bool(judged_clouds(with_returns_only(frames)))
+        with self._lock:
+            estimate = self._kept or self._estimate(frames, full and self._check_range)
+            if full:
+                self._kept = estimate
+        return estimate
+
+    def _estimate(self, frames: Sequence[Frame], check_range: bool) -> tuple[Setup, Motion]:
+        setup = self._estimator.estimate(frames)
+        if check_range:
+            require_points_in_range(frames, setup, self._info)
+        motion = find_motion(setup, self._spec, frames, self._poses)
+        return with_stacking(setup, motion, frames, self._info, self._spec), motion

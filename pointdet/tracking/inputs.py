@@ -34,9 +34,9 @@ def _as_result(item: "FrameResult | tuple[Frame, Boxes] | Boxes", index: int) ->
 
 def _with_poses(results: list[FrameResult], path: Path | str) -> Iterator[FrameResult]:
     """Rows are matched to frames as `detect --poses` matches them."""
-    from pointdet.recordings.frame import XYZ, Frame  # the readers are slow to import
+    from pointdet.frames import XYZ, Frame  # the readers are slow to import
+    from pointdet.sensor.motion import from_file
     from pointdet.sensor.pose_file import read_poses
-    from pointdet.streaming.motion import from_file
 
     nothing = np.zeros((0, 3), np.float32)
     frames = [Frame(result.frame, nothing, XYZ, result.timestamp) for result in results]

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 
 from pointdet.errors import SetupError, install_command
-from pointdet.host.trial_process import failure_of
+from pointdet.host.processes import failure_of
 from pointdet.viewer.birds_eye import DEFAULT_SIZE, check_size
 from pointdet.viewer.loader import SceneSource
 from pointdet.viewer.player import Player

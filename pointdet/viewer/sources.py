@@ -1,7 +1,6 @@
 """A recording with its boxes, from a detector or a results file, as a sequence of scenes."""
 
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -10,16 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from pointdet.boxes import Boxes
-from pointdet.errors import ConfigError, PointdetError
+from pointdet.detector import Detector
+from pointdet.errors import ConfigError
 from pointdet.evaluation.labels import open_labels
-from pointdet.intake import Cloud
+from pointdet.frames import XYZ
 from pointdet.recordings import Frame, Inputs, Paths
-from pointdet.recordings.frame import XYZ
 from pointdet.results import FrameResult, printable
 from pointdet.sensor.intensity import intensity_field
+from pointdet.sensor.sampling import InputsInMetres
 from pointdet.specs import RecordingSpec
-from pointdet.streaming import Detects, Feed
-from pointdet.streaming.opening import open_frames
+from pointdet.streaming import Playback, frame_and_boxes
 from pointdet.viewer import trails
 from pointdet.viewer.overlays import Overlay, class_map, label_names, label_overlay, renaming
 from pointdet.viewer.saved_results import SavedResults
@@ -52,7 +51,7 @@ class Scenes:
 def open_scenes(
     paths: Paths,
     *,
-    detector: Detects | None = None,
+    detector: Detector | None = None,
     results: Path | str | None = None,
     labels: Path | str | None = None,
     calib: Path | str | None = None,
@@ -75,8 +74,8 @@ def open_scenes(
     if calib and not labels:
         raise ConfigError("--calib places the boxes of --labels. Give --labels too.")
     recording = recording or RecordingSpec()
-    feed = Feed(paths, detector.info, recording) if detector else None
-    frames = open_frames(paths, recording) if feed is None else feed.recording
+    playback = detector.playback(paths, recording) if detector else None
+    frames = InputsInMetres(paths, recording) if playback is None else playback.inputs
     indices = range(len(frames))[start:stop]
     if not indices:
         raise ConfigError(
@@ -85,9 +84,9 @@ def open_scenes(
     steps: list[Overlay] = []
     present: list[Iterable[str]] = []  # class names, read only if `names` needs them
     read: Callable[[int], Scene]
-    if detector and feed is not None:
-        classes, notes = detector.info.classes, feed.notes
-        read = partial(_detected, feed, detector)
+    if detector and playback is not None:
+        classes, notes = detector.info.classes, playback.notes
+        read = partial(_detected, playback)
     else:
         saved = None if results is None else SavedResults(Path(results), frames, indices)
         classes, notes = saved.classes if saved else (), tuple(frames.notes)
@@ -125,26 +124,9 @@ def _scene(frame: Frame, boxes: Boxes, seconds: float | None = None) -> Scene:
     return Scene(printable(frame.id), points, boxes, None, frame.timestamp, seconds, problem)
 
 
-class _Stopwatch:
-    """A detector that times its own work, without the reading and preparing of clouds."""
-
-    def __init__(self, detector: Detects) -> None:
-        self.info = detector.info
-        self.seconds: float | None = None
-        self._detector: Detects = getattr(detector, "bare", detector)
-
-    def map(self, clouds: Iterable[Cloud], /) -> Iterator[Boxes | PointdetError]:
-        prepared = list(clouds)
-        began = time.perf_counter()
-        found = list(self._detector.map(prepared))
-        self.seconds = time.perf_counter() - began
-        return iter(found)
-
-
-def _detected(feed: Feed, detector: Detects, index: int) -> Scene:
-    stopwatch = _Stopwatch(detector)
-    frame, boxes = feed.detect(stopwatch, index)
-    return _scene(frame, boxes, seconds=None if frame.error else stopwatch.seconds)
+def _detected(playback: Playback, index: int) -> Scene:
+    sweep, result, seconds = playback.detect(index)
+    return _scene(*frame_and_boxes(sweep, result), seconds=None if result.error else seconds)
 
 
 def _replayed(

@@ -124,8 +124,8 @@ def test_closing_frees_the_memory():
     unfinished = detector.map([cloud()] * 9)
     next(unfinished)
     unfinished.close()
-    addresses = [slot.base for slot in detector.runtime.lanes.idle]
-    addresses += detector.runtime.program.constants.values()
+    addresses = [slot.base for slot in detector.engine.runtime.slots.idle]
+    addresses += detector.engine.runtime.program.constants.values()
     assert len(addresses) > 3 and all(map(allocated, addresses))
     detector.close()
     assert not any(map(allocated, addresses))

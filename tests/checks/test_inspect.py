@@ -7,7 +7,6 @@ from typer.testing import CliRunner
 from pointdet.cli import make_app
 from pointdet.errors import InputError
 from pointdet.sensor import read_sensor
-from pointdet.streaming import stream
 from tests.recordings.samples import MarkerDetector, marked, street
 from tools.point_writers import as_records, write_mcap, write_ros1
 
@@ -30,7 +29,7 @@ def test_the_findings_and_a_yaml_that_makes_the_recording_suit_the_model(tmp_pat
     inside = (np.minimum(abs(x), abs(y)) < 40) & (np.maximum(abs(x), abs(y)) < 70.4) & (z < 1)
     assert found["covered_share"] == pytest.approx(inside.mean(), abs=0.01)
     assert read_sensor(tmp_path / "s.yaml").as_dict() == found["sensor"]
-    _, boxes = next(stream(MarkerDetector(), bag, sensor=tmp_path / "s.yaml"))
+    _, boxes = next(MarkerDetector().stream(bag, sensor=tmp_path / "s.yaml"))
     np.testing.assert_allclose(boxes.centers, [[12, 2, -2]], atol=1e-4)
     text = inspect(bag).stdout
     assert all(part in text for part in ("3 at 10 Hz", "four sides", "units: mm", "/lidar"))

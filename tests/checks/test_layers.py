@@ -36,14 +36,14 @@ def failed(verdict):
 def changed(layer, change, backend="cuda"):
     """The verdict on an FP32 engine in which `change` alters the layer's outputs."""
     engine = stand_in(model(), backend, "fp32")
-    after(engine.runtime, position(engine, layer), change)
+    after(engine.engine.runtime, position(engine, layer), change)
     return compare(engine, model(), CLOUDS[:2])
 
 
 def test_fp16_rounding_passes_as_fp16_and_fails_as_fp32():
     engine = stand_in(model())
     verdict = compare(engine, model(), CLOUDS)
-    assert not failed(verdict) and len(verdict.layers) == len(engine.runtime.graph.nodes)
+    assert not failed(verdict) and len(verdict.layers) == len(engine.engine.runtime.graph.nodes)
     engine.precision = "fp32"
     assert failed(compare(engine, model(), CLOUDS))[0] == "s.0"
 
@@ -67,7 +67,7 @@ def test_one_wrong_value_is_found():
 
 def test_voxel_means_are_held_to_fp32_in_an_fp16_engine():
     engine = stand_in(model())
-    after(engine.runtime, 0, lambda outputs: [halved(outputs[0]), *outputs[1:]])
+    after(engine.engine.runtime, 0, lambda outputs: [halved(outputs[0]), *outputs[1:]])
     assert failed(compare(engine, model(), CLOUDS[:1])) == ["voxels"]
 
 
@@ -93,12 +93,12 @@ def test_lost_and_moved_boxes_are_named():
 def test_an_overflow_is_named_where_it_starts():
     engine = stand_in(model(), "cuda", "fp32")
     trace = engine.trace(cloud())
-    trace[engine.runtime.graph.nodes[position(engine, "t.0")].outputs[0]][0, 0] = np.inf
+    trace[engine.engine.runtime.graph.nodes[position(engine, "t.0")].outputs[0]][0, 0] = np.inf
 
     def refuse(*_):
         raise PrecisionError("Values overflowed")
 
-    engine.trace, engine.runtime.start = lambda _: trace, refuse
+    engine.trace, engine.engine.runtime.start = lambda _: trace, refuse
     engine.score_threshold = 0.1
     verdict = compare(engine, model(), CLOUDS[:1])
     assert failed(verdict) == ["t.0"] and verdict.refusals == ["Frame a: Values overflowed"]
@@ -115,8 +115,8 @@ def test_candidates_off_the_map_are_named():
 
 def test_boxes_that_only_an_ordinary_run_gets_wrong_fail():
     engine = stand_in(model(), "cuda", "fp32")
-    start = engine.runtime.start
-    engine.runtime.start = lambda points, thresholds: start(points[::2], thresholds)
+    start = engine.engine.runtime.start
+    engine.engine.runtime.start = lambda points, thresholds: start(points[::2], thresholds)
     verdict = compare(engine, model(), CLOUDS)
     assert not verdict.agrees and "no single layer" in describe(verdict)
 
@@ -164,7 +164,7 @@ def test_rows_match_in_any_order_but_only_once():
 
 def test_active_rows_may_come_in_any_order():
     engine, rng = stand_in(model()), np.random.default_rng(0)
-    node = engine.runtime.graph.nodes[position(engine, "n.0@window")]
+    node = engine.engine.runtime.graph.nodes[position(engine, "n.0@window")]
     assert isinstance(node.layer, ActiveWindow)
 
     def shuffle(outputs):
@@ -174,7 +174,7 @@ def test_active_rows_may_come_in_any_order():
         return [np.argsort(order).astype("i4")[cell_rows], table[:, order], count]
 
     plain = engine.trace(cloud())[node.outputs[0]]
-    after(engine.runtime, position(engine, node.name), shuffle)
+    after(engine.engine.runtime, position(engine, node.name), shuffle)
     assert (engine.trace(cloud())[node.outputs[0]] != plain).any()
     assert not failed(compare(engine, model(), CLOUDS))
 

@@ -12,12 +12,11 @@ from pointdet.errors import ConfigError, LimitError, WeightsError
 from pointdet.importers import import_model
 from pointdet.model import build_model, load_model, model_info, read_config
 from pointdet.model.network import Network
-from pointdet.specs import RecordingSpec
-from pointdet.streaming import Feed
 from pointdet.weights import read_weights, write_wts
 from tests.importers import changed_models
 from tests.importers import openpcdet_configs as parts
 from tests.importers.samples import seeded_model, tiny_checkpoint
+from tests.recordings.samples import fed
 from tests.support.kernel_runner import assert_kernels_equal_reference
 from tests.support.networks import cloud
 from tools.reference import Reference
@@ -96,7 +95,7 @@ def test_a_recordings_bright_returns_reach_only_a_tanh(kind, brightest, tmp_path
     info = model_info(imported(tmp_path, parts.tiny(kind), checkpoint, kind).yaml)
     points = cloud()
     points[::50, 3] = 900
-    _, [given] = Feed([points], info, RecordingSpec(all_round=False)).clouds(0)
+    _, [given] = fed([points], info, all_round=False)
     assert given[:, 3].max() == brightest
 
 

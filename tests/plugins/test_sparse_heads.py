@@ -131,7 +131,7 @@ def test_verify_passes_a_healthy_engine_and_fails_a_wrong_sum(backend):
     model, clouds = two_tasks([3, 3]), [("some", cloud()), ("none", cloud(count=0))]
     engine = stand_in(model, backend, "fp32")
     assert compare(engine, model, clouds).agrees
-    after(engine.runtime, position(engine, "flat"), lambda outputs: [1.1 * outputs[0]])
+    after(engine.engine.runtime, position(engine, "flat"), lambda outputs: [1.1 * outputs[0]])
     assert not compare(engine, model, clouds).agrees
 
 

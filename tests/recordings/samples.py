@@ -4,9 +4,11 @@ import numpy as np
 
 from pointdet.boxes import Boxes
 from pointdet.errors import LimitError
-from pointdet.recordings import open_recording
+from pointdet.recordings import Frame, open_recording
 from pointdet.scenes import street_drive
-from pointdet.specs import ModelInfo
+from pointdet.specs import ModelInfo, RecordingSpec
+from pointdet.streaming import Feed, Playback
+from tools.stub_detector import StubDetector
 
 XYZI = ("x", "y", "z", "intensity")
 KITTI = ModelInfo("kitti", ("Car",), XYZI, (0, -40, -3, 70.4, 40, 1), ground_z=-1.73)
@@ -37,18 +39,19 @@ def failure(path, **options):
     return frame.error
 
 
-class MarkerDetector:
+class MarkerDetector(StubDetector):
     """Finds a box at each point in range whose intensity is full, heading and moving along +x."""
 
     def __init__(self, info=KITTI, most_points=10**9):
-        self.info, self.most_points, self.clouds = info, most_points, []
+        super().__init__(info, self._find)
+        self.most_points, self.clouds, self.engine.depth = most_points, [], 4
 
-    def __call__(self, cloud):
+    def _find(self, cloud):
         self.clouds.append(cloud)
         assert cloud.dtype == np.float32
         assert cloud.shape[1] == len(self.info.point_features)
         if len(cloud) > self.most_points:
-            return LimitError("too many points")
+            raise LimitError("too many points")
         finite = cloud[np.isfinite(cloud).all(axis=1)]
         low, high = np.reshape(self.info.point_cloud_range, (2, 3))
         inside = ((finite[:, :3] >= low) & (finite[:, :3] < high)).all(axis=1)
@@ -65,13 +68,26 @@ class MarkerDetector:
             len(cloud) - len(finite),
         )
 
-    def map(self, clouds):
-        in_flight = []
-        for cloud in clouds:
-            in_flight.append(self(cloud))
-            if len(in_flight) == 4:
-                yield in_flight.pop(0)
-        yield from in_flight
+
+def playback(paths, info=KITTI, setups=None, **options):
+    return Playback(MarkerDetector(info).engine, paths, RecordingSpec(**options), setups)
+
+
+def results(source, info=KITTI, **options):
+    """The results for files, or for a list of frames."""
+    if isinstance(source, list) and isinstance(source[0], Frame):
+        pairs = Feed(MarkerDetector(info).engine, RecordingSpec(**options)).results(source)
+    else:
+        pairs = playback(source, info, **options).results()
+    return [result for _, result in pairs]
+
+
+def fed(clouds, info=KITTI, **options):
+    """The set-up that a list of clouds gets, and the first cloud that the model gets for each."""
+    detector = MarkerDetector(info)
+    feed = Feed(detector.engine, RecordingSpec(**options))
+    list(feed.results(clouds))
+    return feed.setup, detector.clouds[:: feed.setup.passes]
 
 
 def marked(*centers):

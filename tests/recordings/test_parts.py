@@ -50,7 +50,7 @@ def test_each_folder_bag_and_capture_is_a_part(tmp_path):
     given = [tmp_path / name for name in ("two", "c_1.pcap", "c_2.pcap", "b/velodyne")]
     assert parts(given) == [("two", [0, 1]), ("c_1", [2]), ("c_2", [3]), ("velodyne", [4])]
     recording = open_recording(given)
-    assert [recording.part_of(index).name for index in (0, 1, 2)] == ["two", "two", "c_1"]
+    assert [recording.recording_of(index).name for index in (0, 1, 2)] == ["two", "two", "c_1"]
 
 
 def test_numbered_bags_are_splits_only_if_their_times_follow_on(tmp_path):

@@ -12,6 +12,7 @@ import numpy as np
 from pointdet.runs import Job, Output, open_run
 from pointdet.specs import DetectorSpec, ModelInfo
 from tests.results.samples import CLASSES, make_boxes
+from tools.stub_detector import StubDetector
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,10 @@ class FakeJob(Job):
         return FakeDetector(self.detector)
 
 
-class FakeDetector:
+class FakeDetector(StubDetector):
     def __init__(self, spec):
         features = ("x", "y", "z", "intensity", "time")[: 4 if spec.sweeps == 1 else 5]
-        self.info = ModelInfo(
+        info = ModelInfo(
             "fake",
             CLASSES,
             features,
@@ -40,28 +41,23 @@ class FakeDetector:
             sweeps=spec.sweeps,
             fingerprint=spec.fingerprint,
         )
-        self.fingerprints = (spec.fingerprint,)
-        self.backend, self.precision = spec.backend, spec.precision or "fp32"
-        self.score_threshold = dict.fromkeys(CLASSES, float((spec.score_threshold or [0.1])[0]))
-        self._spec, self._seen = spec, 0
+        thresholds = dict.fromkeys(CLASSES, float((spec.score_threshold or [0.1])[0]))
+        how = {"backend": spec.backend, "precision": spec.precision or "fp32"}
+        super().__init__(info, self.find, thresholds=thresholds, **how)
+        self._spec, self.seen = spec, 0
         if spec.log:
             (spec.log / f"pid{os.getpid()}").touch()
 
-    def map(self, clouds):
-        for cloud in clouds:
-            if self._seen == self._spec.die_after and not (self._spec.log / "died").exists():
-                (self._spec.log / "died").touch()
-                os.kill(os.getpid(), signal.SIGKILL)
-            self._seen += 1
-            time.sleep(self._spec.seconds)
-            if not len(cloud):
-                yield make_boxes()
-                continue
-            x, y, z, intensity = cloud.mean(axis=0)[:4]
-            yield make_boxes(("Car", intensity, x, y, z, len(cloud) / 100, 2, 1.5, 0.3))
-
-    def close(self):
-        pass
+    def find(self, cloud):
+        if self.seen == self._spec.die_after and not (self._spec.log / "died").exists():
+            (self._spec.log / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        self.seen += 1
+        time.sleep(self._spec.seconds)
+        if not len(cloud):
+            return make_boxes()
+        x, y, z, intensity = cloud.mean(axis=0)[:4]
+        return make_boxes(("Car", intensity, x, y, z, len(cloud) / 100, 2, 1.5, 0.3))
 
 
 def write_frames(folder, count, seed=0):

@@ -113,14 +113,16 @@ def test_failed_frames_are_tried_again(frames, out, sweeps, stop_after):
 def test_a_gpus_lines_are_kept_up_to_a_fault_within_their_batch(
     frames, out, undisturbed, monkeypatch
 ):
-    job, answers = fake_job(frames, backend="cuda"), FakeDetector.map
+    job, answers = fake_job(frames, backend="cuda"), FakeDetector.find
 
-    def faulty(self, clouds):
-        yield from islice(answers(self, clouds), 13)
-        raise EngineError("The GPU fell off the bus.")
+    def faulty(self, cloud):
+        if self.seen == 13:
+            raise EngineError("The GPU fell off the bus.")
+        return answers(self, cloud)
 
     with monkeypatch.context() as patch, pytest.raises(EngineError):
-        patch.setattr(FakeDetector, "map", faulty)
+        patch.setattr(FakeDetector, "find", faulty)
+        patch.setattr("pointdet.backends.loaded_engine.IN_FLIGHT", 1)
         detect(job, out)
     run = detect(job, out, resume=True)
     assert (run.resumed, run.tally.frames, out.read_bytes()) == (13, 40, undisturbed)
@@ -152,7 +154,7 @@ def test_the_file_stays_locked_after_its_lines_are_replaced(frames, out):
 
 def test_a_resumed_run_keeps_the_set_up_that_it_began_with(frames, out, undisturbed, monkeypatch):
     cut(fake_job(frames), out, 1000)
-    monkeypatch.setattr("pointdet.streaming.part_feed.settle", None)
+    monkeypatch.setattr("pointdet.sensor.estimate.Estimator.estimate", None)
     detect(fake_job(frames), out, resume=True)
     assert out.read_bytes() == undisturbed
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from pointdet.streaming import stream
 from tests.recordings.samples import NUSCENES, MarkerDetector, marked
 
 
@@ -12,13 +11,13 @@ class NearSighted(MarkerDetector):
         super().__init__()
         self.sees = sees
 
-    def __call__(self, cloud):
-        boxes = super().__call__(cloud)
+    def _find(self, cloud):
+        boxes = super()._find(cloud)
         return boxes[self.sees(*boxes.centers.T[:2])]
 
 
 def centers(detector, points, **options):
-    [(_, boxes)] = stream(detector, [points], **options)
+    [(_, boxes)] = detector.stream([points], **options)
     assert (np.diff(boxes.scores) <= 0).all()
     return sorted(map(tuple, boxes.centers.tolist()))
 
@@ -33,7 +32,7 @@ def test_a_sweep_around_the_sensor_gives_every_side_once():
 @pytest.mark.parametrize("heading", [(1, 0), (0, 1), (-1, 0), (0, -1)])
 def test_each_side_turns_headings_and_velocities_back(heading):
     detector = NearSighted(lambda x, y: x > abs(y))
-    [(_, boxes)] = stream(detector, [marked((*np.multiply(heading, 15), -1))])
+    [(_, boxes)] = detector.stream([marked((*np.multiply(heading, 15), -1))])
     np.testing.assert_allclose([*np.cos(boxes.yaws), *np.sin(boxes.yaws)], heading, atol=1e-6)
     np.testing.assert_allclose(boxes.velocities[0] / 3, heading, atol=1e-6)
 
@@ -56,11 +55,11 @@ def test_the_own_vehicle_is_dropped_from_merged_passes_only():
 
 
 def test_no_boxes_on_any_side():
-    [(frame, boxes)] = stream(MarkerDetector(), [marked()], all_round=True)
+    [(frame, boxes)] = MarkerDetector().stream([marked()], all_round=True)
     assert (frame.error, len(boxes)) == (None, 0)
 
 
 def test_a_model_that_sees_all_round_runs_once():
     detector = MarkerDetector(NUSCENES)
-    [(_, boxes)] = stream(detector, [marked((-17, 1, -1))], all_round=True)
+    [(_, boxes)] = detector.stream([marked((-17, 1, -1))], all_round=True)
     assert (len(detector.clouds), len(boxes)) == (1, 1)

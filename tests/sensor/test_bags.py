@@ -5,9 +5,14 @@ import pytest
 
 from pointdet.errors import ConfigError, InputError
 from pointdet.sensor import Mount
-from pointdet.specs import RecordingSpec
-from pointdet.streaming import Feed
-from tests.recordings.samples import KITTI, NUSCENES, MarkerDetector, marked, seen_from
+from tests.recordings.samples import (
+    KITTI,
+    NUSCENES,
+    marked,
+    playback,
+    results,
+    seen_from,
+)
 from tools.point_writers import (
     START_NS,
     as_records,
@@ -76,10 +81,6 @@ def drive(path, source, topic, until=0.6):
     return path
 
 
-def results(path, info=KITTI, **options):
-    return list(Feed(path, info, RecordingSpec(**options)).results(MarkerDetector(info)))
-
-
 @pytest.mark.parametrize("topic", ["/tf_static", "/tf"])
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_chain_of_transforms_turns_a_backward_lidar(name, topic, tmp_path):
@@ -93,7 +94,7 @@ def test_a_chain_of_transforms_turns_a_backward_lidar(name, topic, tmp_path):
         tf(ros, "base_link", "camera", (2, 0, 1), 45),
     ]
     write(tmp_path / name, {topic: chain, "/points": [as_records(points)]})
-    _, [cloud] = Feed(tmp_path / name, KITTI, RecordingSpec()).clouds(0)
+    [cloud] = playback(tmp_path / name, KITTI).clouds(0)
     np.testing.assert_allclose(cloud, ahead, atol=1e-4)
     [own], [vehicle] = results(tmp_path / name), results(tmp_path / name, frame="base_link")
     assert (own.coordinate_frame, vehicle.coordinate_frame) == ("lidar", "base_link")
@@ -108,15 +109,15 @@ def test_a_chain_of_transforms_turns_a_backward_lidar(name, topic, tmp_path):
 def test_a_mount_that_already_suits_the_model_moves_no_point(info, yaw, tmp_path):
     static = [tf(2, "base_link", "lidar", (0.9, 0, 1.8), yaw)]
     write_mcap(tmp_path / "a.mcap", {"/tf_static": static, "/points": [as_records(marked())]})
-    assert "to_model" not in Feed(tmp_path / "a.mcap", info, RecordingSpec()).setups[0]
+    assert playback(tmp_path / "a.mcap", info).setups[0].to_model is None
 
 
 @pytest.mark.parametrize(("source", "topic"), [(tf, "/tf"), (odometry, "/odom")])
 def test_a_bags_poses_stack_sweeps_and_place_boxes_in_the_world(source, topic, tmp_path):
     bag = drive(tmp_path / "a.mcap", source, topic)
-    feed = Feed(bag, NUSCENES, RecordingSpec())
-    for feed in feed, Feed(bag, NUSCENES, RecordingSpec(), feed.setups):  # noqa: B020
-        frame, [cloud] = feed.clouds(4)
+    feed = playback(bag, NUSCENES)
+    for feed in feed, playback(bag, NUSCENES, feed.setups):  # noqa: B020
+        frame, [cloud] = feed.inputs[4], feed.clouds(4)
         np.testing.assert_allclose(cloud[:, :3], np.tile(frame.points[0, :3], (5, 1)), atol=1e-3)
         np.testing.assert_allclose(cloud[:, 4], np.arange(5) / 10, atol=1e-6)
     poses = [lidar_pose(index / 10) for index in range(5)]

@@ -5,9 +5,15 @@ import pytest
 
 from pointdet.errors import InputError
 from pointdet.recordings import Frame
-from pointdet.specs import RecordingSpec
-from pointdet.streaming import Feed, stream
-from tests.recordings.samples import KITTI, NUSCENES, XYZI, MarkerDetector, marked, street
+from tests.recordings.samples import (
+    KITTI,
+    NUSCENES,
+    XYZI,
+    MarkerDetector,
+    fed,
+    marked,
+    street,
+)
 
 RAISED = [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0.1]]
 
@@ -19,16 +25,16 @@ def with_intensity(scale):
 
 
 def model_cloud(frames, info=KITTI, index=0, **options):
-    return Feed(frames, info, RecordingSpec(**options)).clouds(index)[1][0]
+    return fed(frames, info, **options)[1][index]
 
 
 @pytest.mark.parametrize("scale", [1, 255, 4095, 65535])
 @pytest.mark.parametrize("info", [KITTI, NUSCENES])
 def test_the_scale_is_settled_and_reported(scale, info):
-    feed = Feed([with_intensity(scale)], info, RecordingSpec())
-    assert f"from 0 to {scale}." in feed.notes[0]
+    setup, [cloud] = fed([with_intensity(scale)], info)
+    assert f"from 0 to {scale}." in setup.notes[0]
     expected = with_intensity(info.intensity_max)[:, 3]
-    np.testing.assert_allclose(feed.clouds(0)[1][0][:, 3], expected, rtol=1e-6)
+    np.testing.assert_allclose(cloud[:, 3], expected, rtol=1e-6)
 
 
 def test_a_dark_frame_keeps_the_recordings_scale():
@@ -39,11 +45,11 @@ def test_a_dark_frame_keeps_the_recordings_scale():
 @pytest.mark.parametrize(("first", "later"), [(1, 255), (255, 1)])
 def test_a_frame_on_another_scale_fails_unless_the_scale_is_stated(first, later):
     frames = [with_intensity(first)] * 3 + [with_intensity(later)]
-    errors = [frame.error for frame, _ in stream(MarkerDetector(), frames)]
+    errors = [frame.error for frame, _ in MarkerDetector().stream(frames)]
     assert errors[:3] == [None] * 3
     assert "full_scale" in errors[3]
     stated = {"intensity": {"full_scale": first}}
-    assert not any(frame.error for frame, _ in stream(MarkerDetector(), frames, sensor=stated))
+    assert not any(frame.error for frame, _ in MarkerDetector().stream(frames, sensor=stated))
 
 
 def test_a_few_very_bright_returns_are_clipped():
@@ -102,7 +108,7 @@ def test_a_model_with_its_own_tanh_gets_bright_returns_unclipped():
 def test_points_with_no_echo_are_dropped_and_counted(sensor):
     points, detector = marked((12, 2, -1), (0, 0, 1.5)), MarkerDetector()
     with_zeros = np.insert(points, [0, 70, 70], [0, 0, 0, 0.5], axis=0)
-    results = list(stream(detector, [points, with_zeros], sensor=sensor, all_round=False))
+    results = list(detector.stream([points, with_zeros], sensor=sensor, all_round=False))
     assert [boxes.dropped_points for _, boxes in results] == [0, 3]
     np.testing.assert_array_equal(*detector.clouds)
 
@@ -139,7 +145,7 @@ def test_non_finite_points_are_counted_once_through_every_step(all_round):
     points[[0, 1, 2], [0, 2, 1]] = np.nan, np.inf, -np.inf
     points[3:5] = [9000, 0, 0, np.inf], [9000, 0, 0, np.nan]
     sensor = {"units": "mm", "mount": {"rotation_deg": [1, 2, 3]}, "crop": {"max_range": 30}}
-    [(_, boxes)] = stream(MarkerDetector(), [points], sensor=sensor, all_round=all_round)
+    [(_, boxes)] = MarkerDetector().stream([points], sensor=sensor, all_round=all_round)
     assert (len(boxes), boxes.dropped_points) == (1, 5)
 
 

@@ -1,5 +1,6 @@
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,9 +9,15 @@ from pointdet.errors import InputError
 from pointdet.recordings import open_recording
 from pointdet.sensor import Mount
 from pointdet.sensor.geometry import Geometry, judged_clouds
-from pointdet.specs import RecordingSpec
-from pointdet.streaming import Feed, stream
-from tests.recordings.samples import KITTI, MarkerDetector, marked, seen_from, street
+from tests.recordings.samples import (
+    KITTI,
+    MarkerDetector,
+    fed,
+    marked,
+    playback,
+    seen_from,
+    street,
+)
 
 CAR = (12, 2, -1)
 MOUNTS = {
@@ -27,7 +34,9 @@ MOUNTS = {
 
 
 def first_cloud(frames, info=KITTI, **options):
-    return Feed(frames, info, RecordingSpec(**options)).clouds(0)[1][0]
+    if isinstance(frames, Path):
+        return playback(frames, info, **options).clouds(0)[0]
+    return fed(frames, info, **options)[1][0]
 
 
 def saved(folder, clouds):
@@ -41,9 +50,8 @@ def saved(folder, clouds):
 def test_foreign_geometry_is_undone_and_named(case):
     mount, scale, cause = MOUNTS[case]
     points, detector = seen_from(mount, marked(CAR), scale), MarkerDetector()
-    feed = Feed([points], KITTI, RecordingSpec())
-    assert re.search(cause, " ".join(feed.notes))
-    [(frame, boxes)] = feed.stream(detector)
+    assert re.search(cause, " ".join(fed([points])[0].notes))
+    [(frame, boxes)] = detector.stream([points])
     np.testing.assert_allclose(detector.clouds[0][-1, :3], CAR, atol=0.06)
     np.testing.assert_allclose(boxes.centers, points[-1:, :3] / scale, atol=1e-4)
     np.testing.assert_allclose(frame.points[-1, :3], boxes.centers[0], atol=1e-4)
@@ -70,7 +78,7 @@ def test_a_calibration_to_the_vehicle_is_taken_as_it_is(to, axle):
     shift, turn = {"x": 1, "y": 0, "z": 2.03 - axle}, {"w": 0, "x": 0, "y": 0, "z": 1}
     sensor = {"mount": {"translation": shift, "rotation": turn, "to": to}}
     np.testing.assert_allclose(first_cloud([points], sensor=sensor), marked(CAR), atol=0.02)
-    [(_, boxes)] = stream(MarkerDetector(), [points], sensor=sensor, frame="base_link")
+    [(_, boxes)] = MarkerDetector().stream([points], sensor=sensor, frame="base_link")
     np.testing.assert_allclose(boxes.centers, [[13, 2, 0.73 - axle]], atol=1e-4)
     with pytest.raises(InputError, match="upside down"):
         first_cloud([points * np.float32([1, -1, -1, 1])], sensor=sensor)
@@ -78,7 +86,7 @@ def test_a_calibration_to_the_vehicle_is_taken_as_it_is(to, axle):
 
 def test_a_left_handed_sensor_is_mirrored_for_the_model_and_its_boxes_back():
     points, detector = marked(CAR) * np.float32([1, -1, 1, 1]), MarkerDetector()
-    [(_, boxes)] = stream(detector, [points], sensor={"y_axis": "right"}, all_round=False)
+    [(_, boxes)] = detector.stream([points], sensor={"y_axis": "right"}, all_round=False)
     np.testing.assert_array_equal(detector.clouds[0], marked(CAR))
     assert boxes.centers.tolist() == [[12, -2, -1]]
 
@@ -90,11 +98,11 @@ def test_each_recording_of_a_run_has_its_own_set_up(tmp_path):
         saved(tmp_path / name, [seen_from(MOUNTS[name][0], marked(CAR), MOUNTS[name][1])])
         for name in cases
     ]
-    feed = Feed(folders, KITTI, RecordingSpec())
+    feed = playback(folders, KITTI)
     for index in range(3):
-        np.testing.assert_allclose(feed.clouds(index)[1][0], marked(CAR), atol=0.02)
+        np.testing.assert_allclose(feed.clouds(index)[0], marked(CAR), atol=0.02)
     assert "millimetres: Coordinates are taken as millimetres." in feed.notes
-    assert [result.recording for result in feed.results(MarkerDetector())] == ["plain", *cases]
+    assert [result.recording for _, result in feed.results()] == ["plain", *cases]
 
 
 @pytest.mark.parametrize(
@@ -125,9 +133,7 @@ def test_two_sensors_in_one_folder_are_refused(case, cause, tmp_path):
 
 def test_headings_and_velocities_come_back_in_the_sensors_frame():
     mount = Mount(rotation_deg=(0, 0, -90), translation=(1, 0, 0))  # the sensor's y looks ahead
-    [(_, boxes)] = stream(
-        MarkerDetector(), [seen_from(mount, marked(CAR))], sensor={"mount": mount}
-    )
+    [(_, boxes)] = MarkerDetector().stream([seen_from(mount, marked(CAR))], sensor={"mount": mount})
     np.testing.assert_allclose(boxes.centers, [[-2, 11, -1]], atol=1e-5)
     np.testing.assert_allclose(boxes.yaws, [np.pi / 2], atol=1e-6)
     np.testing.assert_allclose(boxes.velocities, [[0, 3]], atol=1e-6)
@@ -161,9 +167,9 @@ def test_a_steep_hill_ahead_is_not_taken_for_a_tilt(grade, foot, tmp_path):
 def test_a_recording_with_no_usable_point_fails(scale, shift, cause, tmp_path):
     bad = saved(tmp_path / "bad", [street() * scale + [shift, shift, 0, 0]] * 2)
     with pytest.raises(InputError, match=cause):
-        Feed(bad, KITTI, RecordingSpec())
-    feed = Feed([bad, saved(tmp_path / "good", [marked(CAR)])], KITTI, RecordingSpec())
-    *failed, last = feed.results(MarkerDetector())
+        playback(bad, KITTI)
+    feed = playback([bad, saved(tmp_path / "good", [marked(CAR)])], KITTI)
+    *failed, last = (result for _, result in feed.results())
     assert [bool(re.search(cause, result.error)) for result in failed] == [True, True]
     assert (len(last.boxes), feed.setups[0]) == (1, None)
 
@@ -176,14 +182,14 @@ def test_a_cloud_without_its_ground_is_left_where_it_is():
 
 def test_a_stray_frame_in_millimetres_fails():
     frames = [street()] * 3 + [seen_from(Mount(), street(), 1000)]
-    *good, stray = [frame.error for frame, _ in stream(MarkerDetector(), frames)]
+    *good, stray = [frame.error for frame, _ in MarkerDetector().stream(frames)]
     assert good == [None] * 3
     assert "other units" in stray
 
 
 def test_a_file_of_no_points_is_an_empty_frame(tmp_path):
-    feed = Feed(saved(tmp_path, [np.zeros((0, 4)), street()]), KITTI, RecordingSpec())
-    found = [(result.empty, result.error) for result in feed.results(MarkerDetector())]
+    feed = playback(saved(tmp_path, [np.zeros((0, 4)), street()]), KITTI)
+    found = [(result.empty, result.error) for _, result in feed.results()]
     assert found == [(True, None), (False, None)]
 
 
@@ -193,8 +199,8 @@ def test_no_kitti_frame_trips_the_check_unless_its_sensor_is_moved(shared):
     for frame in frames:
         assert first_cloud([frame]) is frame.points
     for folder in ("kitti/velodyne", "kitti_drive"):
-        assert "to_model" not in Feed(shared / "data" / folder, KITTI, RecordingSpec()).setups[0]
-    raised = [replace(f, points=seen_from(MOUNTS["raised"][0], f.points)) for f in frames]
+        assert playback(shared / "data" / folder).setups[0].to_model is None
+    raised = [replace(f, records=seen_from(MOUNTS["raised"][0], f.points)) for f in frames]
     passing = [
         frame.id for frame in raised if Geometry(judged_clouds([frame])).suits(KITTI.ground_z)
     ]

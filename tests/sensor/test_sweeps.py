@@ -5,10 +5,17 @@ import numpy as np
 import pytest
 
 from pointdet.errors import ConfigError, InputError
-from pointdet.recordings import Frame, Inputs
-from pointdet.specs import RecordingSpec
-from pointdet.streaming import Feed, stream
-from tests.recordings.samples import KITTI, NUSCENES, XYZI, MarkerDetector, street
+from pointdet.recordings import Frame
+from tests.recordings.samples import (
+    KITTI,
+    NUSCENES,
+    XYZI,
+    MarkerDetector,
+    fed,
+    playback,
+    results,
+    street,
+)
 
 POST = np.array([30.0, 5, 1])
 FRAMES = 12
@@ -35,29 +42,29 @@ def drive(tmp_path):
 
 @pytest.mark.parametrize(("name", "period"), [("kitti.txt", 0.1), ("tum.txt", 0.05)])
 def test_earlier_sweeps_land_on_the_current_one_with_their_age(name, period, drive):
-    feed = Feed(drive, NUSCENES, RecordingSpec(poses=drive / name))
-    frame, [cloud] = feed.clouds(11)
+    feed = playback(drive, NUSCENES, poses=drive / name)
+    frame, [cloud] = feed.inputs[11], feed.clouds(11)
     np.testing.assert_array_equal(cloud[:3, :4], frame.points)
     posts = np.delete(cloud, [1, 2], axis=0)
     np.testing.assert_allclose(posts[:, :3], np.tile(frame.points[0, :3], (10, 1)), atol=1e-4)
     assert posts[:, 3].tolist() == list(range(111, 101, -1))
     np.testing.assert_allclose(posts[:, 4], np.arange(10) * period, atol=1e-6)
-    assert len(feed.clouds(1)[1][0]) == 4
+    assert len(feed.clouds(1)[0]) == 4
 
 
 def test_a_slice_is_given_the_same_clouds_as_the_whole_run(drive):
     whole, part = MarkerDetector(NUSCENES), MarkerDetector(NUSCENES)
-    results = list(stream(whole, drive, poses=drive / "tum.txt"))
-    list(stream(part, drive, poses=drive / "tum.txt", start=7, stop=11))
+    answers = list(whole.stream(drive, poses=drive / "tum.txt"))
+    list(part.stream(drive, poses=drive / "tum.txt", start=7, stop=11))
     assert [c.tobytes() for c in part.clouds] == [c.tobytes() for c in whole.clouds[7:11]]
-    assert {boxes.dropped_points for _, boxes in results} == {1}
+    assert {boxes.dropped_points for _, boxes in answers} == {1}
 
 
 def test_a_static_sensor_stacks_by_timestamp_but_not_across_a_break():
     times = [0, 50, 50.04, 50.1]
     frames = (Frame(str(t), np.float32([[5, 0, 0, 9]]), XYZI, t) for t in times)
     detector = MarkerDetector(NUSCENES)
-    list(stream(detector, frames, static=True))
+    list(detector.stream(frames, static=True))
     np.testing.assert_allclose(detector.clouds[-1][:, 4], [0, 0.06, 0.1], atol=1e-6)
 
 
@@ -65,17 +72,16 @@ def test_a_static_sensor_stacks_by_timestamp_but_not_across_a_break():
 @pytest.mark.parametrize("values", [np.arange(3200) % 32, np.linspace(0, 0.1, 3200)])
 def test_rings_and_times_within_a_sweep_are_never_taken_for_ages(name, values):
     frame = Frame("a", np.float32(np.column_stack([street()[:3200], values])), (*XYZI, name))
-    feed = Feed([frame], NUSCENES, RecordingSpec())
-    assert not feed.clouds(0)[1][0][:, 4].any()
-    assert "expects 10 stacked sweeps" in feed.notes[-1]
+    setup, [cloud] = fed([frame], NUSCENES)
+    assert not cloud[:, 4].any()
+    assert "expects 10 stacked sweeps" in setup.notes[-1]
 
 
 @pytest.mark.parametrize("values", [-(np.arange(3200) % 5), np.linspace(0, 0.1, 3200)])
 @pytest.mark.parametrize("sweeps", [1, 10])
 def test_a_column_that_the_layout_names_time_reaches_the_model(values, sweeps):
     points = np.float32(np.column_stack([street()[:3200] * [1, 1, 1, 255], values]))
-    spec = RecordingSpec(layout="x,y,z,intensity,time")
-    _, [cloud] = Feed([points], replace(NUSCENES, sweeps=sweeps), spec).clouds(0)
+    _, [cloud] = fed([points], replace(NUSCENES, sweeps=sweeps), layout="x,y,z,intensity,time")
     np.testing.assert_array_equal(cloud[:, 4], points[:, 4])
 
 
@@ -105,7 +111,8 @@ def test_a_pose_files_header_and_unit_of_time_are_honoured(header, time, period,
         rows.append([time(index) if value is None else value for value in values])
     delimiter = next(mark for mark in ",; " if mark in header)
     np.savetxt(drive / "poses.csv", rows, "%.9f", delimiter, header=header, comments="")
-    frame, [cloud] = Feed(drive, NUSCENES, RecordingSpec(poses=drive / "poses.csv")).clouds(11)
+    files = playback(drive, NUSCENES, poses=drive / "poses.csv")
+    frame, [cloud] = files.inputs[11], files.clouds(11)
     np.testing.assert_allclose(cloud[3:, :3], np.tile(frame.points[0, :3], (9, 1)), atol=1e-4)
     np.testing.assert_allclose(cloud[3:, 4], np.arange(1, 10) * period, atol=1e-5)
 
@@ -114,9 +121,7 @@ def test_poses_at_another_rate_are_interpolated_at_the_frames_times(tmp_path):
     rows = [[t, 10 * t, 0, 0, 0, 0, 0, 1] for t in np.arange(0, 2, 0.03)]
     np.savetxt(tmp_path / "tum.txt", rows)
     frames = [Frame(str(t), np.float32([[5, 0, 0, 1]]), XYZI, t) for t in (0.1, 0.2, 9.0)]
-    recording = Inputs([frame.id for frame in frames], frames.__getitem__)
-    spec = RecordingSpec(poses=tmp_path / "tum.txt", frame="map")
-    *known, late = Feed(recording, KITTI, spec).results(MarkerDetector())
+    *known, late = results(frames, poses=tmp_path / "tum.txt", frame="map")
     np.testing.assert_allclose([r.boxes.centers[0, 0] for r in known], [6, 7], atol=1e-5)
     assert "no pose" in late.error
 
@@ -126,27 +131,25 @@ def test_with_a_row_for_each_frame_times_decide_if_on_the_frames_clock(tmp_path,
     np.savetxt(tmp_path / "tum.txt", [[start + i / 10, i, 0, 0, 0, 0, 0, 1] for i in range(4)])
     times = 100, 100.1, 100.2, None
     frames = [Frame(str(t), np.float32([[5, 0, 0, 1]]), XYZI, t) for t in times]
-    recording = Inputs([frame.id for frame in frames], frames.__getitem__)
-    results = Feed(recording, KITTI, RecordingSpec(poses=tmp_path / "tum.txt")).results
-    found = [result.pose[0, 3] for result in results(MarkerDetector())]
+    found = [result.pose[0, 3] for result in results(frames, poses=tmp_path / "tum.txt")]
     np.testing.assert_allclose(found, travelled, atol=1e-6)
 
 
 def test_stacked_frames_pass_unchanged():
     points = np.float32([[5, 0, 0, 9, 0], [6, 0, 0, 9, 0.05]])
     detector = MarkerDetector(NUSCENES)
-    list(stream(detector, [points] * 3, static=True))
+    list(detector.stream([points] * 3, static=True))
     np.testing.assert_array_equal(detector.clouds, [points] * 3)
 
 
 def test_options_that_cannot_work_are_refused(drive):
     with pytest.raises(ConfigError, match=r"--poses FILE.*--static.*--sweeps 1"):
-        Feed(drive, NUSCENES, RecordingSpec())
-    assert len(Feed(drive, NUSCENES, RecordingSpec(sweeps=1)).clouds(5)[1][0]) == 3
+        playback(drive, NUSCENES)
+    assert len(playback(drive, NUSCENES, sweeps=1).clouds(5)[0]) == 3
     with pytest.raises(ConfigError, match="one sweep at a time"):
-        Feed(drive, KITTI, RecordingSpec(static=True))
+        playback(drive, KITTI, static=True)
     with pytest.raises(InputError, match="12 poses, but the recording has 3"):
-        Feed(f"{drive}/1*.npy", NUSCENES, RecordingSpec(poses=drive / "tum.txt"))
+        playback(f"{drive}/1*.npy", NUSCENES, poses=drive / "tum.txt")
 
 
 @pytest.mark.parametrize(
@@ -160,7 +163,7 @@ def test_options_that_cannot_work_are_refused(drive):
 def test_a_bad_pose_file_is_named(row, cause, drive):
     (drive / "bad.txt").write_text(f"{row}\n")
     with pytest.raises(InputError, match=f"bad.txt.*{cause}"):
-        Feed(drive, NUSCENES, RecordingSpec(poses=drive / "bad.txt"))
+        playback(drive, NUSCENES, poses=drive / "bad.txt")
 
 
 def test_a_cameras_poses_are_refused(drive):
@@ -168,20 +171,19 @@ def test_a_cameras_poses_are_refused(drive):
     straight = [np.eye(4) + np.eye(4, k=3) * index for index in range(FRAMES)]
     np.savetxt(drive / "00.txt", [(to_camera @ p @ to_camera.T)[:3].ravel() for p in straight])
     with pytest.raises(InputError, match="a camera's poses"):
-        Feed(drive, NUSCENES, RecordingSpec(poses=drive / "00.txt"))
+        playback(drive, NUSCENES, poses=drive / "00.txt")
 
 
 def test_nuscenes_files(shared):
-    feed = Feed(shared / "data/nuscenes", NUSCENES, RecordingSpec())
-    raw, [cloud] = feed.clouds(0)
+    feed = playback(shared / "data/nuscenes", NUSCENES)
+    raw, [cloud] = feed.inputs[0], feed.clouds(0)
     np.testing.assert_array_equal(cloud, raw.points * [1, 1, 1, 1, 0])
-    stacked, [cloud] = feed.clouds(1)
-    assert cloud is stacked.points
+    np.testing.assert_array_equal(feed.clouds(1), [feed.inputs[1].points])
 
 
 def test_frames_too_far_apart_to_stack_are_named_or_refused(drive):
-    feed = Feed(drive, NUSCENES, RecordingSpec(static=True, rate=2))
+    feed = playback(drive, NUSCENES, static=True, rate=2)
     assert "At 2 Hz, only 3 of 10 sweeps are stacked." in feed.notes
-    assert np.unique(feed.clouds(11)[1][0][:, 4]).tolist() == [0, 0.5, 1]
+    assert np.unique(feed.clouds(11)[0][:, 4]).tolist() == [0, 0.5, 1]
     with pytest.raises(InputError, match=r"2 s apart.*--sweeps 1"):
-        Feed(drive, NUSCENES, RecordingSpec(static=True, rate=0.5))
+        playback(drive, NUSCENES, static=True, rate=0.5)

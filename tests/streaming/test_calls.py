@@ -14,7 +14,6 @@ from pointdet.boxes.agreement import compare_boxes
 from pointdet.errors import ConfigError, InputError
 from pointdet.results import read_results
 from pointdet.sensor import Mount
-from pointdet.streaming import stream
 from tests.recordings.samples import MarkerDetector, marked
 from tests.support.engines import run, write_model
 from tests.support.kernel_runner import needs_gpu
@@ -65,7 +64,7 @@ def test_a_sensor_applies_once_to_calls_and_to_streams(backend):
     points, to_sensor = as_the_sensor_sees(POINTS)
     assert not len(detector(points[:0])) and detector.setup is None
     boxes = detector(points)
-    assert detector.setup.to_model and detector.setup.passes == 1
+    assert detector.setup.to_model is not None and detector.setup.passes == 1
     assert_agree(boxes, detector.bare(POINTS).transformed(to_sensor))
     first, refusal, last = detector.map([points, points[:, :2], points])
     [(_, streamed)] = detector.stream([points])
@@ -102,6 +101,6 @@ def test_a_feed_is_answered_before_its_next_cloud_is_asked_for(blank):
             assert len(answered) == index
             yield marked((10 + index, 0, -1))[: 0 if index < blank else None] * [1, 1, 1, 255]
 
-    for _, boxes in stream(MarkerDetector(), driver()):
+    for _, boxes in MarkerDetector().stream(driver()):
         answered.append(boxes.centers[:, 0].tolist())
     assert answered == [[] if index < blank else [10 + index] for index in range(5)]

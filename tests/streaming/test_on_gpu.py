@@ -10,7 +10,6 @@ from pointdet.backends.building import build_engine, build_options
 from pointdet.boxes.agreement import compare_boxes
 from pointdet.results import encode_result
 from pointdet.specs import RecordingSpec
-from pointdet.streaming import Feed
 from tests.support.kernel_runner import needs_gpu
 from tests.support.networks import cloud, small_detector
 
@@ -24,7 +23,7 @@ SENSOR = {"mount": MOUNT, "intensity": {"full_scale": 255}, "crop": {"min_range"
 def detectors():
     """On the CPU, on the GPU, and on the GPU with only what an engine of format 1 holds."""
     cpu, cuda = (build_engine(small_detector(), build_options(b, "fp32")) for b in ("cpu", "cuda"))
-    plain = {name: array for name, array in cuda.arrays.items() if not name.startswith("intake/")}
+    plain = {name: array for name, array in cuda.arrays.items() if not name.startswith("frame/")}
     return [Detector.from_engine(engine) for engine in (cpu, cuda, replace(cuda, arrays=plain))]
 
 
@@ -39,13 +38,17 @@ def test_results_equal_the_cpus_and_a_slice_gives_the_same_bytes(detectors, opti
         np.save(tmp_path / f"{index}.npy", records)
     (tmp_path / "4.npy").write_bytes(b"damaged")
     spec = RecordingSpec(SENSOR, auto_setup=False, **{"all_round": False} | options)
-    expected, *others = (list(Feed(tmp_path, d.info, spec).results(d)) for d in detectors)
-    assert [bool(detector.records_port) for detector in detectors] == [False, True, False]
+
+    def results(detector, start=0):
+        return [result for _, result in detector.playback(tmp_path, spec).results(start)]
+
+    expected, *others = (results(detector) for detector in detectors)
+    assert [bool(detector.engine.pinned_memory) for detector in detectors] == [False, True, False]
     for found in others:
         agreement = compare_boxes(*([r.boxes for r in rs] for rs in (found, expected)), "fp32", 0)
         assert agreement.agrees and agreement.counted > 50
         for ours, theirs in zip(found, expected, strict=True):
             assert ours.error == theirs.error
             assert ours.boxes.dropped_points == theirs.boxes.dropped_points == 4 * (not ours.error)
-    rest = Feed(tmp_path, detectors[1].info, spec).results(detectors[1], start=6)
+    rest = results(detectors[1], start=6)
     assert list(map(encode_result, rest)) == list(map(encode_result, others[0][6:]))

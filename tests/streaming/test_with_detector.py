@@ -15,7 +15,7 @@ from tools.point_writers import WRITERS
 
 @pytest.fixture(scope="module")
 def detector():
-    with Detector(backend="cpu") as detector:
+    with Detector("second_kitti", backend="cpu") as detector:
         yield detector
 
 

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from pointdet import Detector
 from pointdet.backends.building import build_engine, build_options
 from pointdet.backends.cpu import CpuRuntime
+from pointdet.backends.loaded_engine import LoadedEngine
 from pointdet.checks.verification.reference import reference_graph
 from pointdet.cli import make_app
 from pointdet.layers.primitives.gather_conv import GatherConv
@@ -33,9 +34,9 @@ def stand_in(model, backend="cuda", precision="fp16", **changes):
     for index, node in enumerate(nodes):
         if precision == "fp16" and graph.specs[node.outputs[0]].dtype == "float":
             after(runtime, index, lambda outputs: [halved(outputs[0]), *outputs[1:]])
-    detector = Detector.from_engine(build_engine(model, build_options("cpu")))
-    detector.backend, detector.precision, detector._runtime = backend, precision, runtime
-    return detector
+    header = build_engine(model, build_options("cpu")).header
+    header = header.model_copy(update={"backend": backend, "precision": precision})
+    return Detector.from_engine(LoadedEngine(header, runtime))
 
 
 def after(runtime, index, change):
@@ -44,7 +45,7 @@ def after(runtime, index, change):
 
 
 def position(detector, layer):
-    return [node.name for node in detector.runtime.graph.nodes].index(layer)
+    return [node.name for node in detector.engine.runtime.graph.nodes].index(layer)
 
 
 def write_model(folder, model, name="mine"):

@@ -38,7 +38,7 @@ def run_reference(model, points):
 def run_kernels(model, points, precision="fp32"):
     if HAS_GPU:
         with open_detector(model, "cuda", precision) as detector:
-            return detector.runtime.start(points, thresholds_of(model))()
+            return detector.engine.runtime.start(points, thresholds_of(model))()
     job = model.config.model_dump(), dict(model.tensors), points, precision
     return interpreted(_interpret, *job)
 

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from pointdet.boxes import Boxes
 from pointdet.cli import make_app
 from pointdet.errors import PointdetError
-from pointdet.recordings.frame import XYZ, Frame
+from pointdet.frames import XYZ, Frame
 from pointdet.results import read_results
 from pointdet.tracking import track
 from pointdet.tracking.sightings import MAX_BOXES

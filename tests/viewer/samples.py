@@ -6,6 +6,7 @@ from pointdet.boxes import Boxes
 from pointdet.results import FrameResult, encode_result
 from pointdet.specs import ModelInfo
 from pointdet.viewer.colors import class_colors
+from tools.stub_detector import StubDetector
 
 CLASSES = ("Car", "Pedestrian")
 CAR, PEDESTRIAN = (class_colors(CLASSES)[name] for name in CLASSES)
@@ -61,13 +62,11 @@ def where(image, color, tolerance=30):
     return np.argwhere(near)[:, ::-1]
 
 
-class OneCarDetector:
-    info = ModelInfo("one_car", CLASSES, ("x", "y", "z", "intensity"), (0, -40, -3, 70, 40, 1))
-
+class OneCarDetector(StubDetector):
     def __init__(self, work=lambda: None):
-        self.work = work
+        def detect(_):
+            work()
+            return make_boxes((0, 0.9, 15, 0, 0))
 
-    def map(self, clouds):
-        for _ in clouds:
-            self.work()
-            yield make_boxes((0, 0.9, 15, 0, 0))
+        features = "x", "y", "z", "intensity"
+        super().__init__(ModelInfo("one_car", CLASSES, features, (0, -40, -3, 70, 40, 1)), detect)

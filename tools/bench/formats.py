@@ -11,16 +11,16 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import islice, repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import mcap.writer
 import numpy as np
 
 from pointdet import Detector
 from pointdet.host.head_start import keep_freed_memory
+from pointdet.recordings.read_ahead import Method
 from pointdet.results import encode_result
 from pointdet.specs import RecordingSpec
-from pointdet.streaming import Feed
 from tools import point_writers as writers
 from tools.bench.long_recordings import linked, sweeps
 from tools.data import add_data_option
@@ -93,27 +93,28 @@ def write(scratch: Path, points: np.ndarray, name: str) -> Path:
     return linked(folder, FILES)
 
 
-def measure(detector: Detector, path: Path) -> str:
+def measure(detector: Detector, path: Path, method: Method | None = None) -> str:
     opened = time.perf_counter()
-    feed = Feed(path, detector.info, RecordingSpec(all_round=False))
-    results = feed.results(detector)
+    playback = detector.playback(path, RecordingSpec(all_round=False))
+    results = playback.results(allocate=detector.engine.pinned_memory, method=method)
     for _ in islice(results, 1 if detector.backend == "cpu" else WARM_UP):
         pass
     began, frames = time.perf_counter(), 0
-    for result in results:
+    for _, result in results:
         assert result.error is None, result.error
         encode_result(result)
         frames += 1
         if frames >= 2 * WARM_UP and time.perf_counter() > began + SECONDS:
             break
     rate = frames / (time.perf_counter() - began)
-    return f"{rate:,.0f} | {began - opened:.2f} | {len(feed):,}"
+    return f"{rate:,.0f} | {began - opened:.2f} | {len(playback):,}"
 
 
 def main(scratch: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[*SINGLE.split(), *BAGS, CAPTURE])
-    parser.add_argument("--engine", type=Path, help="SECOND's; by default it is built")
+    parser.add_argument("--engine", type=Path, help="by default, the default model's is built")
+    parser.add_argument("--methods", action="store_true", help="try each way of reading ahead")
     add_data_option(parser)
     options = parser.parse_args()
     [points] = sweeps(options.data / "data", 1)
@@ -124,6 +125,8 @@ def main(scratch: Path) -> None:
     with Detector.from_engine(options.engine) if options.engine else Detector() as detector:
         for name, path in zip(options.names, paths, strict=True):
             print(f"| {name} | {measure(detector, path)} |", flush=True)
+            for method in get_args(Method) if options.methods else ():
+                print(f"| {name}, by {method} | {measure(detector, path, method)} |", flush=True)
 
 
 if __name__ == "__main__":

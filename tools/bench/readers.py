@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from itertools import repeat
 from pathlib import Path
 
@@ -22,17 +22,14 @@ from pointdet.host.head_start import keep_freed_memory
 from pointdet.recordings import open_recording
 from pointdet.scenes import street_drive
 from pointdet.specs import ModelInfo
-from pointdet.streaming import stream
+from tools.stub_detector import StubDetector
 
 POINTS = 120_000
 
 
-class NoDetector:
+def no_detector() -> StubDetector:
     info = ModelInfo("none", (), ("x", "y", "z", "intensity"), (0, -40, -3, 70.4, 40, 1), -1.73)
-
-    def map(self, clouds: Iterable[np.ndarray]) -> Iterator[Boxes]:
-        nothing = Boxes.empty()
-        return (nothing for _ in clouds)
+    return StubDetector(info, lambda _: Boxes.empty())
 
 
 def median_ms(work: Callable[[], object], repeats: int = 21) -> float:
@@ -72,7 +69,7 @@ def peak_megabytes(path: Path) -> float:
 
 
 def stream_and_print_peak(path: str) -> None:
-    assert not any(frame.error for frame, _ in stream(NoDetector(), path, all_round=False))
+    assert not any(frame.error for frame, _ in no_detector().stream(path, all_round=False))
     # Not getrusage, whose peak is inherited from the parent process.
     status = Path("/proc/self/status").read_text()
     print(int(status.partition("VmHWM:")[2].split()[0]) / 1e3)
@@ -94,7 +91,7 @@ def main(folder: Path) -> None:
 
     small = points[np.abs(points[:, 1]) < 0.8 * points[:, 0]][:19_000]
     many = linked_folder(folder / "many", small, 20_000)
-    total = median_ms(lambda: sum(1 for _ in stream(NoDetector(), many)), repeats=3)
+    total = median_ms(lambda: sum(1 for _ in no_detector().stream(many)), repeats=3)
     print(f"Streaming 20,000 .bin files of {len(small):,} points: {total / 20:.0f} us a frame")
 
     print("Peak memory in MB over 500 and 5,000 frames")

@@ -7,7 +7,6 @@ import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,31 +16,18 @@ from pointdet.boxes import Boxes
 from pointdet.results import FrameResult, encode_result, read_results
 from pointdet.runs import Job, Output, open_run
 from pointdet.specs import ModelInfo
+from tools.stub_detector import StubDetector
 
 FRAMES, BOXES = 20_000, 15
 
 
 class InstantJob(Job):
     def open_detector(self) -> Any:
-        return InstantDetector()
-
-
-class InstantDetector:
-    def __init__(self) -> None:
         features, extent = ("x", "y", "z", "intensity"), (0, -40, -3, 70.4, 40, 1)
-        self.info = ModelInfo("instant", ("Car",), features, extent)
-        self.fingerprints = ("",)
-        self.backend, self.precision = "none", "fp32"
-        self.score_threshold: dict[str, float] = {}
         values = np.random.default_rng(0).random((BOXES, 8), np.float32)
         ids = np.zeros(BOXES, np.int32)
-        self.boxes = Boxes(values[:, :3] * 50, values[:, 3:6], *values.T[6:], ids, ("Car",))
-
-    def map(self, clouds: Iterable[np.ndarray]) -> Iterator[Boxes]:
-        return (self.boxes for _ in clouds)
-
-    def close(self) -> None:
-        pass
+        boxes = Boxes(values[:, :3] * 50, values[:, 3:6], *values.T[6:], ids, ("Car",))
+        return StubDetector(ModelInfo("instant", ("Car",), features, extent), lambda _: boxes)
 
 
 def main(frame: Path, folder: Path) -> None:
@@ -49,7 +35,7 @@ def main(frame: Path, folder: Path) -> None:
     for index in range(FRAMES):
         (folder / f"frames/{index:06d}.bin").symlink_to(frame.resolve())
     job, out = InstantJob([folder / "frames"]), folder / "results.jsonl"
-    result = FrameResult("000001", InstantDetector().boxes)
+    result = FrameResult("000001", job.open_detector()(np.ones((1, 4))))
 
     def run(output: Output) -> None:
         with open_run(job, output) as lines:

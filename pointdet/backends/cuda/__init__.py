@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from numpy.typing import NDArray
 
 from pointdet.backends import BuildOptions, Runtime
-from pointdet.backends.cuda.intake import plans_as_arrays, stored_plans
+from pointdet.backends.cuda.frames import FramePlans, plans_as_arrays
 from pointdet.backends.cuda.program import Program
 from pointdet.backends.engine import Engine
 from pointdet.errors import require
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def build(model: "Model", options: BuildOptions) -> dict[str, NDArray]:
     require("triton", "cuda", "Building a GPU engine")
     from pointdet.backends.cuda.compiler import compile_recording, target_for
-    from pointdet.backends.cuda.intake.plans import record_intakes
+    from pointdet.backends.cuda.frames.plans import record_frame_plans
     from pointdet.backends.cuda.recorder import record_graph
     from pointdet.passes import add_backgrounds, optimise
 
@@ -25,10 +25,10 @@ def build(model: "Model", options: BuildOptions) -> dict[str, NDArray]:
     target = target_for(options.arch, options.ptx)
     graph = add_backgrounds(optimise(model.graph), options.precision)
     recording = record_graph(graph, options.precision, target)
-    intakes = plans_as_arrays(
-        record_intakes(recording, not model.info.sees_all_round, model.info.drop_own_vehicle)
+    plans = plans_as_arrays(
+        record_frame_plans(recording, not model.info.sees_all_round, model.info.drop_own_vehicle)
     )
-    return compile_recording(recording, options.arch, options.ptx).to_arrays() | intakes
+    return compile_recording(recording, options.arch, options.ptx).to_arrays() | plans
 
 
 def load(engine: Engine) -> Runtime:
@@ -36,6 +36,7 @@ def load(engine: Engine) -> Runtime:
 
     program = Program.from_arrays(engine.arrays)
     usable_device()
-    from pointdet.backends.cuda.runtime import CudaRuntime
+    from pointdet.backends.cuda.runtime import CudaFrameRuntime, CudaRuntime
 
-    return CudaRuntime(program, stored_plans(engine.arrays))
+    plans = FramePlans(engine.arrays)
+    return CudaFrameRuntime(program, plans) if plans else CudaRuntime(program)

@@ -14,8 +14,9 @@ from pointdet.checks.verification.reference import reference_graph, reference_mo
 from pointdet.detector import Detector, open_detector
 from pointdet.errors import InputError, PrecisionError
 from pointdet.model import Model
+from pointdet.recordings import Paths
 from pointdet.specs import DetectorSpec, RecordingSpec
-from pointdet.streaming import Feed, Source
+from pointdet.streaming import Playback
 
 # Thresholds stay this far below the scores that count, so that no match is lost under them.
 THRESHOLD_MARGIN = 0.05
@@ -41,24 +42,21 @@ class Verdict:
         return boxes_agree and not self.first_divergence and not self.refusals
 
 
-def verify(spec: DetectorSpec, source: Source, recording: RecordingSpec, frames: int) -> Verdict:
+def verify(spec: DetectorSpec, paths: Paths, recording: RecordingSpec, frames: int) -> Verdict:
     """Beside an engine file, the spec's model and weights say where the FP32 weights are."""
     opened = replace(spec, model=None, weights=None) if spec.engine else spec
     with open_detector(opened) as detector:
         model = reference_model(detector.header, spec.model, spec.weights)
-        clouds = _spread(Feed(source, detector.info, recording), frames)
+        clouds = _spread(detector.playback(paths, recording), frames)
         return compare(detector.bare, model, clouds)
 
 
-def _spread(feed: Feed, count: int) -> Iterable[tuple[str, NDArray]]:
-    """From each of `count` equal parts of the recording, the first frame that has points."""
-    for part in np.array_split(np.arange(len(feed)), min(count, len(feed) or 1)):
-        for index in part.tolist():
-            loaded, passes = feed.clouds(index)
-            if loaded.error:
-                raise InputError(f"Frame {loaded.id} cannot be checked: {loaded.error}")
-            if any(map(len, passes)):
-                yield from ((loaded.id, cloud) for cloud in passes)
+def _spread(playback: Playback, count: int) -> Iterable[tuple[str, NDArray]]:
+    """Yields the clouds of the first frame with points in each of `count` equal stretches."""
+    for stretch in np.array_split(np.arange(len(playback)), min(count, len(playback))):
+        for index in stretch.tolist():
+            if any(map(len, passes := playback.clouds(index))):
+                yield from ((playback.inputs.ids[index], cloud) for cloud in passes)
                 break
 
 
@@ -80,7 +78,10 @@ def compare(detector: Detector, model: Model, clouds: Iterable[tuple[str, NDArra
                 trace = {k: v for k, v in trace.items() if k in model.graph.specs}
             layers.add_frame(frame(points, thresholds), trace)
             if has_boxes:
-                found.append(detector(points))  # an ordinary run: a trace reuses no storage
+                # This is an ordinary run, since a trace reuses no storage.
+                found.append(
+                    Boxes.from_outputs(detector.engine.start(points)(), model.info.classes)
+                )
                 expected.append(Boxes.from_outputs(outputs, model.info.classes))
         except PrecisionError as error:
             refusals.append(f"Frame {name}: {error}")

@@ -5,9 +5,12 @@ from importlib import import_module
 from types import ModuleType
 
 from pointdet.errors import ConfigError, InputError, LimitError, PointdetError, SetupError
+from pointdet.frames import Frame
+from pointdet.recordings.records import Bytes, read_bytes
 
 _PACKED = (".db3.zstd", ".mcap.zstd")
-# A module has `read(path, layout) -> Scan` for files of one frame, or `Reader`, a Container.
+# A module has `decode(data, path, layout) -> Frame` for files of one frame, or else `Reader`,
+# which is a Container.
 FORMATS = {
     ".bin": "raw",
     ".npy": "npy",
@@ -61,6 +64,12 @@ def reader_for(path: str, layout: str | None) -> ModuleType:
     if ending not in FORMATS and not layout:
         raise InputError(f"its format is unknown. {_module('raw').advice_for(path)}")
     return _module(FORMATS.get(ending, "raw"))
+
+
+def read_file(path: str, layout: str | None, data: Bytes | None = None) -> Frame:
+    """Returns the frame in a file of one frame. `data` is its content, if that was read ahead."""
+    reader = reader_for(path, layout)
+    return reader.decode(read_bytes(path) if data is None else data, path, layout)
 
 
 @cache

@@ -9,8 +9,10 @@ import struct
 import numpy as np
 
 from pointdet.errors import InputError
+from pointdet.frames import Frame
+from pointdet.recordings.formats.point_cloud2 import stamped
 from pointdet.recordings.limits import check_points
-from pointdet.recordings.records import Scan, scan_from_records
+from pointdet.recordings.records import frame_from_records
 
 _POINT = (
     *(("offset_time", "u4"), ("x", "f4"), ("y", "f4"), ("z", "f4")),
@@ -23,7 +25,7 @@ def is_custom_message(message_type: str) -> bool:
     return message_type.startswith("livox") and message_type.endswith("/CustomMsg")
 
 
-def decode(data: memoryview, encoding: str) -> Scan:
+def decode(data: memoryview, encoding: str) -> Frame:
     cdr = encoding == "cdr"
     order = ">" if cdr and data[1] == 0 else "<"
     data = data[4:]  # CDR's choice of byte order, or ROS 1's sequence number
@@ -38,5 +40,5 @@ def decode(data: memoryview, encoding: str) -> Scan:
     stride, body = point.itemsize + cdr, data[at + 20 :]  # CDR pads all but the last to 4 bytes
     if not count * stride - cdr <= len(body) <= count * stride + 3:
         raise InputError(f"its Livox message has {len(body):,} bytes for {count:,} points")
-    scan = scan_from_records(np.ndarray(count, point, body, strides=(stride,)))
-    return scan._replace(timestamp=(seconds * 10**9 + nanoseconds) / 10**9, tf_frame=tf_frame)
+    frame = frame_from_records(np.ndarray(count, point, body, strides=(stride,)))
+    return stamped(frame, seconds * 10**9 + nanoseconds, tf_frame)

@@ -9,18 +9,19 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
 from io import SEEK_END, BytesIO
 from itertools import groupby
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import numpy as np
 
 from pointdet.errors import InputError, require
 from pointdet.host.threads import shared_cache
 from pointdet.recordings.container import Place, Topic
 from pointdet.recordings.formats.ros import Bag, Serialized
 from pointdet.recordings.limits import MAX_BYTES, MAX_HEADER_BYTES, check_bytes, decompress
-from pointdet.recordings.records import Extent, read_bytes, read_packed
+from pointdet.recordings.records import Bytes, Extent, read_bytes, read_packed
 
 _MAGIC_BYTES = 8
 _RECORD = struct.Struct("<BQ")  # opcode, length
@@ -56,20 +57,32 @@ class Reader(Bag):
 
     def serialized(self, places: Iterable[Place]) -> Iterator[Serialized]:
         for chunk, together in groupby(places, self.compressed_chunk):
-            records = None if chunk is None else memoryview(_chunk_records(self, chunk))
+            records = (
+                None if chunk is None else np.frombuffer(_chunk_records(self, chunk), np.uint8)
+            )
             for place in together:
                 if records is None:
-                    record = read_bytes(*_extent(self, place)).data
+                    record = read_bytes(*self._extent(place))
                 else:
-                    _, size = _RECORD.unpack_from(records, place[2])
+                    _, size = _RECORD.unpack_from(records.data, place[2])
                     record = records[place[2] + _RECORD.size :][:size]
-                yield record[_MESSAGE.size :], self._channels[place[3]].message_encoding
+                yield self.message_in(record, place)
+
+    def message_in(self, data: Bytes, place: Place) -> Serialized:
+        return data.data[_MESSAGE.size :], self._channels[place[3]].message_encoding
 
     def compressed_chunk(self, place: Place) -> int | None:
         return None if place[1] in self._plain else place[1]
 
     def extent(self, place: Place) -> Extent | None:
-        return _extent(self, place) if place[1] in self._plain else None
+        return self._extent(place) if place[1] in self._plain else None
+
+    def _extent(self, place: Place) -> Extent:
+        """Returns where the content of an uncompressed message's record lies."""
+        _, chunk, offset, _ = place
+        start = offset if chunk == _NO_CHUNK else chunk + _PLAIN_HEADER_BYTES + offset
+        _, size = _RECORD.unpack(read_bytes(self.path, start, _RECORD.size).data)
+        return Extent(self.path, start + _RECORD.size, size)
 
     def _type(self, channel: int) -> str:
         schema = self._schemas.get(self._channels[channel].schema_id)
@@ -152,15 +165,6 @@ def _open_chunk(path: str, position: int) -> bytes:
     if crc and zlib.crc32(records) != crc:
         raise InputError(f"its chunk at byte {position:,} is damaged: the checksum differs")
     return records
-
-
-@lru_cache(maxsize=32)
-def _extent(file: Reader, place: Place) -> Extent:
-    """Of a message's record, after its length."""
-    _, chunk, offset, _ = place
-    start = 0 if chunk == _NO_CHUNK else chunk + _PLAIN_HEADER_BYTES
-    _, size = _RECORD.unpack(read_bytes(file.path, start + offset, _RECORD.size).data)
-    return file.path, start + offset + _RECORD.size, size
 
 
 @shared_cache(4)

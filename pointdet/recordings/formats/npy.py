@@ -7,17 +7,18 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from pointdet.errors import InputError
-from pointdet.recordings.layouts import scan_from_table
+from pointdet.frames import Frame
+from pointdet.recordings.layouts import frame_from_table
 from pointdet.recordings.limits import MAX_HEADER_BYTES
-from pointdet.recordings.records import Bytes, Scan, read_bytes, scan_from_records
+from pointdet.recordings.records import Bytes, frame_from_records
 
 
 class PickledError(InputError):
     """An array holds Python objects."""
 
 
-def read(path: str, layout: str | None) -> Scan:
-    return scan_from_array(parse_array(read_bytes(path)), layout)
+def decode(data: Bytes, path: str, layout: str | None) -> Frame:
+    return frame_from_array(parse_array(data), layout)
 
 
 def parse_array(data: Bytes) -> np.ndarray:
@@ -35,14 +36,14 @@ def parse_array(data: Bytes) -> np.ndarray:
     return np.ndarray(shape, dtype, body, order="F" if by_column else "C")
 
 
-def scan_from_array(array: np.ndarray, layout: str | None) -> Scan:
+def frame_from_array(array: np.ndarray, layout: str | None) -> Frame:
     """Named records, (points, columns), or an organised (rows, points, columns)."""
     if array.dtype.names:
-        return scan_from_records(array)
+        return frame_from_records(array)
     if array.ndim not in (2, 3) or array.dtype.kind not in "iuf" or not array.shape[-1]:
         raise InputError(
             f"it is a {array.dtype} array of shape {array.shape}; expected (points, fields) numbers"
         )
     if array.ndim == 2 and 3 <= array.shape[0] <= 6 and array.shape[1] > 32:
         array = array.T  # a row for each field, as the nuScenes devkit keeps them
-    return scan_from_table(array.reshape(-1, array.shape[-1]), layout)
+    return frame_from_table(array.reshape(-1, array.shape[-1]), layout)

@@ -16,10 +16,11 @@ from pathlib import Path
 from tempfile import gettempdir, mkstemp
 
 from pointdet.errors import LimitError, require
+from pointdet.frames import Frame
 from pointdet.recordings.container import Container, Message, Place
 from pointdet.recordings.formats import reader_for
 from pointdet.recordings.formats.ros import Bag
-from pointdet.recordings.records import Scan
+from pointdet.recordings.records import Bytes
 
 _PIECE = 4096  # compressed bytes at a time, which unpack to at most 128 MiB
 _SPARE_BYTES = 256 << 20  # left free on the disk
@@ -34,7 +35,7 @@ class Reader(Container):
         self._bag = reader_for(self.path[: -len(".zstd")], None).Reader(file.path, None)
         self.topics, self.frames, self.damage = self._bag.topics, self._bag.frames, self._bag.damage
 
-    def read(self, topic: str, place: Place) -> Scan:
+    def read(self, topic: str, place: Place, data: Bytes | None = None) -> Frame:
         file = self._file()
         return self._reading(file).read(topic, place)
 

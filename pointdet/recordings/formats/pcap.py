@@ -12,9 +12,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from pointdet.errors import ConfigError, InputError, require, suggestion
+from pointdet.frames import Frame
 from pointdet.recordings.container import Container, Place, Topic
 from pointdet.recordings.limits import check_bytes, check_points
-from pointdet.recordings.records import Scan
+from pointdet.recordings.records import Bytes
 
 _PAYLOAD = 1206
 _BLOCK = 100  # bytes: a flag, an azimuth and 32 returns
@@ -54,7 +55,7 @@ class Reader(Container):
             self.add_frame(_name(sender), turn.place())
             self.topics.append(Topic(_name(sender), "Velodyne packets", counts[sender]))
 
-    def read(self, topic: str, place: Place) -> Scan:
+    def read(self, topic: str, place: Place, data: Bytes | None = None) -> Frame:
         _, position, count = place
         check_points(count * _POINTS_A_PACKET, len(_FIELDS))
         library = _decoders()
@@ -63,14 +64,14 @@ class Reader(Container):
                 self._configs[topic] = self._configure(topic)
         config, payloads = self._configs[topic], self._from(topic, position, count)
         if config.model == library.Model.VLP16:
-            payloads = [(stamp, data[:-1] + bytes([_VLP16_ID])) for stamp, data in payloads]
-        packets = [library.VelodynePacket(stamp, data) for stamp, data in payloads]
+            payloads = [(stamp, body[:-1] + bytes([_VLP16_ID])) for stamp, body in payloads]
+        packets = [library.VelodynePacket(stamp, body) for stamp, body in payloads]
         decoder = library.ScanDecoder(config)
         try:
             stamp, points = decoder.decode(library.PacketVector(packets))
         except RuntimeError as error:
             raise InputError(f"{error} (--layout names the model, as in VLP32B)") from None
-        return Scan(points, _FIELDS, stamp.host)
+        return Frame("", points, _FIELDS, stamp.host)
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process makes its own configurations, which cannot be pickled."""

@@ -8,22 +8,20 @@ from functools import lru_cache
 import numpy as np
 
 from pointdet.errors import InputError
+from pointdet.frames import Frame
 from pointdet.recordings.formats.text import declared_columns
 from pointdet.recordings.limits import MAX_HEADER_BYTES, check_bytes, check_points
 from pointdet.recordings.records import (
     Bytes,
-    Scan,
-    read_bytes,
+    frame_from_columns,
+    frame_from_records,
     records_in,
-    scan_from_columns,
-    scan_from_records,
 )
 
 _LAST_LINE = re.compile(rb"^DATA[ \t]+(\w+)[ \t\r]*(\n|\Z)", re.MULTILINE)
 
 
-def read(path: str, layout: str | None) -> Scan:
-    data = read_bytes(path)
+def decode(data: Bytes, path: str, layout: str | None) -> Frame:
     if not (end := _LAST_LINE.search(data.data, 0, MAX_HEADER_BYTES)):
         raise InputError("it has no PCD header that ends in a DATA line")
     lines = (
@@ -32,12 +30,12 @@ def read(path: str, layout: str | None) -> Scan:
     record, count = _parse_header(lines)
     encoding, body = end[1].decode().lower(), data[end.end() :]
     if encoding == "binary" or count == 0:
-        return scan_from_records(records_in(body, record, count))
+        return frame_from_records(records_in(body, record, count))
     if encoding == "binary_compressed":
         return _decompress(body, record, count)
     if encoding != "ascii":
         raise InputError(f"its DATA is {encoding:.40}; expected ascii, binary or binary_compressed")
-    return scan_from_columns(declared_columns(body, record, count, len(lines) + 1))
+    return frame_from_columns(declared_columns(body, record, count, len(lines) + 1))
 
 
 def _parse_header(lines: list[str]) -> tuple[np.dtype, int]:
@@ -75,7 +73,7 @@ def _record(*described: tuple[str, ...]) -> np.dtype:
     return np.dtype(record)
 
 
-def _decompress(body: Bytes, record: np.dtype, count: int) -> Scan:
+def _decompress(body: Bytes, record: np.dtype, count: int) -> Frame:
     import lzf
 
     if len(body) < 8 or len(body) - 8 < (sizes := struct.unpack_from("<II", body.data))[0]:
@@ -93,4 +91,4 @@ def _decompress(body: Bytes, record: np.dtype, count: int) -> Scan:
         if not record[name].shape:
             columns[name] = np.frombuffer(plain, record[name], count, offset)
         offset += count * record[name].itemsize
-    return scan_from_columns(columns)
+    return frame_from_columns(columns)

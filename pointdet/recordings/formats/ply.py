@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from pointdet.errors import InputError
+from pointdet.frames import Frame
 from pointdet.recordings.formats.text import declared_columns, values_in
 from pointdet.recordings.limits import MAX_HEADER_BYTES
 from pointdet.recordings.records import (
     Bytes,
-    Scan,
-    read_bytes,
+    frame_from_columns,
+    frame_from_records,
     records_in,
-    scan_from_columns,
-    scan_from_records,
 )
 
 _BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
@@ -59,8 +58,7 @@ class _Element:
         return np.dtype(fields)
 
 
-def read(path: str, layout: str | None) -> Scan:
-    data = read_bytes(path)
+def decode(data: Bytes, path: str, layout: str | None) -> Frame:
     start = data[:MAX_HEADER_BYTES].tobytes()
     if not (end := re.search(rb"^end_header[ \t\r]*(\n|\Z)", start, re.MULTILINE)):
         raise InputError("it has no PLY header that ends in end_header")
@@ -69,15 +67,15 @@ def read(path: str, layout: str | None) -> Scan:
     order, body = _BYTE_ORDERS[encoding], data[end.end() :]
     if encoding == "ascii":
         skip = sum(element.count for element in earlier)
-        return scan_from_columns(_text_columns(body, vertices, len(lines) + 1, skip))
+        return frame_from_columns(_text_columns(body, vertices, len(lines) + 1, skip))
     for element in earlier:
         body = body[_binary_records(body, element, order).nbytes :]
     try:
-        return scan_from_records(_binary_records(body, vertices, order))
+        return frame_from_records(_binary_records(body, vertices, order))
     except InputError:
         if _PADDING not in vertices.properties:
             raise
-        return scan_from_records(_before_padding(body, vertices, order))
+        return frame_from_records(_before_padding(body, vertices, order))
 
 
 def _before_padding(body: Bytes, vertices: _Element, order: str) -> np.ndarray:

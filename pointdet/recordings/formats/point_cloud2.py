@@ -5,27 +5,34 @@ from typing import Any
 
 import numpy as np
 
-from pointdet.recordings.frame import XYZ
+from pointdet.frames import XYZ, Frame
 from pointdet.recordings.limits import check_points
-from pointdet.recordings.records import Scan, records_in, scan_from_records
+from pointdet.recordings.records import frame_from_records, records_in
 
 TYPE = "sensor_msgs/msg/PointCloud2"
 _DATATYPES = dict(enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8", "?"), 1))
 
 
-def decode(cloud: Any) -> Scan:
+def decode(cloud: Any) -> Frame:
     """`cloud` is a message as rosbags, rclpy or rospy holds it."""
     check_points(count := cloud.height * cloud.width, len(cloud.fields))
     body, row = np.frombuffer(cloud.data, np.uint8), cloud.width * cloud.point_step
     if count and cloud.row_step > row and len(body) == cloud.height * cloud.row_step:
         body = body.reshape(cloud.height, -1)[:, :row].ravel()
     if count:
-        scan = scan_from_records(records_in(body, _record(cloud), count))
+        frame = frame_from_records(records_in(body, _record(cloud), count))
     else:
-        scan = Scan(np.zeros((0, 3), np.float32), XYZ)
+        frame = Frame("", np.zeros((0, 3), np.float32), XYZ)
     stamp = cloud.header.stamp
     whole, part = (stamp.sec, stamp.nanosec) if hasattr(stamp, "sec") else (stamp.secs, stamp.nsecs)
-    return Scan(scan.records, scan.fields, (whole * 10**9 + part) / 10**9, cloud.header.frame_id)
+    return stamped(frame, whole * 10**9 + part, cloud.header.frame_id)
+
+
+def stamped(frame: Frame, stamp_ns: int, tf_frame: str) -> Frame:
+    """Gives a frame its message's header. A stamp of zero means that the time is not known."""
+    frame.stamp_ns, frame.tf_frame = stamp_ns, tf_frame
+    frame.timestamp = stamp_ns / 10**9 if stamp_ns else None
+    return frame
 
 
 def _record(cloud: Any) -> np.dtype:

@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from pointdet.errors import InputError
+from pointdet.frames import Frame
 from pointdet.recordings.formats import FORMATS
-from pointdet.recordings.layouts import LAYOUTS, XYZI, parse_layout, scan_from_table
+from pointdet.recordings.layouts import LAYOUTS, XYZI, frame_from_table, parse_layout
 from pointdet.recordings.limits import check_points
-from pointdet.recordings.records import Bytes, Scan, read_bytes, scan_from_records
+from pointdet.recordings.records import Bytes, frame_from_records, read_bytes
 
 _WIDEST = 16
 # By a float's size, the top bytes that a point's values have, without the sign: zero, NaN, about
@@ -26,17 +27,16 @@ _USUAL = {
 }
 
 
-def read(path: str, layout: str | None) -> Scan:
-    data = read_bytes(path)
+def decode(data: Bytes, path: str, layout: str | None) -> Frame:
     if layout:
         return _as_declared(data, parse_layout(layout))
     if len(data) % 16 == 0 and _plainly_four_floats(data):
         check_points(len(data) // 16, 4)
-        return Scan(data.view("<f4").reshape(-1, 4), XYZI)
+        return Frame("", data.view("<f4").reshape(-1, 4), XYZI)
     size = _float_size(data)
     width = _evident_width(data, size) or _usual_width(data, size)
     _check_whole(data, width * size)
-    return scan_from_table(data.view(f"<f{size}").reshape(-1, width), None)
+    return frame_from_table(data.view(f"<f{size}").reshape(-1, width), None)
 
 
 def advice_for(path: str) -> str:
@@ -50,7 +50,7 @@ def advice_for(path: str) -> str:
     return f"Convert it to one of {' '.join(FORMATS)}"
 
 
-def _as_declared(data: Bytes, record: np.dtype) -> Scan:
+def _as_declared(data: Bytes, record: np.dtype) -> Frame:
     if record.itemsize % 4 or len(data) % 16 or not _plainly_four_floats(data):
         floats = all(record[name] == np.float32 for name in record.names or ())
         found = 4 * (_evident_width(data, 4) or 0) if floats else 0
@@ -63,7 +63,7 @@ def _as_declared(data: Bytes, record: np.dtype) -> Scan:
             "Correct the layout, or leave it out"
         )
     _check_whole(data, record.itemsize)
-    return scan_from_records(np.frombuffer(data, record))
+    return frame_from_records(np.frombuffer(data, record))
 
 
 def _check_whole(data: Bytes, record_size: int) -> None:

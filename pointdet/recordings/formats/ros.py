@@ -7,11 +7,12 @@ from itertools import chain, groupby, islice
 from typing import Any
 
 from pointdet.errors import InputError, require
+from pointdet.frames import Frame
 from pointdet.host.threads import on_all_cores
 from pointdet.recordings.container import Container, Message, Place
 from pointdet.recordings.formats import livox, point_cloud2
 from pointdet.recordings.limits import decompress
-from pointdet.recordings.records import Scan
+from pointdet.recordings.records import Bytes
 
 Serialized = tuple[bytes | memoryview, str]  # a message, and its encoding: "ros1" or "cdr"
 _TRANSFORMS = "tf2_msgs/msg/TFMessage"
@@ -30,6 +31,10 @@ class Bag(Container):
 
     @abstractmethod
     def serialized(self, places: Iterable[Place]) -> Iterator[Serialized]: ...
+
+    def message_in(self, data: Bytes, place: Place) -> Serialized:
+        """Returns the message at `place`, given the bytes of its `extent`."""
+        return data.data, "ros1"
 
     def compressed_chunk(self, place: Place) -> int | None:
         """What is decompressed as a whole to get at a message, if anything is."""
@@ -55,14 +60,16 @@ class Bag(Container):
             return name == self._indexed
         return name == point_cloud2.TYPE or livox.is_custom_message(name)
 
-    def read(self, topic: str, place: Place) -> Scan:
-        """The timestamp is the message's own or, where that is zero, the time it was logged."""
-        [(data, encoding)] = map(_unpacked, self.serialized([place]))
+    def read(self, topic: str, place: Place, data: Bytes | None = None) -> Frame:
+        """Returns a frame, timed by its message's stamp or, if that is zero, by its log time."""
+        [serialized] = self.serialized([place]) if data is None else [self.message_in(data, place)]
+        message, encoding = _unpacked(serialized)
         if any(t.name == topic and livox.is_custom_message(t.type) for t in self.topics):
-            scan = livox.decode(data, encoding)
+            frame = livox.decode(message, encoding)
         else:
-            scan = point_cloud2.decode(_deserializer(encoding)(data, point_cloud2.TYPE))
-        return scan if scan.timestamp else scan._replace(timestamp=place[0] / 10**9)
+            frame = point_cloud2.decode(_deserializer(encoding)(message, point_cloud2.TYPE))
+        frame.logged_ns, frame.timestamp = place[0], frame.timestamp or place[0] / 10**9
+        return frame
 
     def topics_of(self, type: str, topic: str | None) -> set[str]:
         """Those that have messages of this type, and this name if one is given."""

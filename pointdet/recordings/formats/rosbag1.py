@@ -1,7 +1,6 @@
 """ROS 1 bags. rosbags reads the index; messages are then fetched by position."""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from io import BytesIO
 from itertools import groupby
 from pathlib import Path
@@ -35,23 +34,21 @@ class Reader(Bag):
         return None if self._chunks[place[1]][1] == "none" else place[1]
 
     def extent(self, place: Place) -> Extent | None:
-        return _extent(self, place) if self.compressed_chunk(place) is None else None
+        return self._extent(place) if self.compressed_chunk(place) is None else None
+
+    def _extent(self, place: Place) -> Extent:
+        with Path(self.path).open("rb") as file:
+            return Extent(self.path, *_find_message(file, place[1] + place[2]))
 
     def serialized(self, places: Iterable[Place]) -> Iterator[Serialized]:
         for packed, together in groupby(places, self.compressed_chunk):
             if packed is None:
-                yield from ((read_bytes(*_extent(self, at)).data, "ros1") for at in together)
+                yield from ((read_bytes(*self._extent(at)).data, "ros1") for at in together)
             else:
                 plain = _decompressed(self, packed)
                 for _, _, offset in together:
                     start, size = _find_message(BytesIO(plain), offset)
                     yield memoryview(plain)[start : start + size], "ros1"
-
-
-@lru_cache(maxsize=32)
-def _extent(bag: Reader, place: Place) -> Extent:
-    with Path(bag.path).open("rb") as file:
-        return bag.path, *_find_message(file, place[1] + place[2])
 
 
 @shared_cache(4)

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.errors import InputError, LimitError
+from pointdet.frames import XYZ, Frame
 from pointdet.recordings.formats import suffix
-from pointdet.recordings.frame import XYZ
-from pointdet.recordings.layouts import XYZI, is_colour, scan_from_table
+from pointdet.recordings.layouts import XYZI, frame_from_table, is_colour
 from pointdet.recordings.limits import MAX_FILE_POINTS, check_points
-from pointdet.recordings.records import Bytes, Scan, field_names, read_bytes, scan_from_columns
+from pointdet.recordings.records import Bytes, field_names, frame_from_columns
 
 _LINES_ABOVE = 200  # titles, comments and blank rows before the first point
 _ROWS_SAMPLED = 50
@@ -27,23 +27,22 @@ _PTS_COLUMNS = [*XYZI, "red", "green", "blue"]  # the format fixes this order
 _BLANK = ',;|" \t'
 
 
-def read(path: str, layout: str | None) -> Scan:
-    data = read_bytes(path)
+def decode(data: Bytes, path: str, layout: str | None) -> Frame:
     if data[:12].tobytes() == _OUSTER_FRAME and (frames := data.tobytes().count(_OUSTER_FRAME)) > 1:
         raise InputError(f"it holds {frames:,} frames. Save one to a file, or save PCD or a bag")
     table, names = read_table(data)
     if not len(table):
-        return Scan(np.zeros((0, 4), np.float32), XYZI)
+        return Frame("", np.zeros((0, 4), np.float32), XYZI)
     if not names and suffix(path) == ".pts" and table.shape[1] == len(_PTS_COLUMNS):
         names = _PTS_COLUMNS if is_colour(table[:, -3:]) else None
     if layout or not names:
-        return scan_from_table(table, layout)
+        return frame_from_table(table, layout)
     if not set(XYZ) <= set(names):
         raise InputError(
             f"its header ({', '.join(names):.200}) does not name x, y and z. Name the columns of "
             "numbers in order, as in --layout x,y,z,intensity"
         )
-    return scan_from_columns({name: table[:, names.index(name)] for name in names})
+    return frame_from_columns({name: table[:, names.index(name)] for name in names})
 
 
 def read_table(data: Bytes) -> tuple[NDArray[np.float64], list[str] | None]:

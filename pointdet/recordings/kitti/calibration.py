@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.errors import InputError
-from pointdet.intake import View
-from pointdet.intake.points import in_view
+from pointdet.frames import CameraView
+from pointdet.frames.preprocess import in_view
 from pointdet.recordings.kitti.text import read_text
 
 # Calibration files give no image size, but each recording day has its own focal length.
@@ -42,9 +42,9 @@ class Calibration:
         )
 
     @cached_property
-    def view(self) -> View:
+    def view(self) -> CameraView:
         matrix = self.projection @ self.camera_from_lidar
-        return View(tuple(matrix.ravel().tolist()), *self.image_size)
+        return CameraView(tuple(matrix.ravel().tolist()), *self.image_size)
 
     def in_view(self, points: NDArray[np.floating]) -> NDArray[np.bool_]:
         """Which lidar points (N, 3 or more) project into the image."""

@@ -11,7 +11,7 @@ import pytest
 
 from pointdet.backends.cuda.arena import Arena
 from pointdet.backends.cuda.c_library.capacities import fixed_capacities, for_each_pass
-from pointdet.backends.cuda.intake import parse_plan, stored_plans, tables
+from pointdet.backends.cuda.frames import parse_plan, stored_plans, tables
 from pointdet.backends.cuda.program import Program
 from pointdet.backends.engine import load_engine
 from pointdet.recordings.layouts import parse_layout

@@ -37,7 +37,7 @@ def test_second_agrees_with_the_cpu(tmp_path, precision):
     clouds = [points for points, _ in street_drive(4, seed=1)]
     with Detector.from_engine(engine) as detector, Detector(backend="cpu") as cpu:
         agreement = compare_boxes(detector.batch(clouds), cpu.batch(clouds), precision)
-        assert all(slot.graph is not None for slot in detector.runtime.idle)
+        assert all(slot.graph is not None for slot in detector.engine.runtime.idle)
     assert agreement.agrees and agreement.counted > 20
 
 

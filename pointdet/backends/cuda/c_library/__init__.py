@@ -9,27 +9,30 @@ from pointdet.backends.cuda.c_library.capacities import fixed_capacities, for_ea
 from pointdet.backends.cuda.c_library.declarations import driver_header
 from pointdet.backends.cuda.c_library.inputs import tables_header
 from pointdet.backends.cuda.c_library.tables import engine_files
-from pointdet.backends.cuda.intake import parse_plan, stored_plans
+from pointdet.backends.cuda.frames import FramePlans
 from pointdet.backends.cuda.program import Program
 from pointdet.backends.engine import Engine
 from pointdet.errors import ConfigError
-from pointdet.intake.fixed import FixedIntake
+from pointdet.frames import FrameInput
 
 FILES = Path(__file__).with_name("files")
 
 
 def write_library(
-    engine: Engine, fixed: FixedIntake, capacities: Mapping[str, float], folder: Path
+    engine: Engine, fixed: FrameInput, capacities: Mapping[str, float], folder: Path
 ) -> dict[str, int]:
-    """Fills an empty folder. Returns what `fixed_capacities` makes of `capacities`."""
+    """Writes the library into an empty folder, and returns its `fixed_capacities`.
+
+    `fixed` is a frame with no points. Its set-up and its type of record are compiled in.
+    """
     header, program = engine.header, Program.from_arrays(engine.arrays)
-    if not (plan := stored_plans(engine.arrays).get(fixed.intake.passes)):
+    if not (plans := FramePlans(engine.arrays)):
         raise ConfigError(
             f"{header.info.name} gives {', '.join(header.outputs)}, and a C library returns only "
             "`boxes`, of which there must be a greatest number. End the model with such a layer."
         )
     rows = fixed_capacities(program.plan, capacities)
-    program = replace(program, plan=parse_plan(plan))
+    program = replace(program, plan=plans[fixed.setup.passes])
     source, binary = engine_files(header, program, fixed, for_each_pass(program.plan, rows))
     # Not with the package's own times, which would hide a change from make.
     for path in filter(Path.is_file, FILES.rglob("*")):
@@ -38,7 +41,7 @@ def write_library(
     (generated := folder / "generated").mkdir()
     sources = "".join(path.read_text("utf-8") for path in FILES.glob("src/*"))
     (generated / "libcuda.h").write_text(driver_header(sources), "ascii")
-    (generated / "tables.h").write_text(tables_header(header.info, fixed), "ascii")
+    (generated / "tables.h").write_text(tables_header(header.info), "ascii")
     (generated / "engine.c").write_text(source, "ascii")
     (generated / "engine.bin").write_bytes(binary)
     return rows

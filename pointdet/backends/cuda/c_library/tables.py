@@ -11,16 +11,16 @@ from pointdet.backends.cuda.launcher import arguments_of, constant_offsets, grid
 from pointdet.backends.cuda.program import Pointer, Program
 from pointdet.backends.cuda.slot import overflow_message
 from pointdet.backends.engine import Header
+from pointdet.frames import FrameInput
 from pointdet.graph.launches import MULTIPROCESSORS
 from pointdet.graph.tensors import Rows, Scaled, Size, product, resolve
 from pointdet.host.files import MARK
-from pointdet.intake.fixed import FixedIntake
 
 _BOX_WIDTH = 9  # without a velocity
 
 
 def engine_files(
-    header: Header, program: Program, fixed: FixedIntake, capacities: Mapping[str, int]
+    header: Header, program: Program, fixed: FrameInput, capacities: Mapping[str, int]
 ) -> tuple[str, bytes]:
     """The text of engine.c, and the bytes of engine.bin: constants, kernels and first inputs."""
     plan = program.plan
@@ -76,7 +76,7 @@ def engine_files(
     return f"{start}const Engine pointdet_engine = {literal(engine)};\n", bytes(binary)
 
 
-def _model(header: Header, program: Program, fixed: FixedIntake, box_width: int) -> dict[str, Any]:
+def _model(header: Header, program: Program, fixed: FrameInput, box_width: int) -> dict[str, Any]:
     info = header.info
     return {
         "name": info.name,
@@ -86,9 +86,9 @@ def _model(header: Header, program: Program, fixed: FixedIntake, box_width: int)
         **counted("features", "feature_count", "const char *", list(info.point_features)),
         "has_velocity": box_width > _BOX_WIDTH,
         "sensor": info.sensor,
-        "passes": fixed.intake.passes,
+        "passes": fixed.setup.passes,
         "sweeps": info.sweeps,
-        "point_step": fixed.intake.sweep.records.itemsize,
+        "point_step": fixed.sweeps[0].frame.records.itemsize,
     }
 
 

@@ -1,0 +1,197 @@
+"""All the files that a user named, as one sequence of frames."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple
+
+from pointdet.errors import ConfigError, InputError, LimitError, PointdetError
+from pointdet.frames import Frame
+from pointdet.recordings.container import Container, Place, choose_topic, no_such_topic
+from pointdet.recordings.formats import (
+    is_container,
+    read_file,
+    reader_for,
+    takes_layout,
+    unreadable,
+)
+from pointdet.recordings.names import unique_names
+from pointdet.recordings.paths import Paths, Search
+from pointdet.recordings.recording import Recording, group_files, group_names
+from pointdet.recordings.records import Bytes, Extent
+from pointdet.recordings.splits import listed_splits
+from pointdet.recordings.timestamps import Timestamps
+
+_FIRST_FRAME = attrgetter("frames.start")
+
+
+class InContainer(NamedTuple):
+    container: Container
+    topic: str
+    place: Place
+
+
+# A frame is a file of its own or lies in a container. An error says why a container has none.
+Location = str | InContainer | PointdetError
+
+
+class Inputs:
+    """The frames of one or more recordings by index, read on demand. Threads may share it.
+
+    An unreadable frame comes back with `error` set and no points.
+    """
+
+    def __init__(self, paths: Paths, topic: str | None = None, layout: str | None = None) -> None:
+        search = Search(paths, layout)
+        self.files, self.layout = search.files, layout
+        self.notes = search.notes  # what was left out of the folders and patterns given
+        self.ids: list[str] = []
+        self.locations: list[Location] = []
+        self.parts: list[Recording] = []  # the separate recordings, which cover every frame
+        self._timestamps = Timestamps()
+        self._index(topic)
+        self.topics = sorted({at.topic for at in self.locations if isinstance(at, InContainer)})
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, index: int) -> Frame:
+        return self.read(index)
+
+    def __iter__(self) -> Iterator[Frame]:
+        return map(self.read, range(len(self)))
+
+    def recording_of(self, index: int) -> Recording:
+        return self.parts[bisect_right(self.parts, index, key=_FIRST_FRAME) - 1]
+
+    def extent(self, index: int) -> Extent | None:
+        """Returns where a frame's bytes lie, if they can be read ahead as one run."""
+        location = self.locations[index]
+        if isinstance(location, str):
+            return Extent(location)
+        if isinstance(location, InContainer):
+            with suppress(Exception):  # Reading the frame will say what is wrong.
+                return location.container.extent(location.place)
+        return None
+
+    def read(self, index: int, data: Bytes | None = None) -> Frame:
+        """Returns a frame. `data` is the bytes of its `extent`, if they were read ahead."""
+        location = self.locations[index]
+        if isinstance(location, PointdetError):
+            return Frame.failed(self.ids[index], location)
+        try:
+            return self.identified(index, read_location(location, self.layout, data))
+        except BaseException as error:
+            path = location if isinstance(location, str) else location.container.path
+            return Frame.failed(self.ids[index], unreadable(path, error))
+
+    def identified(self, index: int, frame: Frame) -> Frame:
+        """Gives a reader's frame its id and, for a file of one frame, its time."""
+        frame.id = self.ids[index]
+        if isinstance(location := self.locations[index], str):
+            frame.timestamp = self._timestamps.of(location)
+        return frame
+
+    def _index(self, topic: str | None) -> None:
+        files, layout = self.files, self.layout
+        opened = {file: _try_container(file, layout) for file in files if is_container(file)}
+        if topic and not opened:
+            raise ConfigError(
+                f"--topic picks a lidar in a bag or capture, but {files[0]} is a file of one "
+                "frame. Leave it out."
+            )
+        if layout and not any(map(takes_layout, files)):
+            self.notes.append(f"The layout is not used: {files[0]} names its own fields.")
+        names = dict(zip(files, unique_names(files), strict=True))
+        groups = group_files(files, opened)
+        for group, name in zip(groups, group_names(groups), strict=True):
+            splits = [
+                found for found in map(opened.get, group.files) if isinstance(found, Container)
+            ]
+            start, chosen = len(self), choose_topic(splits, topic)
+            for file in group.files:
+                if file not in opened:
+                    self.ids.append(names[file])
+                    self.locations.append(file)
+                elif found := _locations_in(opened[file], chosen, topic):
+                    self.ids += [f"{names[file]}_{number:06d}" for number in range(len(found))]
+                    self.locations += found
+                else:
+                    self.notes.append(f"{file} has no messages on {chosen}.")
+            containers = [*_first_split(splits), *splits]
+            self.parts.append(Recording(name, range(start, len(self)), group.files, containers))
+        self._check()
+
+    def _check(self) -> None:
+        errors = [location for location in self.locations if isinstance(location, PointdetError)]
+        if len(errors) == len(self):
+            raise errors[0]
+        if len(set(self.ids)) < len(self):
+            [(twice, _)] = Counter(self.ids).most_common(1)
+            raise InputError(
+                f"Two frames would have the id {twice}. Give each file once, or rename one."
+            )
+
+
+def open_recording(paths: Paths, *, topic: str | None = None, layout: str | None = None) -> Inputs:
+    """Opens files, folders and globs as one sequence of frames.
+
+    `topic` picks the lidar in a bag or capture that has several. `layout` names the columns of
+    files that do not: "kitti", "nuscenes", "waymo", or a list such as "x,y,z,intensity,ring:u2".
+    """
+    return Inputs(paths, topic, layout)
+
+
+def read_location(
+    location: str | InContainer, layout: str | None, data: Bytes | None = None
+) -> Frame:
+    """Returns the frame at a location, with no id. It raises whatever its format's reader does."""
+    if isinstance(location, str):
+        return read_file(location, layout, data)
+    return location.container.read(location.topic, location.place, data)
+
+
+def open_container(path: str, layout: str | None = None) -> Container:
+    try:
+        if not Path(path).is_file():
+            raise InputError("it is not a regular file")
+        return reader_for(path, layout).Reader(path, layout)
+    except BaseException as error:
+        raise unreadable(path, error) from None
+
+
+def _try_container(path: str, layout: str | None) -> Container | PointdetError:
+    try:
+        return open_container(path, layout)
+    except (InputError, LimitError) as error:
+        return error
+
+
+def _locations_in(
+    container: Container | PointdetError, chosen: str | None, asked: str | None
+) -> list[Location]:
+    """Lists a container's frames on the topic `chosen`. An unusable file is one failed frame."""
+    if isinstance(container, PointdetError):
+        return [container]
+    if chosen is None:
+        return [no_such_topic(container, asked)]
+    places = sorted(container.frames.get(chosen, ()))
+    locations: list[Location] = [InContainer(container, chosen, place) for place in places]
+    if container.damage:
+        locations.append(unreadable(container.path, InputError(container.damage)))
+    return locations
+
+
+def _first_split(splits: list[Container]) -> list[Container]:
+    """Opens a ROS 2 bag's first file if only later ones were named, as it alone has /tf_static."""
+    if not splits:
+        return []
+    path = Path(splits[0].path)
+    listed = listed_splits(str(path.parent))
+    if str(path) not in listed[1:] or any(Path(split.path) == Path(listed[0]) for split in splits):
+        return []
+    first = _try_container(listed[0], None)
+    return [first] if isinstance(first, Container) else []
