@@ -21,9 +21,10 @@ ORDER = """
     layers sensor
     plugins passes streaming
     model
-    backends
+    backends importers
+    catalogue
     detector exporter evaluation tracking
-    importers runs
+    runs
     viewer conversion
     checks demo
     cli

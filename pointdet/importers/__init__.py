@@ -1,19 +1,39 @@
-"""Other frameworks' networks as our YAML and .wts files."""
+"""Imports other frameworks' models as a pointdet YAML file and a .wts file."""
 
+import re
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from shlex import quote
-from typing import Any
+from typing import Any, Literal
 
 from pointdet.errors import ConfigError, LimitError
 from pointdet.graph import Spec
 from pointdet.host.files import refuse_overwrite
-from pointdet.importers.file_kinds import file_kind
 from pointdet.importers.imported import Imported
 from pointdet.importers.options import Options
 from pointdet.model.config import ModelConfig
+from pointdet.settings import MAX_YAML_BYTES
 
+FileKind = Literal["openpcdet", "mmdet3d", "autoware", "prototxt", "onnx", "weights"]
+
+# The first pattern that matches decides. Archives come first, as they may hold the others' text.
+_CONTENTS: dict[FileKind, bytes] = {
+    "weights": rb"\A(PK\x03\x04|\x80|\x1f\x8b|BZh|\xfd7zXZ|(?s:.{4})\0{4}\{)",
+    "onnx": rb"\A\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a]",  # its version, then another field
+    "openpcdet": rb"^MODEL *:",
+    "autoware": rb"^ +ros__parameters *:",
+    "mmdet3d": rb"^((model|_base_) *=|with read_base)",
+    "prototxt": rb"^layers? *\{",
+}
+_SUFFIXES: dict[str, FileKind] = {
+    ".yaml": "openpcdet",
+    ".yml": "openpcdet",
+    ".py": "mmdet3d",
+    ".prototxt": "prototxt",
+    ".pbtxt": "prototxt",
+    ".onnx": "onnx",
+}
 EXPECTED = (
     "CONFIG.yaml CHECKPOINT.pth (OpenPCDet), [CONFIG.py] CHECKPOINT.pth (mmdetection3d), "
     "ENCODER.onnx HEAD.onnx [PARAMETERS.yaml...] (Autoware), NET.prototxt NET.caffemodel, or "
@@ -21,9 +41,17 @@ EXPECTED = (
 )
 
 
+def file_kind(path: Path) -> FileKind:
+    """Tells what kind of file `path` is by its contents or, failing that, by its suffix."""
+    with path.open("rb") as file:
+        head = file.read(MAX_YAML_BYTES)
+    found = (kind for kind, pattern in _CONTENTS.items() if re.search(pattern, head, re.MULTILINE))
+    return next(found, _SUFFIXES.get(path.suffix.lower(), "weights"))
+
+
 @dataclass(frozen=True)
 class Written:
-    """`inputs` and `outputs` are those of a block, and empty for a whole model."""
+    """The files that an import wrote. `inputs` and `outputs` are empty unless it is a block."""
 
     yaml: Path
     weights: Path
@@ -45,10 +73,14 @@ class Written:
             ]
             return "\n".join(lines)
         points = [", ".join(config.point_features)]
-        points += [f"intensity 0 to {config.intensity_max:g}"] * ("intensity" in points[0])
-        points += [f"{config.sweeps} sweeps"] * (config.sweeps > 1)
-        points += [] if config.ground_z is None else [f"ground at z = {config.ground_z:g} m"]
-        lines += [f"Classes: {', '.join(config.classes)}"] * bool(config.classes)
+        if "intensity" in config.point_features:
+            points.append(f"intensity 0 to {config.intensity_max:g}")
+        if config.sweeps > 1:
+            points.append(f"{config.sweeps} sweeps")
+        if config.ground_z is not None:
+            points.append(f"ground at z = {config.ground_z:g} m")
+        if config.classes:
+            lines.append(f"Classes: {', '.join(config.classes)}")
         lines.append(f"Points: {'; '.join(points)}")
         lines += self.notes
         model = quote(str(self.yaml))
@@ -67,7 +99,7 @@ def import_model(
     overwrite: bool = False,
     **options: Any,
 ) -> Written:
-    """Write `out` and a .wts file beside it.
+    """Imports a model's files, and writes the YAML file `out` with a .wts file beside it.
 
     The files, in any order, are one of the sets in `EXPECTED`. `options` are those of the command,
     as `Options` names them.
@@ -103,7 +135,7 @@ def _read(files: list[Path], name: str, options: Options) -> Imported:
         case [("mmdet3d", _), ("weights", checkpoint)] | [("weights", checkpoint)]:
             from pointdet.importers.mmdet3d import read_mmdet3d
 
-            return read_mmdet3d(found[0][1] if found[1:] else None, checkpoint, options)
+            return read_mmdet3d(dict(found).get("mmdet3d"), checkpoint, options)
         case [("prototxt", prototxt), ("weights", caffemodel)]:
             from pointdet.importers.caffe_file import read_caffe
 

@@ -1,4 +1,4 @@
-"""A Caffe prototxt and caffemodel as a block."""
+"""Imports a Caffe prototxt and its caffemodel as a block."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,8 +12,7 @@ from pointdet.errors import ConfigError
 from pointdet.host.files import check_file_size
 from pointdet.importers.caffe_layers import LAYERS, Step
 from pointdet.importers.caffe_schema import message_class
-from pointdet.importers.foreign_file import Shape, block_builder, read_message
-from pointdet.importers.graph_entries import as_block
+from pointdet.importers.dense_networks import Shape, as_block, block_builder, read_message
 from pointdet.importers.imported import Imported
 from pointdet.importers.ops import Value, blaming
 from pointdet.settings import MAX_YAML_BYTES
@@ -54,7 +53,7 @@ def read_caffe(path: Path, caffemodel: Path, shapes: Sequence[Shape], kind: str)
 
 
 def _read_net(path: Path) -> Any:
-    """A lenient first reading lets a layer be refused by its type, not by its first field."""
+    """Parses a prototxt, leniently at first so that an unknown layer is refused by its type."""
     check_file_size(path, MAX_YAML_BYTES, "a prototxt")
     net = message_class("Net")
     try:

@@ -1,4 +1,4 @@
-"""Caffe's layers in terms of the op table."""
+"""Translates each of Caffe's layer types into ONNX ops."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class Step:
         return self.graph.shape(self.bottom)
 
     def blob(self, *shape: int) -> NDArray:
-        """The next one."""
+        """Takes the layer's next trained blob, in that shape."""
         if (found := self.blobs[0].size if self.blobs else 0) != prod(shape) or not found:
             raise ConfigError(
                 f"the caffemodel has {found:,} values for it where {shape} is needed. Check that "
@@ -50,7 +50,7 @@ class Step:
 
 
 def _pair(options: Any, name: str, default: int) -> list[int]:
-    """Height and width, from `kernel_size` or from `kernel_h` and `kernel_w`, and the like."""
+    """Returns height and width, from `kernel_size` or `kernel_h` and `kernel_w`, and the like."""
     stem, listed = name.removesuffix("_size"), list(getattr(options, name))
     sides = [f"{stem}_h", f"{stem}_w"] if name != "dilation" else []
     if any(map(options.HasField, sides)):

@@ -1,13 +1,16 @@
-"""What an importer gives, and how that is checked and written."""
+"""The result of an importer, and how it is checked and written as YAML and weights."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from textwrap import indent
 from typing import Any
+
+import yaml
 
 from pointdet.graph import Spec
 from pointdet.host.files import YAML_MARK, atomic_path
-from pointdet.importers.yaml_text import yaml_text
 from pointdet.model import read_config
 from pointdet.model.config import BlockFile, ModelConfig
 from pointdet.model.network import Network
@@ -15,10 +18,12 @@ from pointdet.settings import read_yaml
 from pointdet.weights import Tensors, write_wts
 from pointdet.weights.sparse_layout import layout_record
 
+WIDTH = 130
+
 
 @dataclass(frozen=True)
 class Imported:
-    """A whole model, or a block file if it has `inputs`."""
+    """An imported model's settings and weights. With `inputs` it is a block, not a whole model."""
 
     settings: dict[str, Any]  # the YAML file's keys, but for `weights`
     tensors: Tensors
@@ -28,7 +33,7 @@ class Imported:
     notes: list[str] = field(default_factory=list)  # lines for the user
 
     def save(self, out: Path, weights: Path) -> ModelConfig:
-        """Writes nothing unless the text reads back and the weights fit it."""
+        """Writes the YAML and .wts files, once the text reads back and the weights fit it."""
         text = self._heading() + yaml_text({"version": 1, "weights": weights.name, **self.settings})
         with TemporaryDirectory() as folder:
             draft = Path(folder, out.name)
@@ -52,3 +57,33 @@ class Imported:
         lines = [f"# Input ${name}: {spec}\n" for name, spec in self.inputs.items()]
         lines += [f"# Output $name.{name}: {spec}\n" for name, spec in self.outputs.items()]
         return "".join([YAML_MARK, *lines])
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def yaml_text(settings: Mapping[str, Any]) -> str:
+    """Returns `settings` as YAML: empty ones left out, layers last, short layers on one line."""
+    plain = {
+        k: v for k, v in settings.items() if k not in ("blocks", "layers") and v not in ([], {})
+    }
+    text = _dump(plain, None) if plain else ""
+    if plain and text.startswith("{"):
+        text = _dump(plain, False)
+    if blocks := settings.get("blocks"):
+        text += "\nblocks:\n"
+        for name, block in blocks.items():
+            text += f"  {_dump([name], True).strip()[1:-1]}:\n{indent(yaml_text(block), '    ')}"
+    if layers := settings.get("layers"):
+        text += "\nlayers:\n" if "version" in settings else "layers:\n"
+        for layer in layers:
+            line = _dump(layer, True)
+            long = len(line) > WIDTH and any(isinstance(v, list | tuple) for v in layer.values())
+            text += "  - " + indent(_dump(layer, None) if long else line, "    ").lstrip()
+    return text
+
+
+def _dump(value: Any, flow: bool | None) -> str:
+    return yaml.dump(value, Dumper=_Dumper, default_flow_style=flow, sort_keys=False, width=WIDTH)

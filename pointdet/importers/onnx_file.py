@@ -1,33 +1,54 @@
-"""An ONNX file: a whole model from `pointdet export`, or any other as a block."""
+"""Reads an ONNX file: a whole model from `pointdet export`, or a dense network as a block."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
+from math import prod
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
-from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import (
+    AttributeProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
 
 from pointdet.errors import ConfigError, LimitError
-from pointdet.exporter import METADATA_KEY, MODEL_KEYS
-from pointdet.importers.foreign_file import Shape, block_builder, read_message
-from pointdet.importers.graph_entries import as_block, as_model
+from pointdet.graph import Layer
+from pointdet.graph.plugin_fields import NAMESPACE, PluginCall, plugin_layers
+from pointdet.importers.dense_networks import Shape, as_block, as_model, block_builder, read_message
 from pointdet.importers.imported import Imported
-from pointdet.importers.onnx_tensors import read_tensor
 from pointdet.importers.ops import MAX_OPS, OPS, Builder, Op, Value, apply, blaming
 from pointdet.importers.ops.builder import Rule
-from pointdet.importers.ops.plugins import plugin_rules
 from pointdet.model.config import ModelConfig
 from pointdet.model.network import frame_inputs
 
+METADATA_KEY = "pointdet.model"
+# The settings that a graph does not show. `pointdet export` keeps them in the file's metadata.
+MODEL_KEYS = (
+    "classes",
+    "point_features",
+    "ground_z",
+    "intensity_max",
+    "sweeps",
+    "max_points",
+    "score_threshold",
+)
 OLDEST_OPSET = 7  # Broadcasting had other rules before.
 _STANDARD = ("", "ai.onnx", "org.pytorch.aten")
+_TYPES = "FLOAT DOUBLE FLOAT16 BFLOAT16 INT64 INT32 INT16 INT8 UINT8 BOOL"
 
 
 class OnnxFile:
-    """`inputs` has each input's declared shape, with 0 for a size that is left open."""
+    """A parsed ONNX file. `inputs` has each input's declared shape, with 0 for an open size."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -105,7 +126,7 @@ def _run_nodes(
     steps = list(zip(model.graph.node, tables, strict=True))
     if unknown := [_where(node) for node, table in steps if node.op_type not in table]:
         raise ConfigError(
-            f"{', '.join(unknown[:20])}{', ...' * (len(unknown) > 20)}: neither a supported op "
+            f"{', '.join(unknown[:20])}{', ...' if unknown[20:] else ''}: neither a supported op "
             "nor a plugin. Export only the dense network, or install a plugin of that name."
         )
     for node, table in steps:
@@ -137,3 +158,68 @@ def _dims(info: ValueInfoProto) -> list[int]:
 
 def _where(node: NodeProto) -> str:
     return f"node {node.name or ' '.join(map(str, node.output))!r:.100} ({node.op_type!r:.60})"
+
+
+def read_tensor(tensor: TensorProto, folder: Path, graph: Builder, files: set[Path]) -> NDArray:
+    """Returns an ONNX tensor as an array, and adds any file of external data to `files`."""
+    kind, size = TensorProto.DataType.Name(tensor.data_type), prod(tensor.dims)
+    if kind not in _TYPES.split():
+        raise ConfigError(f"it holds {kind} values; supported: {_TYPES}.")
+    if min(tensor.dims, default=0) < 0 or len(tensor.dims) > 32:
+        raise ConfigError(f"its shape is {list(tensor.dims)[:8]}.")
+    graph.spend(size)
+    if tensor.data_location == TensorProto.EXTERNAL:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        path, offset = _inside(folder, entries["location"]), int(entries.get("offset", 0))
+        files.add(path)
+        length = size * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        if not 0 <= offset <= path.stat().st_size - length:
+            raise ConfigError(f"{path.name} is cut short. Copy or export it again.")
+        with path.open("rb") as file:
+            file.seek(offset)
+            data = file.read(length)
+        tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+    array = numpy_helper.to_array(tensor)
+    return array.astype(np.float32) if kind == "BFLOAT16" else array
+
+
+def _inside(folder: Path, location: str) -> Path:
+    """Returns the path of an external data file, which must lie within the model's folder."""
+    try:
+        path = (folder / location).resolve()
+        if not path.is_relative_to(folder.resolve()):
+            raise ConfigError(
+                f"its data is at {location!r:.200}, outside the model's folder, and is not read. "
+                "Export the model again with its data beside it."
+            )
+        if path.is_file():
+            return path
+    except (OSError, RuntimeError):  # too long a name, or a loop of links
+        pass
+    raise ConfigError(f"its data file {location!r:.200} is missing. Copy it next to the model.")
+
+
+def plugin_rules() -> dict[str, Rule]:
+    """Returns a rule for each registered layer, by its TensorRT plugin's name and by its type."""
+    layers = plugin_layers()
+    layers |= {kind.type: kind for kind in layers.values()}
+    return {name: partial(_plugin, kind) for name, kind in layers.items()}
+
+
+def _plugin(kind: type[Layer], graph: Builder, op: Op) -> list[Value]:
+    op.only("plugin_version", kind.version)
+    op.only("plugin_namespace", NAMESPACE, "")
+    fields = {key: op.take(key) for key in list(op.attributes)}
+    if "signature" not in fields:  # Other exporters give the weights as further inputs.
+        inputs = [str(value) for value in takewhile(lambda x: isinstance(x, str), op.values())]
+        plain = {key: np.asarray(value).tolist() for key, value in fields.items()}
+        layer = kind.checked(plain, kind.type)
+        specs = [graph.graph.specs[tensor] for tensor in inputs]
+        layer.infer(specs)
+        arrays = map(op.weight, range(len(inputs), len(op.inputs)))
+        weights = dict(zip(layer.weight_shapes(specs), arrays, strict=True))
+        return [*graph.add_all(op, layer, inputs, weights)]
+    typed = {key: x if isinstance(x, str) else np.asarray(x) for key, x in fields.items()}
+    call = PluginCall.from_fields(kind, typed)
+    inputs = [graph.tensor(op, value) for value in op.values()[: len(call.signature.inputs)]]
+    return [*graph.add_all(op, call.layer, inputs, call.weights)]

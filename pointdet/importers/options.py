@@ -1,4 +1,4 @@
-"""What the user tells an importer, where the files do not."""
+"""The options by which a user tells an importer what the model's files do not."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -13,7 +13,7 @@ BoxConvention = Literal["autoware", "det3d", "mmdet3d", "openpcdet"]
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Each is the `pointdet import` option of the same name."""
+    """The options of `pointdet import`, each under the name of its flag."""
 
     shapes: Sequence[Sequence[int]] = ()  # of a dense network's inputs, without the batch axis
     intensity_max: float | None = None

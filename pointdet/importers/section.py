@@ -1,4 +1,4 @@
-"""A config's options. Each is honoured, listed as having no effect on boxes, or refused."""
+"""Typed sections of another framework's config. Each option is honoured, ignored or refused."""
 
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -24,8 +24,8 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     inert: ClassVar[str] = ""  # keys for training, scoring or finding data
-    # Outside the network, forks add keys that the framework never reads. Such a section passes
-    # over any that it does not know, but for these, with which a fork is known to change boxes.
+    # Outside the network, forks add keys that the framework never reads. A section that sets this
+    # ignores unknown keys, except for those listed here, with which some fork changes boxes.
     refused: ClassVar[str | None] = None
 
     @classmethod
@@ -38,7 +38,7 @@ class Section(BaseModel):
     def _drop_inert_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        dropped = {*cls.inert.split(), *(() if cls.refused is None else cls.unknown_keys(data))}
+        dropped = cls.inert.split() + ([] if cls.refused is None else cls.unknown_keys(data))
         return {key: value for key, value in data.items() if key not in dropped}
 
 
@@ -46,7 +46,7 @@ Kind = TypeVar("Kind", bound=Section)
 
 
 def parse(kind: type[Kind], data: Any, path: str, problems: list[str]) -> Kind | None:
-    """The section at the dotted `path`, or None after adding a line to `problems` for each."""
+    """Returns `data` as a `kind`, or None after describing each of its faults in `problems`."""
     try:
         return kind.model_validate(data)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""Weights files: .wts, PyTorch checkpoints and safetensors, as float32 arrays by name."""
+"""Reads .wts files, PyTorch checkpoints and safetensors files, as float32 arrays by name."""
 
 from pointdet.weights.conversion import convert
 from pointdet.weights.reader import read_checkpoint, read_weights

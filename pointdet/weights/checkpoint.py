@@ -1,4 +1,4 @@
-"""Both of torch.save's formats, read without PyTorch."""
+"""Reads both of torch.save's formats without PyTorch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -76,7 +76,7 @@ class Checkpoint:
 
 
 def read_zip_checkpoint(archive: ZipFile, folder: str) -> Checkpoint:
-    """The format since PyTorch 1.6: a pickle, and one zip member for each storage."""
+    """Reads the format of PyTorch 1.6 and later: a pickle, and a zip member for each storage."""
 
     def member(name: str, limit: int = MAX_BYTES) -> bytes:
         item = archive.getinfo(folder + name)
@@ -91,7 +91,7 @@ def read_zip_checkpoint(archive: ZipFile, folder: str) -> Checkpoint:
 
 
 def read_legacy_checkpoint(contents: bytes) -> Checkpoint:
-    """The earlier format: five pickles, then each storage's length and bytes."""
+    """Reads the format before PyTorch 1.6: five pickles, then each storage's length and bytes."""
     storages: dict[str, _Storage] = {}
 
     def note(persistent_id: Any) -> _Storage | None:

@@ -1,4 +1,4 @@
-"""Any weights file to .wts."""
+"""Converts any weights file to .wts."""
 
 from dataclasses import dataclass
 from os import PathLike
@@ -32,7 +32,7 @@ def is_wts_name(path: Path) -> bool:
 
 
 def convert(source: str | PathLike[str], out: str | PathLike[str]) -> Conversion:
-    """Write `source` as .wts, with a record of the sparse layout that its shapes show."""
+    """Writes `source` as .wts, with a record of the sparse layout that its shapes show."""
     out = Path(out)
     if not is_wts_name(out):
         # Above all, so that swapped arguments cannot overwrite a checkpoint.

@@ -28,7 +28,7 @@ class Call(dict[str, Any]):
 
 
 def read_pickle(file: IO[bytes], persistent: Callable[[Any], Any] = lambda _: None) -> Any:
-    """The next pickle in `file`, with a `Call` for each object that is not plain data.
+    """Reads the next pickle in `file`, with a `Call` for each object that is not plain data.
 
     Dictionaries keep only the items whose keys are text. `persistent` turns each persistent id
     into its value. A damaged pickle raises ValueError, TypeError or LookupError.
@@ -64,7 +64,7 @@ def read_pickle(file: IO[bytes], persistent: Callable[[Any], Any] = lambda _: No
 
 
 def _apply(instruction: str, operands: list[Any]) -> list[Any]:
-    """What the instruction leaves on the stack."""
+    """Returns what a pickle instruction leaves on the stack, given its operands."""
     match instruction, operands:
         case (("PROTO" | "FRAME" | "POP" | "POP_MARK"), _):
             return []

@@ -1,4 +1,4 @@
-"""Finding a layer's tensors in a checkpoint of a model that was wrapped for training."""
+"""Finds a layer's tensors in the checkpoint of a model that was wrapped for training."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Tells a weights file's format by its contents, and gives its tensors their plain names."""
+"""Reads a weights file of any format, which it tells by the file's contents."""
 
 import bz2
 import gzip
@@ -7,10 +7,14 @@ import re
 import zlib
 from collections.abc import Callable
 from io import BufferedReader
+from math import prod
 from os import PathLike
 from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
+
+import numpy as np
+from safetensors import SafetensorError, deserialize
 
 from pointdet.errors import LimitError, WeightsError
 from pointdet.weights.checkpoint import (
@@ -19,8 +23,14 @@ from pointdet.weights.checkpoint import (
     read_legacy_checkpoint,
     read_zip_checkpoint,
 )
-from pointdet.weights.safetensors_file import read_safetensors
-from pointdet.weights.tensors import MAX_BYTES, Tensors, check_limit
+from pointdet.weights.tensors import (
+    MAX_BYTES,
+    NUMBER_TYPES,
+    Tensors,
+    check_limit,
+    check_sizes,
+    to_float32,
+)
 from pointdet.weights.wts import read_wts
 
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
@@ -36,10 +46,11 @@ _DAMAGE: tuple[type[Exception], ...] = (
     *(ValueError, TypeError, LookupError, OverflowError, RuntimeError, EOFError, OSError),
     *(BadZipFile, zlib.error, lzma.LZMAError),
 )
+_DTYPES = {name: dtype for name, _, dtype in NUMBER_TYPES}
 
 
 def read_weights(path: str | PathLike[str]) -> Tensors:
-    """Float32 tensors by name: flat from a .wts file, shaped from the other formats.
+    """Returns float32 tensors by name: flat from a .wts file, shaped from the other formats.
 
     Training counters are left out. Non-finite values are kept. Nothing in the file is run.
     """
@@ -47,7 +58,7 @@ def read_weights(path: str | PathLike[str]) -> Tensors:
 
 
 def read_checkpoint(path: str | PathLike[str]) -> Checkpoint:
-    """As `read_weights`, with what the file says of its training."""
+    """Returns the tensors that `read_weights` does, with the file's record of its training."""
     path = Path(path)
     try:
         file = path.open("rb")
@@ -123,4 +134,19 @@ def _plain_names(stored: Tensors) -> Tensors:
             )
         if name.rpartition(".")[2] not in _COUNTERS:
             tensors[name] = tensor
+    return tensors
+
+
+def read_safetensors(contents: bytes) -> Tensors:
+    try:
+        entries = dict(deserialize(contents))
+    except SafetensorError as error:
+        raise ValueError(error) from None
+    check_sizes([prod(entry["shape"]) for entry in entries.values()])
+    tensors = {}
+    for name, entry in sorted(entries.items()):
+        if entry["dtype"] not in _DTYPES:
+            raise WeightsError(f"{name!r:.200} is {entry['dtype']}. Save the weights as float32.")
+        stored = np.frombuffer(entry["data"], _DTYPES[entry["dtype"]])
+        tensors[name] = to_float32(stored.reshape(entry["shape"]))
     return tensors

@@ -22,7 +22,7 @@ _KERNEL_SIZES = {1, 2, 3, 5, 7}
 
 
 def detect_sparse_layout(tensors: Mapping[str, Tensor]) -> SparseLayout | None:
-    """The layout that the file records or its kernels' shapes show; None if it has neither."""
+    """Returns the layout that the file records or its kernels' shapes show, or else None."""
     if LAYOUT_KEY in tensors:
         return _recorded(tensors[LAYOUT_KEY].ravel().tolist())
     kernels = {name: t.shape for name, t in tensors.items() if t.ndim == 5 and _is_sparse(t.shape)}
@@ -40,7 +40,7 @@ def detect_sparse_layout(tensors: Mapping[str, Tensor]) -> SparseLayout | None:
 
 
 def layout_record(layout: SparseLayout | None) -> dict[str, Tensor]:
-    """What to add to flat tensors so that they keep their layout."""
+    """Returns the extra tensor that records the sparse layout among flat tensors."""
     return {LAYOUT_KEY: np.array([LAYOUT_CODES[layout]], np.float32)} if layout else {}
 
 
@@ -70,7 +70,7 @@ def to_taps(
     *,
     strided: bool = False,
 ) -> Tensor:
-    """A flat or shaped kernel as [taps, c_in, c_out], with taps in (z, y, x) order, x fastest.
+    """Returns a flat or shaped kernel as [taps, c_in, c_out], with taps in (z, y, x) order.
 
     `strided` matters only to one-tap kernels. At stride 1 spconv multiplies by their memory as
     [c_in, c_out], whatever shape it declares.
@@ -101,17 +101,18 @@ def _recorded(values: list[float]) -> SparseLayout:
 
 
 def _axes(layout: SparseLayout, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int, int]:
-    """The kernel size, input channels and output channels that `shape` means in this layout."""
+    """Returns the kernel size and the input and output channels that `shape` means in `layout`."""
     if layout == "spconv2":
         return shape[1:-1], shape[-1], shape[0]
-    c_in, c_out = shape[-2:] if layout == "spconv1" else shape[:-3:-1]
-    return shape[:-2], c_in, c_out
+    if layout == "spconv1":
+        return shape[:-2], shape[-2], shape[-1]
+    return shape[:-2], shape[-1], shape[-2]
 
 
 def _is_kernel(
     layout: SparseLayout, shape: tuple[int, ...], kernel: Sequence[int], c_in: int, c_out: int
 ) -> bool:
-    """A 2D kernel has no axis for z, and the taps may also lie along one axis."""
+    """Whether `shape` is that kernel's, perhaps without its z axis or with all taps on one axis."""
     size, *channels = _axes(layout, shape)
     sizes = [tuple(kernel), (prod(kernel),), *([tuple(kernel[1:])] if kernel[0] == 1 else [])]
     return size in sizes and channels == [c_in, c_out]
@@ -123,13 +124,13 @@ def _fits(layout: SparseLayout, shape: tuple[int, ...], width: int | None = None
 
 
 def _is_sparse(shape: tuple[int, ...]) -> bool:
-    """False for dense 3D kernels, and for one-tap kernels, whose shapes mislead."""
+    """Whether a 5D shape is a sparse kernel's. One-tap kernels, whose shapes mislead, are not."""
     kernels = [_axes(layout, shape)[0] for layout in LAYOUT_CODES if _fits(layout, shape)]
     return bool(kernels) and (1, 1, 1) not in kernels
 
 
 def _is_sparse_2d(shape: tuple[int, ...]) -> bool:
-    """A dense kernel, (out, in, ky, kx), ends in a kernel size, and a sparse one in channels."""
+    """Whether a shape is a 2D sparse kernel's, which ends in channels and not a kernel size."""
     if len(shape) != 4 or shape[-1] in _KERNEL_SIZES:
         return False
     return any(
@@ -139,7 +140,7 @@ def _is_sparse_2d(shape: tuple[int, ...]) -> bool:
 
 
 def _width(name: str, tensors: Mapping[str, Tensor]) -> int | None:
-    """The layer's output channels, by its bias or by the batch norm next in its sequence."""
+    """Returns a layer's output channels, as its bias or the batch norm after it shows them."""
     names = [name.removesuffix("weight") + "bias"]
     if numbered := re.fullmatch(r"(.*\.|)(\d{1,4})\.weight", name):
         names.append(f"{numbered[1]}{int(numbered[2]) + 1}.running_mean")

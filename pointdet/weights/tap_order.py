@@ -1,4 +1,4 @@
-"""The sparse layout that the values of flat, trained kernels show.
+"""Tells the sparse layout of flat, trained kernels from their values.
 
 Neighbouring taps of a trained kernel are alike: they correlate at 0.3 to 0.5 in the true order, and
 under 0.15 when taps and output channels are confused. Untrained kernels show nothing.
@@ -30,7 +30,7 @@ class FlatKernel(NamedTuple):
 
 
 class ContradictedLayoutError(WeightsError):
-    """`evident` is the layout that the values have instead, if they show one."""
+    """The kernels' values contradict the stated layout. `evident` is theirs, if they show one."""
 
     def __init__(self, message: str, evident: SparseLayout | None = None) -> None:
         super().__init__(message)
@@ -38,7 +38,7 @@ class ContradictedLayoutError(WeightsError):
 
 
 def check_tap_order(kernels: Sequence[FlatKernel], stated: SparseLayout) -> None:
-    """Raises only if the values clearly contradict the `stated` layout."""
+    """Raises an error if the kernels' values clearly contradict the `stated` layout."""
     kernels = [kernel for kernel in kernels if prod(kernel.size) > 1]
     fitting = _fitting_layouts(kernels)
     if stated in fitting:
@@ -87,6 +87,6 @@ def _neighbour_correlation(kernel: FlatKernel, layout: SparseLayout) -> float:
 
 
 def _input_correlation(kernel: FlatKernel, layout: SparseLayout) -> float:
-    """The sum of the squares of the input channels' covariances."""
+    """Returns the sum of the squared covariances of a kernel's input channels."""
     inputs = kernel.read_as(layout).transpose(1, 0, 2).reshape(kernel.c_in, -1).astype(np.float64)
     return float(np.square(inputs @ inputs.T).sum())

@@ -29,7 +29,7 @@ NUMBER_TYPES = (
 
 
 def to_float32(stored: np.ndarray) -> Tensor:
-    """A contiguous copy of an array whose type is one of `NUMBER_TYPES`."""
+    """Returns a contiguous float32 copy of an array whose type is one of `NUMBER_TYPES`."""
     if stored.dtype == "<u2":
         bits = stored.astype(np.uint32, order="C")
         bits <<= 16
@@ -47,7 +47,7 @@ def check_limit(found: int, limit: int, what: str) -> None:
 
 
 def check_sizes(sizes: list[int]) -> None:
-    """Refuse tensors with these numbers of values, before memory is spent on them."""
+    """Refuses tensors whose numbers of values pass the limits, before memory is spent on them."""
     check_limit(len(sizes), MAX_TENSORS, "tensors")
     check_limit(max(sizes, default=0), MAX_TENSOR_VALUES, "values in one tensor")
     check_limit(sum(sizes), MAX_VALUES, "values")

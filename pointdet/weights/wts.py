@@ -1,4 +1,4 @@
-"""The .wts text format: a tensor count, then a line a tensor of name, size and hex words."""
+"""The .wts text format: a tensor count, then a line for each tensor: name, size and hex words."""
 
 import gzip
 from collections.abc import Iterator, Mapping
@@ -29,7 +29,7 @@ MAX_LINES = 4 * MAX_TENSORS
 
 
 def write_wts(path: str | PathLike[str], tensors: Mapping[str, ArrayLike]) -> None:
-    """Write the tensors flat, as float32; through gzip if the name ends in .gz."""
+    """Writes the tensors flat, as float32, and through gzip if the name ends in .gz."""
     path = Path(path)
     for name in tensors:
         if name.split() != [name] or not name.isprintable():
@@ -52,7 +52,7 @@ def write_wts(path: str | PathLike[str], tensors: Mapping[str, ArrayLike]) -> No
 
 
 def read_wts(file: Any) -> Tensors:
-    """Flat tensors from a binary stream of .wts text."""
+    """Returns the flat tensors in a binary stream of .wts text."""
     tensors: Tensors = {}
     with TextIOWrapper(file, encoding="utf-8-sig") as text:
         lines = _lines(text)
@@ -64,7 +64,8 @@ def read_wts(file: Any) -> Tensors:
             where = f"line {number} ({name!r:.200})"
             count = _count(size, f"the number of values on {where}")
             check_limit(count, MAX_TENSOR_VALUES, f"values on {where}")
-            check_limit(total := total + count, MAX_VALUES, "values")
+            total += count
+            check_limit(total, MAX_VALUES, "values")
             if name in tensors:
                 raise ValueError(f"{where} repeats an earlier tensor's name")
             tensors[name] = _values(words, count, where)
@@ -74,12 +75,13 @@ def read_wts(file: Any) -> Tensors:
 
 
 def _lines(text: TextIOWrapper) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, with their numbers."""
+    """Yields each line that is not blank, with its number."""
     total = 0
     for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
         check_limit(number, MAX_LINES, "lines")
         check_limit(len(line), MAX_LINE, f"characters on line {number}")
-        check_limit(total := total + len(line), MAX_BYTES, "characters")
+        total += len(line)
+        check_limit(total, MAX_BYTES, "characters")
         if not line.isspace():
             yield number, line
 

@@ -12,8 +12,8 @@ from pointdet import Detector
 from pointdet.checks.verification import compare
 from pointdet.errors import ConfigError
 from pointdet.importers import import_model
+from pointdet.importers.imported import yaml_text
 from pointdet.importers.openpcdet import read_openpcdet
-from pointdet.importers.yaml_text import yaml_text
 from pointdet.model import load_model, model_info, read_config
 from pointdet.model.network import Network
 from pointdet.plugins.merge_boxes import MergeBoxes

@@ -1,4 +1,4 @@
-"""A model's YAML file and weights, as far as an importer has got."""
+"""The layers, settings and weights of a model while an importer is building it."""
 
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -29,14 +29,14 @@ class Draft:
 
     @property
     def last(self) -> str:
-        """The last layer's name, which it gets if it has none, or the points before any layer."""
+        """The last layer's name, which is made up if need be, or `point_data` before any layer."""
         if not self.layers:
             return "point_data"
         return str(self.layers[-1].setdefault("name", f"layer{len(self.layers)}"))
 
     @property
     def voxel_grid(self) -> tuple[int, ...]:
-        """The voxels along x, y and z."""
+        """The number of voxels along x, y and z."""
         bounds, size = (self.layer("voxels")[key] for key in ("point_cloud_range", "voxel_size"))
         axes = zip(bounds[:3], bounds[3:], size, strict=False)
         return tuple(round((high - low) / step) if step else 0 for low, high, step in axes)
@@ -59,7 +59,7 @@ class Draft:
                 "equal; check that this is the file that the checkpoint was trained with."
             )
 
-    def settle_layout(self, checkpoint: Path, given: SparseLayout | None) -> None:
+    def record_sparse_layout(self, checkpoint: Path, given: SparseLayout | None) -> None:
         """Records how the sparse kernels are stored, as their shapes show or the user says."""
         if self.sparse_prefix is None:
             return
@@ -85,7 +85,7 @@ class Draft:
 
 
 def unless_default(defaults: Entry, **options: Any) -> Entry:
-    """The options that a layer needs spelt out, which keeps the written file short."""
+    """Returns the `options` that differ from `defaults`, which keeps the written file short."""
     return {
         key: value
         for key, value in options.items()
@@ -94,5 +94,5 @@ def unless_default(defaults: Entry, **options: Any) -> Entry:
 
 
 def literal(text: str) -> str:
-    """A user's text, such as a class name, as a layer's value: there, $ starts a parameter."""
+    """Escapes a user's text, such as a class name, for a layer, where $ starts a parameter."""
     return text.replace("$", "$$")

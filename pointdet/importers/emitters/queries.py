@@ -1,11 +1,11 @@
-"""TransFusion's head: queries from a heat map, a decoder layer, and a box for each query."""
+"""Emits TransFusion's head: queries from a heat map, a decoder layer, and a box for each query."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters.centers import Branch, Hidden
 from pointdet.importers.emitters.draft import Draft, Entry, literal, unless_default
+from pointdet.importers.emitters.heads import Branch, Hidden
 
 # The classes whose every cell is a peak. Both frameworks have these numbers in their code.
 _CROWDED = {"nuScenes": (8, 9), "Waymo": (1, 2)}
@@ -15,7 +15,7 @@ _BRANCH = {"depth": 1, "hidden": 64, "bias": False, "conv": "0", "norm": "1"}
 def heat_queries(
     draft: Draft, weights: str, hidden: Hidden, count: int, kernel: int, dataset: str
 ) -> None:
-    """The layers `shared`, `peaks` and `queries`, from the last map. `weights` is the head's."""
+    """Adds the layers `shared`, `peaks` and `queries`. `weights` is the head's prefix."""
     crowded = _CROWDED.get(dataset, ())
     if max(crowded, default=0) >= len(draft.classes):
         raise ConfigError(
@@ -49,7 +49,7 @@ def heat_queries(
 def decoder_layer(
     draft: Draft, weights: str, channels: int, heads: int, hidden: int, **options: str
 ) -> None:
-    """The layer `refined`. `options` are the block's: its activation and its parts' names."""
+    """Adds the transformer layer `refined`. `options` name its activation and its parts."""
     draft.add(
         {"name": "refined", "type": "decoder_layer", "inputs": ["queries", "peaks.cells", "shared"]}
         | {"weights": weights, "channels": channels, "heads": heads, "hidden": hidden, **options}
@@ -63,7 +63,7 @@ def query_boxes(
     hidden: Hidden,
     center_range: Sequence[float],
 ) -> None:
-    """The layer `boxes`. `branches` go by their weights' names, in query_decoder's order."""
+    """Adds the branches and `boxes`. `branches` go by weight name, in query_decoder's order."""
     conv, norm = hidden.parts
     for key, branch in branches.items():
         shape = {"depth": branch.depth, "hidden": hidden.channels, "bias": hidden.bias}

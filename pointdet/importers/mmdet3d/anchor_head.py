@@ -1,15 +1,21 @@
-"""Anchor3DHead: one head on every level, then NMS within each class."""
+"""mmdetection3d's Anchor3DHead, which runs on every level and ends in NMS within each class."""
 
 import math
+from itertools import cycle
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, PositiveInt
 
 from pointdet.errors import ConfigError
 from pointdet.graph.wiring import MAX_BOXES
-from pointdet.importers.emitters import anchors as emit
 from pointdet.importers.emitters.draft import Entry, unless_default
-from pointdet.importers.emitters.nms import class_nms, rotated_nms
+from pointdet.importers.emitters.heads import (
+    anchor,
+    anchor_decoder,
+    anchor_maps,
+    class_nms,
+    rotated_nms,
+)
 from pointdet.importers.mmdet3d.translation import Head, Module, Translation
 from pointdet.importers.section import Range, Section, Size, Step
 
@@ -33,12 +39,12 @@ class Anchors(Section):
             raise ConfigError("anchor_generator needs one range, or one for each size.")
         bottoms = [(r[2] + r[5]) / 2 if self.aligned else r[2] for r in self.ranges]
         return [
-            emit.anchor([round(side * scale, 9) for side in size], bottom, list(self.rotations))
-            for size, bottom in zip(self.sizes, bottoms * len(self.sizes), strict=False)
+            anchor([round(side * scale, 9) for side in size], bottom, list(self.rotations))
+            for size, bottom in zip(self.sizes, cycle(bottoms))
         ]
 
     def span(self) -> list[float]:
-        """Min x, y and max x, y."""
+        """Returns the area that the anchors cover, as min x, min y, max x and max y in metres."""
         if len(spans := {(r[0], r[1], r[3], r[4]) for r in self.ranges}) > 1:
             raise ConfigError("anchor_generator.ranges differ in x or y; supported: one for all.")
         return list(spans.pop())
@@ -82,7 +88,7 @@ class Anchor3DHead(Head):
 
     def emit(self, model: Translation, key: str) -> None:
         test: AnchorTest = model.test_cfg
-        generator, bins = self.anchor_generator, 2 * self.use_direction_classifier
+        generator, bins = self.anchor_generator, 2 if self.use_direction_classifier else 0
         if len(generator.scales) != (levels := len(model.levels)):
             raise ConfigError(f"anchor_generator.scales must have one for each of {levels} levels.")
         bounds = model.voxels.point_cloud_range
@@ -100,11 +106,11 @@ class Anchor3DHead(Head):
         widths = {"classes": self.num_classes, "code_size": self.bbox_coder.code_size}
         offered = []
         for source, scale in zip(model.levels, generator.scales, strict=True):
-            anchors, prefix = generator.on_level(scale), f"{source}." * (levels > 1)
-            maps = emit.anchor_maps(
+            anchors, prefix = generator.on_level(scale), f"{source}." if levels > 1 else ""
+            maps = anchor_maps(
                 model, source, weights, anchors, **widths, direction_bins=bins, prefix=prefix
             )
-            emit.anchor_decoder(model, maps, anchors, f"{prefix}decoded", **fields)
+            anchor_decoder(model, maps, anchors, f"{prefix}decoded", **fields)
             offered += [model.last, maps[0]]
         if (lists := levels * self.num_classes) > 1:
             limit = min(lists * test.nms_pre, MAX_BOXES)

@@ -1,11 +1,11 @@
-"""`middle_encoder`, `backbone` and `neck`: from voxels' features to the maps that a head reads."""
+"""mmdetection3d's `middle_encoder`, `backbone` and `neck`, which lead from voxels to maps."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters import bev, sparse
+from pointdet.importers.emitters import backbones as emit
 from pointdet.importers.emitters.draft import unless_default
 from pointdet.importers.mmdet3d.translation import USUAL_NORM, Module, Norm, Translation
 from pointdet.importers.section import Depth, Factor, Section, Stride
@@ -27,7 +27,7 @@ class PointPillarsScatter(Module):
         model.voxels.check(
             f"{key}.output_shape, with a depth", (1, *self.output_shape), cells[::-1]
         )
-        bev.bev_scatter(model)
+        emit.bev_scatter(model)
 
 
 class SparseEncoder(Module):
@@ -54,26 +54,27 @@ class SparseEncoder(Module):
     def emit(self, model: Translation, key: str) -> None:
         (depth, *plane), cells = self.sparse_shape, model.voxel_grid
         model.voxels.check(f"{key}.sparse_shape's y and x", plane, cells[1::-1])
-        sparse.start_sparse(model, key, depth - cells[2])
+        emit.start_sparse(model, key, depth - cells[2])
         norm = unless_default({"eps": USUAL_NORM.eps}, eps=self.norm_cfg.eps)
-        sparse.submanifold(model, f"{key}.conv_input", self.base_channels, **norm)
+        emit.submanifold(model, f"{key}.conv_input", self.base_channels, **norm)
         residual = self.block_type == "basicblock"
         for stage, widths in enumerate(self.encoder_channels):
-            last = stage == len(self.encoder_channels) - 1
-            # A residual stage ends with its downsampling, and a plain one starts with it.
-            down = (None if last else len(widths) - 1) if residual else (0 if stage else None)
+            if residual:  # Each stage but the last ends with its downsampling.
+                down = len(widths) - 1 if stage < len(self.encoder_channels) - 1 else None
+            else:  # Each stage but the first starts with it.
+                down = 0 if stage else None
             for index, width in enumerate(widths):
                 weights = f"{key}.encoder_layers.encoder_layer{stage + 1}.{index}"
                 if index == down:
                     padding = unless_default({"padding": 1}, padding=self._padding(stage, index))
-                    sparse.downsample(model, weights, width, **padding, **norm)
+                    emit.downsample(model, weights, width, **padding, **norm)
                 elif residual:
-                    sparse.residual(model, weights, width, bias=False, **norm)
+                    emit.residual(model, weights, width, bias=False, **norm)
                 else:
-                    sparse.submanifold(model, weights, width, **norm)
+                    emit.submanifold(model, weights, width, **norm)
         window = {"kernel": [3, 1, 1], "stride": [2, 1, 1], "padding": 0}
-        sparse.downsample(model, f"{key}.conv_out", self.output_channels, **window, **norm)
-        bev.bev_scatter(model)
+        emit.downsample(model, f"{key}.conv_out", self.output_channels, **window, **norm)
+        emit.bev_scatter(model)
 
     def _padding(self, stage: int, index: int) -> Padding:
         try:
@@ -97,7 +98,7 @@ class Second(Module):
     def emit(self, model: Translation, key: str) -> None:
         lists = self.out_channels, self.layer_strides, self.layer_nums
         _expect_levels(key, *lists)
-        model.levels = bev.levels(model, f"{key}.blocks", *lists, first=0, eps=self.norm_cfg.eps)
+        model.levels = emit.levels(model, f"{key}.blocks", *lists, first=0, eps=self.norm_cfg.eps)
 
 
 class SecondFpn(Module):
@@ -111,7 +112,7 @@ class SecondFpn(Module):
     def emit(self, model: Translation, key: str) -> None:
         lists = self.out_channels, self.upsample_strides
         _expect_levels(key, model.levels, *lists)
-        bev.neck(
+        emit.neck(
             model,
             model.levels,
             f"{key}.deblocks",

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import ConfigDict, PositiveInt
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters.centers import Hidden
+from pointdet.importers.emitters.heads import Hidden
 from pointdet.importers.emitters.queries import decoder_layer, heat_queries, query_boxes
 from pointdet.importers.mmdet3d.anchor_head import ClassLoss
 from pointdet.importers.mmdet3d.backbones import Relu, SparseEncoder
@@ -26,14 +26,14 @@ _PARTS = {
 
 
 class TransposedEncoder(SparseEncoder):
-    """Its maps' rows run along x. With every kernel transposed, ours give the same boxes."""
+    """BEVFusion's sparse encoder, whose axes are x, y, z. Its kernels are transposed on import."""
 
     def emit(self, model: Translation, key: str) -> None:
         shaped = any(tensor.ndim == 5 for tensor in model.tensors.values())
         if not shaped or not (layout := detect_sparse_layout(model.tensors)):
             raise ConfigError("BEVFusion's kernels must be transposed. Give the .pth checkpoint.")
-        x = int(layout == "spconv2")  # the first of a sparse kernel's three axes
-        axes = {4: (2, 3), 5: (x, x + 2)}
+        # The axes of x and y in a dense kernel, and of x and z in a sparse one, by its rank.
+        axes = {4: (2, 3), 5: (1, 3) if layout == "spconv2" else (0, 2)}
         # Under a new prefix, so that --weights refuses a checkpoint that is not transposed.
         model.tensors = {
             name.replace(key, key + _TRANSPOSED): t.swapaxes(*axes[t.ndim]) if t.ndim in axes else t

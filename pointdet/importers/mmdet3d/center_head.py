@@ -1,4 +1,4 @@
-"""CenterHead: a heat map and regressions for each task, then rotated or circle NMS."""
+"""mmdetection3d's CenterHead: a heat map and regressions for each task, then NMS."""
 
 import math
 from typing import Annotated, Literal
@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters.centers import Branch, Hidden, center_tasks, shared_conv
-from pointdet.importers.emitters.nms import rotated_nms
+from pointdet.importers.emitters.heads import Branch, Hidden, center_tasks, rotated_nms, shared_conv
 from pointdet.importers.mmdet3d.translation import Head, Module, Norm, Translation
 from pointdet.importers.section import Convs, Number, Range, Section
 
@@ -15,8 +14,8 @@ from pointdet.importers.section import Convs, Number, Range, Section
 def head_branches(
     model: Translation, key: str, given: dict[str, tuple[int, int]], heat_convs: int, offset: str
 ) -> dict[str, Branch]:
-    """In the decoder's order. `given` has each branch's channels and number of convolutions."""
-    names = [offset, "height", "dim", "rot", *["vel"] * ("vel" in given)]
+    """Returns the branches in the decoder's order. `given` has each one's width and depth."""
+    names = [offset, "height", "dim", "rot"] + (["vel"] if "vel" in given else [])
     if len(model.levels) != 1 or given.keys() != set(names):
         raise ConfigError(
             f"{key} has the branches {list(given)} on {len(model.levels)} levels; supported: "
@@ -27,7 +26,7 @@ def head_branches(
 
 
 class CenterCoder(Section):
-    """Its grid must be the voxels'."""
+    """The options of a centre head's box coder, whose grid must match the voxels."""
 
     inert = "code_size"
     pc_range: tuple[Number, ...]

@@ -1,4 +1,4 @@
-"""Checks a whole config, and names everything in it that cannot be imported."""
+"""Checks an mmdetection3d config, and names everything in it that cannot be imported."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -83,7 +83,7 @@ def parse_config(data: Data) -> Config:
             head = module if isinstance(module, Head) else None
     own = bevfusion.TransposedEncoder | bevfusion.TransFusionHead  # whose maps' rows are x
     found = sum(isinstance(module, own) for module in modules.values())
-    if not problems and found != 2 * (model["type"] == "BEVFusion"):
+    if not problems and found != (2 if model["type"] == "BEVFusion" else 0):
         problems.append("BEVFusion, its sparse encoder and TransFusionHead must come together")
     voxels = parse(Voxels, *_first(data, _VOXELS), problems)
     dataset = parse(Dataset, *_first(data, _DATASETS), problems)
@@ -95,7 +95,7 @@ def parse_config(data: Data) -> Config:
 
 
 def _first(data: Data, places: tuple[str, ...]) -> tuple[Any, str]:
-    """The first section that is there, and its place. Versions keep it in different ones."""
+    """Returns the first of the dotted `places` that `data` has, as its value and its place."""
     for place in places:
         value: Any = data
         for key in place.split("."):
@@ -106,7 +106,7 @@ def _first(data: Data, places: tuple[str, ...]) -> tuple[Any, str]:
 
 
 def _plain(value: Any, key: Any = None) -> Any:
-    """Without scopes: the types `mmdet.FPN` and `mmdet.models.necks.FPN` become `FPN`."""
+    """Removes scopes from types, so that `mmdet.FPN` and `mmdet.models.necks.FPN` become `FPN`."""
     if isinstance(value, dict):
         return {name: _plain(item, name) for name, item in value.items() if name != "_scope_"}
     if isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""The test dataset: its classes, and what its pipeline does to points."""
+"""The test dataset of an mmdetection3d config: its classes, and what is done to its points."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters.points import point_format, tanh
+from pointdet.importers.emitters.encoders import point_format, tanh
 from pointdet.importers.mmdet3d.translation import Translation
 from pointdet.importers.options import Options
 from pointdet.importers.section import Range, Section
@@ -98,7 +98,7 @@ class Dataset(Section):
 
     def emit(self, model: Translation, options: Options) -> None:
         steps = list(_flat(self.pipeline))
-        features, squashed, sweeps = self._loaded(steps)
+        features, tanh_columns, sweeps = self._loaded(steps)
         if len(named := options.point_features) not in (0, len(features)):
             raise ConfigError(f"--point-features has {len(named)} names; expected {len(features)}.")
         if not named and "" in features:
@@ -107,34 +107,35 @@ class Dataset(Section):
                 f"{len(features)} that are used, as in --point-features x,y,z,intensity,ring."
             )
         model.settings |= point_format(self.type, named or features, sweeps, options.intensity_max)
-        tanh(model, (named or features)[squashed])
+        tanh(model, (named or features)[tanh_columns])
         if ranges := [step.point_cloud_range for step in steps if isinstance(step, Crop)]:
             bounds = list(zip(*ranges, strict=True))
             model.crop = [*map(max, bounds[:3]), *map(min, bounds[3:])]
 
     def _loaded(self, steps: list[Step]) -> tuple[list[str], slice, int]:
-        """The names of a point's values, those that go through tanh, and the sweeps stacked."""
+        """Returns the point features, the slice of them that goes through tanh, and the sweeps."""
         match [step for step in steps if isinstance(step, Load | Sweeps)]:
             case [Load() as load]:
-                squashed = slice(4 - load.norm_intensity, 4 + load.norm_elongation)
-                return [self._column(index) for index in load.use_dim], squashed, 1
+                tanh_columns = slice(
+                    3 if load.norm_intensity else 4, 5 if load.norm_elongation else 4
+                )
+                return [self._column(index) for index in load.use_dim], tanh_columns, 1
             case [Load() as load, Sweeps()] if load.norm_intensity or load.norm_elongation:
                 raise ConfigError(
                     "its test pipeline has norm_intensity or norm_elongation before "
                     "LoadPointsFromMultiSweeps, which normalises only the newest sweep. That is "
                     "not supported."
                 )
-            case [Load(use_dim=stored), Sweeps(use_dim=used) as more] if len(stored) > max(
-                _TIME, *used, 0
-            ):
-                names = ["time" if at == _TIME else self._column(stored[at]) for at in used]
-                return names, slice(0), 1 + more.sweeps_num
+            case [Load(use_dim=stored), Sweeps(use_dim=used, sweeps_num=earlier)]:
+                if len(stored) > max([_TIME, *used]):
+                    names = ["time" if at == _TIME else self._column(stored[at]) for at in used]
+                    return names, slice(0), 1 + earlier
         raise ConfigError(
             "its test pipeline must have one LoadPointsFromFile, then perhaps one "
             "LoadPointsFromMultiSweeps that uses its five or more columns."
         )
 
     def _column(self, index: int) -> str:
-        """The name of a column of the dataset's files; empty if it is not known."""
-        names = ["x", "y", "z", "intensity", *["elongation"] * (self.type == "WaymoDataset")]
+        """Returns the name of a column of the dataset's files, or "" if it is not known."""
+        names = ["x", "y", "z", "intensity", "elongation" if self.type == "WaymoDataset" else ""]
         return names[index] if index < len(names) else ""

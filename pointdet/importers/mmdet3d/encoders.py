@@ -1,4 +1,4 @@
-"""`voxel_encoder`: from points to one row of features for each voxel."""
+"""mmdetection3d's `voxel_encoder`, which turns points into a row of features for each voxel."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters import voxels as emit
+from pointdet.importers.emitters import encoders as emit
 from pointdet.importers.emitters.draft import unless_default
 from pointdet.importers.mmdet3d.translation import USUAL_NORM, Module, Norm, Translation
 from pointdet.importers.section import Range, Size
@@ -48,7 +48,7 @@ class DynamicSimpleVFE(Module):
 
 
 class PointNet(Module):
-    """HardVFE and DynamicVFE, and what the pillar feature nets share with them."""
+    """The options of HardVFE and DynamicVFE, which the pillar feature nets share."""
 
     feat_channels: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=2)]
     with_distance: bool = False
@@ -63,10 +63,12 @@ class PointNet(Module):
     return_point_feats: Literal[False] = False
 
     def features(self, key: str) -> list[str]:
-        offsets = ["from_mean"] * self.with_cluster_center + [
-            "from_center"
-        ] * self.with_voxel_center
-        return ["xyz", "extras", *offsets, *["distance"] * self.with_distance]
+        optional = {
+            "from_mean": self.with_cluster_center,
+            "from_center": self.with_voxel_center,
+            "distance": self.with_distance,
+        }
+        return ["xyz", "extras", *(name for name, used in optional.items() if used)]
 
     def emit(self, model: Translation, key: str) -> None:
         _add_voxels(model, self.type)

@@ -43,7 +43,7 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 
 
 def _sum(items: Iterable[Any], start: Any = 0) -> Any:
-    """Python's own takes quadratic time to join lists."""
+    """Adds numbers or joins lists. Python's own `sum` takes quadratic time to join lists."""
     joins = isinstance(start, list | tuple)
     return type(start)(chain(start, *items)) if joins else sum(items, start)
 
@@ -61,12 +61,12 @@ _CONSTANTS = {"math.pi": math.pi, "numpy.pi": math.pi}
 
 
 class Symbol(str):
-    """What an import names, as its dotted path. That is how mmengine writes it out, too."""
+    """The dotted path of something that a config imports, which is how mmengine writes it out."""
 
 
 @dataclass(frozen=True, repr=False)
 class Unknown:
-    """What only running the file would tell. It does no harm unless the model depends on it."""
+    """A value that only running the file would give. It is harmless unless the model needs it."""
 
     source: str
 
@@ -78,11 +78,11 @@ class Unknown:
 
 
 class UnreadableError(Exception):
-    """The statement could change the config in a way that is not worked out here."""
+    """Raised for a statement that could change the config in a way that is not worked out here."""
 
 
 class Evaluator:
-    """Reading a name costs the size of its value, so no config can build more than `MAX_WORK`."""
+    """Evaluates expressions, and counts the values read or made so that none passes `MAX_WORK`."""
 
     def __init__(self) -> None:
         self.work = 0
@@ -94,7 +94,8 @@ class Evaluator:
                 f"it expands to more than {MAX_WORK:,} values. Does a value contain itself?"
             )
 
-    def weighed(self, value: Any) -> Any:
+    def counted(self, value: Any) -> Any:
+        """Returns `value`, after counting all that it holds towards `MAX_WORK`."""
         level = [value]
         for _ in range(MAX_DEPTH):
             inner: list[Any] = []
@@ -111,7 +112,8 @@ class Evaluator:
         raise LimitError(f"a value is nested more than {MAX_DEPTH} deep. Does it contain itself?")
 
     def _unknown(self, node: ast.expr) -> Unknown:
-        self.spend(len(source := ast.unparse(node)))
+        source = ast.unparse(node)
+        self.spend(len(source))
         return Unknown(source)
 
     def value(self, node: ast.expr | None, scope: Scope) -> Any:
@@ -120,11 +122,11 @@ class Evaluator:
             case None:
                 return None
             case ast.Constant(value):
-                return self.weighed(value)
+                return self.counted(value)
             case ast.Name(name) if name not in scope:
                 raise NameError(f"{name!r:.80} is not defined")
             case ast.Name(name):
-                return self.weighed(scope[name])
+                return self.counted(scope[name])
             case ast.List(items):
                 return list(self._items(items, scope))
             case ast.Tuple(items):
@@ -140,7 +142,8 @@ class Evaluator:
                 return self.value(yes if self.value(test, scope) else no, scope)
             case ast.BoolOp(kind, operands):
                 for operand in operands:
-                    if bool(result := self.value(operand, scope)) == isinstance(kind, ast.Or):
+                    result = self.value(operand, scope)
+                    if bool(result) == isinstance(kind, ast.Or):  # The rest is not evaluated.
                         break
                 return result
             case ast.Call():
@@ -183,7 +186,7 @@ class Evaluator:
         for items, times in ((left, right), (right, left)) if isinstance(kind, ast.Mult) else ():
             if isinstance(items, str | bytes | list | tuple) and isinstance(times, int):
                 self.spend(len(items) * times)
-        return self.weighed(_OPERATORS[type(kind)](left, right))
+        return self.counted(_OPERATORS[type(kind)](left, right))
 
     def _items(self, nodes: list[ast.expr], scope: Scope) -> Iterator[Any]:
         for node in nodes:
@@ -193,7 +196,7 @@ class Evaluator:
                 yield self.value(node, scope)
 
     def _mapping(self, pairs: Iterable[tuple[Any, ast.expr]], scope: Scope) -> dict[Any, Any]:
-        """A key of None stands for `**`."""
+        """Evaluates the items of a dictionary or call, in which a key of None stands for `**`."""
         result: dict[Any, Any] = {}
         for key, node in pairs:
             result |= self.value(node, scope) if key is None else {key: self.value(node, scope)}
@@ -210,7 +213,7 @@ class Evaluator:
         if name == "dict":
             return dict(*values, **named)
         if isinstance(name, str) and name in _FUNCTIONS and not named:
-            return self.weighed(self._applied(call, _FUNCTIONS[name], values))
+            return self.counted(self._applied(call, _FUNCTIONS[name], values))
         if any(isinstance(value, dict | list) for value in (*values, *named.values())):
             raise UnreadableError
         return self._unknown(call)
@@ -220,12 +223,13 @@ class Evaluator:
             yield scope
             return
         for item in self.value(loops[0].iter, scope):
-            self.assign(loops[0].target, item, inner := ChainMap({}, scope))
+            inner = ChainMap({}, scope)
+            self.assign(loops[0].target, item, inner)
             if all(self.value(test, inner) for test in loops[0].ifs):
                 yield from self._rounds(loops[1:], inner)
 
     def place(self, target: ast.expr, scope: Scope) -> tuple[Any, Any]:
-        """The container and the key that `target` stands for."""
+        """Returns the container and the key that an assignment's `target` stands for."""
         self.spend(1)
         match target:
             case ast.Name(name):

@@ -23,19 +23,19 @@ _MISTAKES = (ArithmeticError, LookupError, NameError, RecursionError, TypeError,
 
 
 def read_python_config(path: Path, files: list[Path]) -> Data:
-    """Appends each file that it reads to `files`."""
+    """Returns a config merged with its bases, and appends each file that it reads to `files`."""
     return _Reader(files).file(path)
 
 
 def parse_python_config(text: str, name: str) -> Data:
-    """A config that inherits nothing, as a checkpoint holds it."""
+    """Returns the flattened config in `text`, such as a checkpoint holds."""
     if len(text) > MAX_YAML_BYTES:
         raise LimitError(f"{name} has {len(text):,} characters; it may have {MAX_YAML_BYTES:,}.")
     return _Reader([]).text(text, name, None)
 
 
 def merged(base: Data, changes: Data) -> Data:
-    """Dictionaries merge key by key, unless marked `_delete_`. All else is replaced whole."""
+    """Merges `changes` into a copy of `base`, key by key in dictionaries not marked `_delete_`."""
     result = dict(base)
     for key, value in changes.items():
         if isinstance(value, dict):
@@ -47,7 +47,7 @@ def merged(base: Data, changes: Data) -> Data:
 
 
 def _update(target: Data, changes: Data) -> None:
-    """mmengine's dictionaries, unlike Python's, update those inside them."""
+    """Updates `target` as mmengine's dictionaries do, which also update those inside them."""
     for key, value in changes.items():
         if isinstance(value, dict) and isinstance(target.get(key), _Inherited):
             _update(target[key], value)
@@ -88,7 +88,7 @@ class _Reader(Evaluator):
         try:
             for statement in statements:
                 self.run(statement, scope, folder)
-            if not isinstance(base := self.weighed(scope).pop(BASE), dict):
+            if not isinstance(base := self.counted(scope).pop(BASE), dict):
                 raise UnreadableError
             return merged(base, scope)
         except (UnreadableError, *_MISTAKES) as error:
@@ -177,7 +177,7 @@ def _base_list(statement: ast.stmt) -> ast.expr | None:
 
 
 def _find(name: str, folder: Path | None) -> Path:
-    """`package::file` is in an installed package. It is looked for in the checkouts above."""
+    """Returns a base file's path. One named `package::file` is sought in the folders above."""
     package, _, file = name.rpartition("::")
     places = [] if folder is None else [folder / file]
     if folder is not None and "::" in name:

@@ -1,4 +1,4 @@
-"""What the modules of one model share while each adds its layers."""
+"""What the modules of an mmdetection3d model share while each adds its layers."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters.bev import Levels
+from pointdet.importers.emitters.backbones import Levels
 from pointdet.importers.emitters.draft import Draft
 from pointdet.importers.section import Range, Section, Size
 
@@ -40,14 +40,14 @@ class Voxels(Section):
 
 
 class Module(Section):
-    """One of `model`'s modules: its options, and the layers that they stand for."""
+    """The options of one module of a config's `model`, which can add the layers they describe."""
 
     inert = "init_cfg pretrained in_channels"  # The weights' shapes are checked instead.
     type: str
 
     @abstractmethod
     def emit(self, model: "Translation", key: str) -> None:
-        """`key` is the module's name in the config, and its weights' prefix."""
+        """Adds the module's layers. `key` is its name in the config, and its weights' prefix."""
 
 
 class Head(Module):

@@ -7,13 +7,13 @@ program that ran them did the rest, which a `Description` stands for.
 from pathlib import Path
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters import bev, points, voxels
+from pointdet.importers.emitters.backbones import bev_scatter
 from pointdet.importers.emitters.draft import Draft
+from pointdet.importers.emitters.encoders import pillar_encoder, tanh, voxel_generator
 from pointdet.importers.imported import Imported
 from pointdet.importers.onnx_file import OnnxFile, read_onnx
 from pointdet.importers.onnx_pair.autoware import describe_autoware
-from pointdet.importers.onnx_pair.description import describe
-from pointdet.importers.onnx_pair.encoder_inputs import checked_inputs, usual_inputs
+from pointdet.importers.onnx_pair.description import checked_inputs, describe, usual_inputs
 from pointdet.importers.onnx_pair.head import add_head
 from pointdet.importers.onnx_pair.pillar_net import PillarNet, is_pillar_encoder
 from pointdet.importers.ops import Builder, blaming
@@ -44,8 +44,8 @@ def read_onnx_files(
     model = describe(known, options, with_head=bool(heads))
 
     draft = Draft(settings=model.settings, tensors={}, include=[])
-    points.tanh(draft, model.tanh)
-    voxels.voxel_generator(
+    tanh(draft, model.tanh)
+    voxel_generator(
         draft, list(model.point_cloud_range), list(model.voxel_size), net.slots, model.max_pillars
     )
     for index, (weight, bias) in enumerate(layers):
@@ -54,8 +54,8 @@ def read_onnx_files(
     channels = [len(bias) * 2 for _, bias in layers[:-1]] + [len(layers[-1][1])]
     widths, given = (net.features, len(model.point_features)), model.encoder_inputs
     features = checked_inputs(given, *widths) if given else usual_inputs(*widths)
-    voxels.pillar_encoder(draft, "pillars", channels, norm=False, features=features)
-    bev.bev_scatter(draft)
+    pillar_encoder(draft, "pillars", channels, norm=False, features=features)
+    bev_scatter(draft)
     for head in heads:
         with blaming(head.path.name):
             add_head(draft, head, channels[-1], model)

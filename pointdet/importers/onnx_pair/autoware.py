@@ -1,4 +1,4 @@
-"""The parameter files of Autoware's lidar_centerpoint node, in the forms that it has had."""
+"""Reads the parameter files of Autoware's lidar_centerpoint node, old or new."""
 
 import math
 from pathlib import Path
@@ -36,7 +36,7 @@ class ClassTable(Section):
 
 
 class Parameters(Section):
-    """Where post-processing is left out, it has the values that Autoware ships."""
+    """The node's parameters. Those for post-processing default to what Autoware ships."""
 
     model_config = ConfigDict(extra="ignore")  # The rest is for the node: paths, frames, timing.
 
@@ -85,7 +85,7 @@ class Parameters(Section):
 
 
 def _merged(paths: list[Path]) -> dict[str, Any]:
-    """Later files win, as in ROS, unless they are another model's."""
+    """Merges the files' parameters. Later files win, as in ROS, unless they are another model's."""
     data: dict[str, Any] = {}
     for path in paths:
         nodes, found = read_yaml(path), dict[str, Any]()
@@ -104,7 +104,7 @@ def _merged(paths: list[Path]) -> dict[str, Any]:
 
 
 def describe_autoware(paths: list[Path], features: int) -> dict[str, Any]:
-    """Fields of a `Description`, for an encoder with that many inputs."""
+    """Returns the fields of a `Description`, for an encoder that takes `features` a point."""
     problems: list[str] = []
     if (given := parse(Parameters, _merged(paths), "", problems)) is None:
         raise refusal(problems, "The model's own are in its *ml_package.param.yaml. Give that too.")
@@ -126,7 +126,7 @@ def describe_autoware(paths: list[Path], features: int) -> dict[str, Any]:
             "Leave out the class remapper's file, to get the network's own classes."
         )
     names = given.class_names
-    norms = given.yaw_norm_thresholds or [0.3 * (name != PEDESTRIAN) for name in names]
+    norms = given.yaw_norm_thresholds or [0.0 if name == PEDESTRIAN else 0.3 for name in names]
     apart = PEDESTRIAN in names and given.iou_nms_target_class_names is None
     sweeps = {} if given.num_past_frames is None else {"sweeps": given.num_past_frames + 1}
     return sweeps | {

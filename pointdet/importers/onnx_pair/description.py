@@ -1,17 +1,27 @@
-"""All that the two networks do not say of their detector."""
+"""The settings of a detector that its two ONNX files do not hold, and the questions for them."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, get_args
 
 from pydantic import Field, NonNegativeFloat
 
 from pointdet.errors import ConfigError
 from pointdet.importers.emitters.draft import Entry
-from pointdet.importers.emitters.nms import rotated_nms
-from pointdet.importers.onnx_pair.encoder_inputs import CHOICES
+from pointdet.importers.emitters.heads import rotated_nms
 from pointdet.importers.options import BoxConvention, Options, flag
 from pointdet.importers.section import Range, Size
+from pointdet.layers.point_columns import Feature, width_of
 from pointdet.settings import Settings
 
+_CENTER, _CENTER_XY = "xyz,extras,from_mean,from_center", "xyz,extras,from_mean,from_center_xy"
+# The legacy encoders subtract the pillar's centre in place, so their offsets stand twice.
+_USERS = {
+    _CENTER: "OpenPCDet; mmdetection3d with legacy=False",
+    "from_center,extras,from_mean,from_center": "mmdetection3d with legacy=True, its default",
+    _CENTER_XY: "CenterPoint's Det3D; mmdetection3d 0.x with legacy=False",
+    "from_center_xy,z,extras,from_mean,from_center_xy": "mmdetection3d 0.x with legacy=True",
+}
+CHOICES = "\n    or ".join(f"{inputs}  ({users})" for inputs, users in _USERS.items())
 _QUESTIONS = {
     "point_cloud_range": "-51.2,-51.2,-5,51.2,51.2,3  (min x, y, z, max x, y, z in metres)",
     "voxel_size": "0.2,0.2,8  (x, y, z in metres)",
@@ -26,6 +36,39 @@ _QUESTIONS = {
         "unconverted from 1.0 or later) or openpcdet"
     ),
 }
+
+
+def _width(inputs: Sequence[str], point_width: int) -> int:
+    return sum(width_of(name, point_width) for name in inputs)
+
+
+def usual_inputs(width: int, point_width: int) -> list[str]:
+    """Returns the inputs that Autoware and OpenPCDet give an encoder which takes `width` values."""
+    for form in (_CENTER_XY, _CENTER, f"{_CENTER},distance"):
+        if _width(inputs := form.split(","), point_width) == width:
+            return inputs
+    raise ConfigError(
+        f"the encoder takes {width} values a point, but the points have {point_width}. With the "
+        "offsets from their pillar's mean and centre, expected 5 to 7 more. Check "
+        "--point-features, or give --encoder-inputs."
+    )
+
+
+def checked_inputs(inputs: Sequence[str], width: int, point_width: int) -> list[str]:
+    given = f"--encoder-inputs {','.join(inputs):.200}"
+    if not set(inputs) <= (names := set(get_args(Feature))):
+        raise ConfigError(f"{given} has an unknown name; expected {', '.join(sorted(names))}.")
+    if (found := _width(inputs, point_width)) != width:
+        raise ConfigError(
+            f"{given} makes {found} values of a point's {point_width}, but the encoder takes "
+            f"{width}. Check that option and --point-features."
+        )
+    if "distance" in inputs and inputs[0].startswith("from_center"):
+        raise ConfigError(
+            f"{given} is not supported: a legacy encoder measures its distance from the pillar's "
+            "centre, and `distance` is from the origin."
+        )
+    return list(inputs)
 
 
 class Description(Settings):
@@ -64,7 +107,7 @@ class Description(Settings):
 
 
 def describe(known: dict[str, Any], options: Options, *, with_head: bool) -> Description:
-    """Options replace what is `known` from parameter files. All that is left is asked at once."""
+    """Combines the options with what parameter files made `known`, and asks for all the rest."""
     of_head = ("classes", "box_convention", "outputs")
     names = [name for name in (*_QUESTIONS, "outputs") if with_head or name not in of_head]
     options.allow("an ONNX pair" if with_head else "a pillar encoder alone", *names)

@@ -1,11 +1,11 @@
-"""The network after the pillars, as a block, and the decoding of its maps."""
+"""Imports the ONNX network that follows the pillars as a block, and decodes its centre head."""
 
 import re
 from collections.abc import Sequence
 
 from pointdet.errors import ConfigError
+from pointdet.importers.dense_networks import as_block
 from pointdet.importers.emitters.draft import Draft, Entry, literal
-from pointdet.importers.graph_entries import as_block
 from pointdet.importers.onnx_file import OnnxFile
 from pointdet.importers.onnx_pair.description import Description
 from pointdet.importers.ops import Builder, Op, Value
@@ -76,8 +76,9 @@ def _role(name: str) -> str | None:
 
 
 def _tasks(names: Sequence[str], model: Description) -> list[dict[str, str]]:
-    """Each task's outputs by their role: in the given order, or else as their names say."""
-    if order := model.outputs or (() if all(map(_role, names)) else model.positions):
+    """Returns each task's output names by role, from the given order or else from the names."""
+    if model.outputs or (model.positions and not all(map(_role, names))):
+        order = model.outputs or model.positions
         roles = [*map(_role, order)] * max(len(names) // len(order), 1)
     else:  # Numbers in the names say which task each belongs to.
         names = sorted(names, key=lambda name: [*map(int, re.findall("[0-9]{1,9}", name))])
@@ -96,11 +97,13 @@ def _tasks(names: Sequence[str], model: Description) -> list[dict[str, str]]:
 
 
 def _map(graph: Builder, name: str, value: Value, width: int | None, model: Description) -> str:
-    """An output as the decoder takes it: logits, or a regression without its variances."""
-    tensor = graph.tensor(op := Op(name, "Identity", []), value)
+    """Returns an output as the decoder takes it: logits, or a regression without its variances."""
+    op = Op(name, "Identity", [])
+    tensor = graph.tensor(op, value)
     if width is None:
         sigmoid = graph.producer(tensor, Sigmoid.type)
         return sigmoid.inputs[0] if sigmoid else tensor
-    if (found := graph.shape(tensor)[1]) != (expected := width * (1 + model.variances)):
+    found, expected = graph.shape(tensor)[1], 2 * width if model.variances else width
+    if found != expected:
         raise ConfigError(f"its output {name!r:.80} has {found} channels; expected {expected}.")
     return graph.add(op, Slice, [tensor], stop=width) if model.variances else tensor

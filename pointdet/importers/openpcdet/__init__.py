@@ -1,11 +1,10 @@
-"""An OpenPCDet config and checkpoint as one of our models."""
+"""Imports an OpenPCDet config and its checkpoint."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from pointdet.importers.imported import Imported
-from pointdet.importers.openpcdet.bases import read_merged
-from pointdet.importers.openpcdet.config import Config, parse_config
+from pointdet.importers.openpcdet.config import Config, parse_config, read_merged
 from pointdet.importers.openpcdet.points import add_tanh, point_settings
 from pointdet.importers.openpcdet.translation import Translation
 from pointdet.weights import SparseLayout, Tensors, read_weights
@@ -17,7 +16,7 @@ def read_openpcdet(
     sources: list[Path] = []
     config = parse_config(read_merged(path, sources))
     model = translate(config, read_weights(checkpoint), intensity_max)
-    model.settle_layout(checkpoint, sparse_layout)
+    model.record_sparse_layout(checkpoint, sparse_layout)
     unread = f"Passed over, as OpenPCDet does: {', '.join(map(ascii, config.unread)):.400}"
     return replace(model.imported(sources), notes=[unread] if config.unread else [])
 

@@ -1,4 +1,4 @@
-"""DENSE_HEAD: the anchor heads."""
+"""OpenPCDet's AnchorHeadSingle, and what AnchorHeadMulti shares with it."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -6,10 +6,9 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveInt
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters.anchors import anchor, anchor_decoder, anchor_maps
 from pointdet.importers.emitters.draft import Entry, literal, unless_default
-from pointdet.importers.openpcdet.post_processing import Nms
-from pointdet.importers.openpcdet.translation import Module, Translation
+from pointdet.importers.emitters.heads import anchor, anchor_decoder, anchor_maps
+from pointdet.importers.openpcdet.translation import Module, Nms, Translation
 from pointdet.importers.section import Numbers, Section
 
 
@@ -39,7 +38,7 @@ class AnchorTargets(Section):
 
 
 class AnchorOptions(Module):
-    """What the single and the multiple anchor head share."""
+    """The options and layers that the single and the multiple anchor head share."""
 
     inert = "LOSS_CONFIG"
     CLASS_AGNOSTIC: bool = False
@@ -57,7 +56,7 @@ class AnchorOptions(Module):
     @property
     def code_size(self) -> int:
         coder = self.TARGET_ASSIGNER_CONFIG.BOX_CODER_CONFIG
-        return coder.code_size + coder.encode_angle_by_sincos
+        return coder.code_size + (1 if coder.encode_angle_by_sincos else 0)
 
     def start(self, model: Translation) -> Nms:
         """Checks the options against the model so far, and sets its score threshold."""

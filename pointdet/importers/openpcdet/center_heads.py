@@ -1,4 +1,4 @@
-"""DENSE_HEAD: the centre heads."""
+"""OpenPCDet's CenterHead, and what VoxelNeXt's sparse head shares with it."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -6,10 +6,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters.centers import Branch, Hidden, center_tasks, shared_conv
 from pointdet.importers.emitters.draft import Entry
-from pointdet.importers.openpcdet.post_processing import HeadNms, each_class
-from pointdet.importers.openpcdet.translation import Module, Translation
+from pointdet.importers.emitters.heads import Branch, Hidden, center_tasks, shared_conv
+from pointdet.importers.openpcdet.translation import HeadNms, Module, Translation, each_class
 from pointdet.importers.section import Convs, Numbers, Section
 
 
@@ -46,7 +45,7 @@ class CenterPostProcessing(Section):
 
 
 class HeatMapHead(Module):
-    """What the dense and the sparse centre head share."""
+    """The options and layers that the dense and the sparse centre head share."""
 
     inert = "LOSS_CONFIG BN_MOM IOU_REG_LOSS CLASS_AGNOSTIC"
     CLASS_NAMES_EACH_HEAD: Annotated[tuple[tuple[str, ...], ...], Field(max_length=64)]
@@ -65,7 +64,7 @@ class HeatMapHead(Module):
         rectifier: tuple[str, Sequence[float]] | None = None,
         **options: Any,
     ) -> None:
-        """`rectifier` is an option's name and its value, which has a number for each class."""
+        """Adds the tasks. `rectifier` is an option's name and its number for each class."""
         post, given = self.POST_PROCESSING, self.SEPARATE_HEAD_CFG
         model.check_stride("FEATURE_MAP_STRIDE", self.TARGET_ASSIGNER_CONFIG.FEATURE_MAP_STRIDE)
         post.NMS_CONFIG.check_room(post.MAX_OBJ_PER_SAMPLE)
@@ -100,8 +99,8 @@ class HeatMapHead(Module):
         return tasks
 
     def _branches(self, iou: bool) -> dict[str, Branch]:
-        order = self.SEPARATE_HEAD_CFG.HEAD_ORDER
-        names = ["center", "center_z", "dim", "rot", *["vel"] * ("vel" in order), *["iou"] * iou]
+        optional = {"vel": "vel" in self.SEPARATE_HEAD_CFG.HEAD_ORDER, "iou": iou}
+        names = ["center", "center_z", "dim", "rot", *(key for key in optional if optional[key])]
         return {"hm": Branch(self.NUM_HM_CONV - 1)} | self.SEPARATE_HEAD_CFG.named(names)
 
 
@@ -110,7 +109,7 @@ class CenterHead(HeatMapHead):
 
     @property
     def max_boxes(self) -> int:
-        """Of all tasks together."""
+        """The most boxes that all the tasks together can give."""
         nms, most = self.POST_PROCESSING.NMS_CONFIG, self.POST_PROCESSING.MAX_OBJ_PER_SAMPLE
         if nms.NMS_TYPE == "nms_gpu" and isinstance(nms.NMS_POST_MAXSIZE, int):
             most = min(most, nms.NMS_POST_MAXSIZE)

@@ -1,14 +1,19 @@
-"""Checks a whole config, and names everything in it that cannot be imported."""
+"""Reads an OpenPCDet config with its base files, and names all that cannot be imported."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from pointdet.errors import ConfigError
+from pointdet.errors import ConfigError, LimitError
 from pointdet.importers.openpcdet.modules import DETECTORS, MODULES
 from pointdet.importers.openpcdet.points import Data
-from pointdet.importers.openpcdet.post_processing import PostProcessing
-from pointdet.importers.openpcdet.translation import Module
+from pointdet.importers.openpcdet.translation import Module, PostProcessing
 from pointdet.importers.section import Section, parse, refusal, unsupported
+from pointdet.settings import read_yaml
+
+BASE = "_BASE_CONFIG_"
+MAX_FILES = 16
 
 
 class _Model(Section):
@@ -63,3 +68,44 @@ def parse_config(data: dict[str, Any]) -> Config:
     unread = [*map(str, _File.unknown_keys(data))]
     unread += [f"DATA_CONFIG.{key}" for key in Data.unknown_keys(data["DATA_CONFIG"])]
     return Config(file.CLASS_NAMES, file.DATA_CONFIG, file.MODEL.POST_PROCESSING, modules, unread)
+
+
+def read_merged(path: Path, files: list[Path]) -> dict[str, Any]:
+    """Returns a config merged with its bases, and appends each file that it reads to `files`."""
+    files.append(path)
+    if len(files) > MAX_FILES:
+        raise LimitError(f"{BASE} leads to more than {MAX_FILES} files. Does one name itself?")
+    data = read_yaml(path)
+    if not isinstance(data, dict):
+        raise ConfigError(f"{path.name} holds no keys; expected an OpenPCDet config.")
+    return _merged({}, data, path, files)
+
+
+def _merged(old: Any, new: dict[str, Any], path: Path, files: list[Path]) -> dict[str, Any]:
+    """Merges `new` into `old` as OpenPCDet does: mappings key by key, and lists as a whole."""
+    result = dict(old) if isinstance(old, dict) else {}
+    if BASE in new:
+        result |= read_merged(_find_base(str(new[BASE]), path), files)
+    for key, value in new.items():
+        nested = isinstance(value, dict)
+        result[key] = _merged(result.get(key), value, path, files) if nested else value
+    result.pop(BASE, None)
+    return result
+
+
+def _find_base(base: str, path: Path) -> Path:
+    """Returns a base file's path. OpenPCDet's paths start at its tools folder.
+
+    That folder may lie above or beside `path`. A path from another machine is found by its longest
+    end that exists here.
+    """
+    folders, parts = [*path.resolve().parents, Path()], PureWindowsPath(base).parts
+    ends = [base, *("/".join(parts[-length:]) for length in range(min(len(parts) - 1, 8), 1, -1))]
+    places = [folder / tools / end for end in ends for folder in folders for tools in ("", "tools")]
+    for place in [*places, path.parent / PureWindowsPath(base).name]:
+        if os.path.isfile(place) and not place.samefile(path):  # noqa: PTH113 (any name is safe)
+            return place
+    raise ConfigError(
+        f"{BASE} is {base!r:.200}, which is not in any folder above {path.name}. Copy that file "
+        "next to it, or import from inside your OpenPCDet checkout."
+    )

@@ -1,13 +1,14 @@
 """DSVT's modules: its BACKBONE_3D, and the MAP_TO_BEV and BACKBONE_2D that follow it."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters.bev import Levels, bev_scatter
+from pointdet.importers.emitters.backbones import Levels, bev_scatter
 from pointdet.importers.emitters.draft import unless_default
-from pointdet.importers.openpcdet.bev_backbones import BevBackbone
+from pointdet.importers.openpcdet.backbones import BevBackbone
 from pointdet.importers.openpcdet.translation import Module, Translation
 from pointdet.importers.section import Depth, Section
 
@@ -28,12 +29,12 @@ class InputLayer(Section):
     normalize_pos: Literal[False]
 
     def windows(self, stage: int, height: int) -> tuple[list[list[int]], list[list[int]]]:
-        """The stage's two windows and their shifts. One as high as the grid is not shifted up."""
+        """Returns a stage's two windows and shifts. One as high as the grid has no z shift."""
         plain = self.window_shape[stage][::-1]
         hybrid = [size * times for size, times in zip(plain, self.hybrid_factor[::-1], strict=True)]
         windows = [list(plain), hybrid]
         pairs = zip(windows, self.shifts_list[stage], strict=True)
-        return windows, [[z * (window[0] != height), y, x] for window, (x, y, z) in pairs]
+        return windows, [[0 if size[0] == height else z, y, x] for size, (x, y, z) in pairs]
 
 
 class Dsvt(Module):
@@ -69,7 +70,7 @@ class Dsvt(Module):
                 x, y, z = given.downsample_stride[stage]
                 entry = {"name": f"pooled{stage}", "type": "attention_pool", "stride": [z, y, x]}
                 model.add(entry | {"weights": f"backbone_3d.stage_{stage}_reduction"})
-                model.stride, height = model.stride * x, -(-height // z)
+                model.stride, height = model.stride * x, math.ceil(height / z)
 
     def _check(self, model: Translation) -> None:
         given = self.INPUT_LAYER

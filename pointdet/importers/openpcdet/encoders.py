@@ -1,11 +1,11 @@
-"""VFE: the voxel and pillar encoders."""
+"""OpenPCDet's voxel feature encoders (VFE), for voxels and for pillars."""
 
 from typing import Annotated
 
 from pydantic import Field
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters.voxels import (
+from pointdet.importers.emitters.encoders import (
     dynamic_encoder,
     dynamic_voxels,
     pillar_encoder,
@@ -44,12 +44,12 @@ class DynamicMeanVfe(Module):
 
 
 class DynamicVfe(PillarVfe):
-    """DynPillarVFE and DynamicVoxelVFE."""
+    """The options and layers of DynPillarVFE and DynamicVoxelVFE."""
 
     def emit(self, model: Translation) -> None:
         _add_dynamic_voxels(model, **{} if self.NAME == "DynamicVoxelVFE" else {"pillars": True})
-        own = ["xyz"] * self.USE_ABSLOTE_XYZ + ["extras"]
-        features = self.columns(own) + ["distance"] * self.WITH_DISTANCE
+        own = ["xyz", "extras"] if self.USE_ABSLOTE_XYZ else ["extras"]
+        features = self.columns(own) + (["distance"] if self.WITH_DISTANCE else [])
         dynamic_encoder(
             model, "vfe.pfn_layers", self.NUM_FILTERS, features=features, norm=self.USE_NORM
         )

@@ -18,7 +18,7 @@ class SetAbstraction(Balls):
     def add(
         self, model: Translation, name: str, inputs: Sequence[str], weights: str, **fields: int
     ) -> list[str]:
-        """Returns the layers, one for each radius."""
+        """Adds a set abstraction layer for each radius, and returns their names."""
         entries = self.entries("set_abstraction", name, inputs)
         for index, entry in enumerate(entries):
             model.add(entry | {"weights": f"{weights}.mlps.{index}", **fields})
@@ -73,7 +73,7 @@ class Keypoints(Module):
 
 
 def _order(model: Translation, source: str) -> list[str]:
-    """The first stage's sites are the voxels, which spconv lists as the points reach them."""
+    """Returns the input that orders x_conv1's sites, which spconv lists as points reach them."""
     if source != "x_conv1":
         return []
     if model.layer("voxels")["type"] != "voxel_generator":
@@ -88,13 +88,13 @@ class PointHead(Module):
     USE_POINT_FEATURES_BEFORE_FUSION: bool = False
 
     def emit(self, model: Translation) -> None:
-        if "PFE" not in model.modules or not isinstance(
-            model.modules.get("ROI_HEAD"), KeypointHead
-        ):
+        roi_head = model.modules.get("ROI_HEAD")
+        if "PFE" not in model.modules or not isinstance(roi_head, KeypointHead):
             raise ConfigError("a POINT_HEAD is supported between a PFE and a PVRCNNHead only.")
         if not self.CLASS_AGNOSTIC and len(model.classes) > 1:
             raise ConfigError("POINT_HEAD.CLASS_AGNOSTIC is False; supported for one class only.")
-        key = "point_features" + "_before_fusion" * self.USE_POINT_FEATURES_BEFORE_FUSION
+        early = self.USE_POINT_FEATURES_BEFORE_FUSION
+        key = "point_features_before_fusion" if early else "point_features"
         weights, numbers = "point_head.cls_layers", range(0, 3 * len(self.CLS_FC) + 1, 3)
         hidden = add_fc(model, model.features[key], weights, self.CLS_FC, numbers)
         inputs = [model.features["point_features"], "foreground"]

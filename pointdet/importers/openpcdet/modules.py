@@ -1,23 +1,16 @@
 """The detectors and modules that can be imported, by OpenPCDet's names for them."""
 
+from pointdet.importers.openpcdet import encoders
 from pointdet.importers.openpcdet.anchor_heads import AnchorHead
-from pointdet.importers.openpcdet.bev_backbones import BevBackbone, MapToBev
+from pointdet.importers.openpcdet.backbones import BevBackbone, MapToBev, VoxelBackbone
 from pointdet.importers.openpcdet.center_heads import CenterHead
 from pointdet.importers.openpcdet.dsvt import Dsvt, ResidualBevBackbone, Scatter3d
-from pointdet.importers.openpcdet.encoders import (
-    DynamicMeanVfe,
-    DynamicVfe,
-    MeanVfe,
-    PillarVfe,
-    SimplePillarVfe,
-)
 from pointdet.importers.openpcdet.keypoints import KeypointHead, Keypoints, PointHead
 from pointdet.importers.openpcdet.multi_heads import MultiHead
 from pointdet.importers.openpcdet.pillarnet import PillarBackbone, PillarNeck
 from pointdet.importers.openpcdet.roi_heads import IouHead, VoxelHead
 from pointdet.importers.openpcdet.transfusion import TransFusionHead
 from pointdet.importers.openpcdet.translation import Module
-from pointdet.importers.openpcdet.voxel_backbones import VoxelBackbone
 from pointdet.importers.openpcdet.voxelnext import NextBackbone2d, NextBackbone3d, NextHead
 
 # MODEL.NAME. At inference, each of these runs its modules in turn and does nothing else.
@@ -36,12 +29,12 @@ DETECTORS = (
 # The keys are in the order that OpenPCDet runs them, but for PFE, which the first stage ignores.
 MODULES: dict[str, dict[str, type[Module]]] = {
     "VFE": {
-        "MeanVFE": MeanVfe,
-        "PillarVFE": PillarVfe,
-        "DynMeanVFE": DynamicMeanVfe,
-        "DynPillarVFE": DynamicVfe,
-        "DynamicVoxelVFE": DynamicVfe,
-        "DynamicPillarVFESimple2D": SimplePillarVfe,
+        "MeanVFE": encoders.MeanVfe,
+        "PillarVFE": encoders.PillarVfe,
+        "DynMeanVFE": encoders.DynamicMeanVfe,
+        "DynPillarVFE": encoders.DynamicVfe,
+        "DynamicVoxelVFE": encoders.DynamicVfe,
+        "DynamicPillarVFESimple2D": encoders.SimplePillarVfe,
     },
     "BACKBONE_3D": {
         "DSVT": Dsvt,
@@ -69,12 +62,8 @@ MODULES: dict[str, dict[str, type[Module]]] = {
         "VoxelNeXtHead": NextHead,
         "TransFusionHead": TransFusionHead,
     },
-    "PFE": {
-        "VoxelSetAbstraction": Keypoints,
-    },
-    "POINT_HEAD": {
-        "PointHeadSimple": PointHead,
-    },
+    "PFE": {"VoxelSetAbstraction": Keypoints},
+    "POINT_HEAD": {"PointHeadSimple": PointHead},
     "ROI_HEAD": {
         "SECONDHead": IouHead,
         "VoxelRCNNHead": VoxelHead,

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from pointdet.errors import ConfigError, WeightsError
-from pointdet.importers.emitters.anchors import anchor_count, prediction
 from pointdet.importers.emitters.draft import Entry
+from pointdet.importers.emitters.heads import anchor_count, prediction
 from pointdet.importers.openpcdet.anchor_heads import AnchorOptions
 from pointdet.importers.openpcdet.translation import Translation
 from pointdet.importers.section import Depth, Section
@@ -28,7 +28,7 @@ class Branches(Section):
 
     @property
     def block(self) -> Entry:
-        """A torch.nn.Sequential of hidden convolutions, each with its norm and ReLU, and a last."""
+        """The YAML block of a branch: hidden convolutions with norm and ReLU, then a plain one."""
         convs = [3 * index for index in range(self.NUM_MIDDLE_CONV)]
         hidden = {"type": "conv_bn_relu", "weights": "$weights.$conv", "norm": "$weights.$norm"}
         repeat = {"conv": convs, "norm": [conv + 1 for conv in convs]}
@@ -54,9 +54,8 @@ class MultiHead(AnchorOptions):
     def emit(self, model: Translation) -> None:
         nms, groups = self.start(model), iter(self.ANCHOR_GENERATOR_CONFIG)
         names = [label for head in self.RPN_HEAD_CFGS for label in head.HEAD_CLS_NAME]
-        if len(names) != len(self.ANCHOR_GENERATOR_CONFIG) or sorted(names) != sorted(
-            model.classes
-        ):
+        each_once = sorted(names) == sorted(model.classes)
+        if not each_once or len(names) != len(self.ANCHOR_GENERATOR_CONFIG):
             raise ConfigError(
                 "RPN_HEAD_CFGS must give each of CLASS_NAMES to one head, and "
                 "ANCHOR_GENERATOR_CONFIG must have an item for each."
@@ -122,7 +121,7 @@ class MultiHead(AnchorOptions):
 
 
 def _classes(model: Translation, weights: str, head: Group) -> Sequence[str]:
-    """A checkpoint holds each head's class numbers, from 1, and they override the config's."""
+    """Returns a head's classes. The checkpoint's class numbers, from 1, override the config."""
     name = f"{weights}.head_label_indices"
     if (stored := StoredNames(model.tensors).find(name)) is None:
         return head.HEAD_CLS_NAME

@@ -1,8 +1,15 @@
 """PillarNet's BACKBONE_3D, which is 2D, and its BACKBONE_2D."""
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters.bev import bev_scatter, level, resample
-from pointdet.importers.emitters.sparse import downsample, residual, start_sparse, submanifold
+from pointdet.importers.emitters.backbones import (
+    bev_scatter,
+    downsample,
+    level,
+    resample,
+    residual,
+    start_sparse,
+    submanifold,
+)
 from pointdet.importers.openpcdet.translation import Module, Translation
 from pointdet.importers.section import Depth, Factor
 
@@ -33,7 +40,7 @@ class PillarBackbone(Module):
 
 
 class PillarNeck(Module):
-    """Level 1 works on the coarse map, and then level 0 on both maps joined."""
+    """PillarNet's neck, whose level 1 works on the coarse map, and level 0 on both maps joined."""
 
     inert = "LAYER_STRIDES"  # OpenPCDet never reads it
     LAYER_NUMS: tuple[Depth, Depth]

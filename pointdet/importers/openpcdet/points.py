@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, PositiveInt
 
 from pointdet.errors import ConfigError
 from pointdet.importers.emitters.draft import Draft
-from pointdet.importers.emitters.points import point_format, tanh
+from pointdet.importers.emitters.encoders import point_format, tanh
 from pointdet.importers.section import Numbers, Section
 
 
@@ -41,7 +41,7 @@ class VoxelCount(Section):
 
 
 class Grid(Section):
-    """All that a dynamic encoder needs."""
+    """The voxel size alone, which is all that a dynamic encoder needs."""
 
     inert = "MAX_POINTS_PER_VOXEL MAX_NUMBER_OF_VOXELS"
     NAME: Literal["transform_points_to_voxels_placeholder"]
@@ -100,7 +100,7 @@ def point_settings(data: Data, intensity_max: float | None) -> dict[str, Any]:
 
 
 def add_tanh(draft: Draft, data: Data) -> None:
-    """Waymo's loader passes some columns through tanh."""
+    """Adds the tanh through which Waymo's loader passes some of a point's features."""
     if data.DATASET != "WaymoDataset":
         if data.POINTS_TANH_DIM:
             raise ConfigError("POINTS_TANH_DIM is supported for a WaymoDataset only.")

@@ -9,8 +9,7 @@ from pointdet.errors import ConfigError
 from pointdet.importers.emitters.draft import Entry
 from pointdet.importers.openpcdet.anchor_heads import AnchorHead
 from pointdet.importers.openpcdet.center_heads import CenterHead
-from pointdet.importers.openpcdet.post_processing import Nms
-from pointdet.importers.openpcdet.translation import Module, Translation
+from pointdet.importers.openpcdet.translation import Module, Nms, Translation
 from pointdet.importers.section import Section
 
 Widths = Annotated[tuple[int, ...], Field(max_length=16)]
@@ -18,7 +17,7 @@ STRIDES = {"x_conv1": 1, "x_conv2": 2, "x_conv3": 4, "x_conv4": 8}
 
 
 def source_layer(model: Translation, name: str) -> str:
-    """The layer that OpenPCDet calls `name`."""
+    """Returns the name of the layer whose output OpenPCDet calls `name`."""
     if name not in model.features:
         raise ConfigError(f"it reads {name!r:.80}; this model has {', '.join(model.features)}.")
     return model.features[name]
@@ -27,7 +26,7 @@ def source_layer(model: Translation, name: str) -> str:
 def add_fc(
     model: Translation, source: str, weights: str, widths: Sequence[int], numbers: Sequence[int]
 ) -> str:
-    """Linear layers with their norms and ReLUs, at those `numbers` of a Sequential."""
+    """Adds linear layers with norms and ReLUs, whose indices in a Sequential are `numbers`."""
     if not widths:
         return source
     linears = list(numbers[: len(widths)])
@@ -61,7 +60,7 @@ class RoiTargets(Section):
 
 
 class RoiHead(Module):
-    """The layers `proposals`, `grid`, `logits`, `codes` and `boxes`, and those between them."""
+    """A second stage, which adds the layers `proposals`, `grid`, `logits`, `codes` and `boxes`."""
 
     inert = "LOSS_CONFIG"
     CLASS_AGNOSTIC: bool
@@ -71,7 +70,7 @@ class RoiHead(Module):
     TARGET_CONFIG: RoiTargets
 
     def add_grid(self, model: Translation, size: int, **fields: str) -> None:
-        """Makes the first stage's boxes proposals, which the user's threshold leaves alone."""
+        """Turns the first stage's boxes into proposals, and adds a grid of points in each."""
         if not self.CLASS_AGNOSTIC and len(model.classes) > 1:
             raise ConfigError("ROI_HEAD.CLASS_AGNOSTIC is False; supported for one class only.")
         head, boxes, nms = model.modules.get("DENSE_HEAD"), model.layer("boxes"), self.NMS_CONFIG
@@ -84,7 +83,7 @@ class RoiHead(Module):
             decoder["min_score"] = head.POST_PROCESSING.SCORE_THRESH
         else:
             raise ConfigError("a ROI_HEAD is supported after AnchorHeadSingle and CenterHead only.")
-        boxes["name"] = "proposals"
+        boxes["name"] = "proposals"  # Their fixed min_score keeps the user's threshold off them.
         model.include.append("second_stage")
         model.add(
             {"name": "grid", "type": "box_grid", "inputs": "proposals", "size": size} | fields
@@ -92,7 +91,7 @@ class RoiHead(Module):
 
     @property
     def numbers(self) -> range:
-        """Of the linear layers in a Sequential that has any dropout after each."""
+        """The indices of the linear layers in a Sequential, allowing for dropout after each."""
         return range(0, 100, 4 if self.DP_RATIO > 0 else 3)
 
     def add_shared(self, model: Translation, pooled: Sequence[str], order: str) -> str:
@@ -108,8 +107,9 @@ class RoiHead(Module):
     def add_branch(
         self, model: Translation, name: str, source: str, module: str, widths: Sequence[int]
     ) -> None:
-        """OpenPCDet's `make_fc_layers`, which has one dropout, after the first layer."""
-        numbers = [3 * i + (i > 0 and self.DP_RATIO >= 0) for i in range(len(widths) + 1)]
+        """Adds the layers of OpenPCDet's `make_fc_layers`, whose one dropout follows the first."""
+        dropouts = 1 if self.DP_RATIO >= 0 else 0
+        numbers = [0, *(3 * layer + dropouts for layer in range(1, len(widths) + 1))]
         hidden = add_fc(model, source, f"roi_head.{module}", widths, numbers)
         model.add(_prediction(name, hidden, f"roi_head.{module}.{numbers[-1]}"))
 
@@ -120,12 +120,8 @@ class RoiHead(Module):
                 "after a ROI_HEAD, MODEL.POST_PROCESSING needs SCORE_THRESH, and an NMS_CONFIG "
                 "without MULTI_CLASSES_NMS."
             )
-        head = model.modules["DENSE_HEAD"]
-        most = (
-            head.max_boxes
-            if isinstance(head, CenterHead)
-            else self.NMS_CONFIG.TEST.NMS_POST_MAXSIZE
-        )
+        head, proposal_nms = model.modules["DENSE_HEAD"], self.NMS_CONFIG.TEST
+        most = head.max_boxes if isinstance(head, CenterHead) else proposal_nms.NMS_POST_MAXSIZE
         if most > nms.NMS_PRE_MAXSIZE:
             raise ConfigError(
                 f"POST_PROCESSING's NMS_PRE_MAXSIZE is {nms.NMS_PRE_MAXSIZE}, below the {most} "
@@ -164,7 +160,7 @@ class IouHead(RoiHead):
 
 
 class Balls(Section):
-    """A pooling module's options, with an item for each radius."""
+    """The options of a module that pools neighbours within a radius, with an item for each."""
 
     MLPS: Annotated[tuple[tuple[int, int], ...], Field(min_length=1, max_length=8)]
     POOL_RADIUS: tuple[float, ...]

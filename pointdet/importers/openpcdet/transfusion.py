@@ -1,9 +1,9 @@
-"""DENSE_HEAD: TransFusionHead."""
+"""OpenPCDet's TransFusionHead."""
 
 from typing import Literal
 
-from pointdet.importers.emitters.centers import Branch, Hidden
 from pointdet.importers.emitters.draft import unless_default
+from pointdet.importers.emitters.heads import Branch, Hidden
 from pointdet.importers.emitters.queries import decoder_layer, heat_queries, query_boxes
 from pointdet.importers.openpcdet.center_heads import Branches
 from pointdet.importers.openpcdet.translation import Module, Translation
@@ -52,7 +52,7 @@ class TransFusionHead(Module):
     def emit(self, model: Translation) -> None:
         targets, given = self.TARGET_ASSIGNER_CONFIG, self.SEPARATE_HEAD_CFG.HEAD_DICT
         model.check_stride("FEATURE_MAP_STRIDE", targets.FEATURE_MAP_STRIDE)
-        names = ["center", "height", "dim", "rot", *["vel"] * ("vel" in given)]
+        names = ["center", "height", "dim", "rot"] + (["vel"] if "vel" in given else [])
         branches = {"heatmap": Branch(self.NUM_HM_CONV - 1)} | self.SEPARATE_HEAD_CFG.named(names)
 
         width, bias, post = self.HIDDEN_CHANNEL, self.USE_BIAS_BEFORE_NORM, self.POST_PROCESSING

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveInt
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters.centers import Hidden
-from pointdet.importers.emitters.sparse import downsample, residual, start_sparse, submanifold
+from pointdet.importers.emitters.backbones import downsample, residual, start_sparse, submanifold
+from pointdet.importers.emitters.draft import unless_default
+from pointdet.importers.emitters.heads import Hidden
 from pointdet.importers.openpcdet.center_heads import HeatMapHead
 from pointdet.importers.openpcdet.pillarnet import start_pillars
 from pointdet.importers.openpcdet.points import NoFlipping
@@ -28,20 +29,17 @@ class NextBackbone(Module):
         out: int,
         flat: bool,
     ) -> None:
-        """Six stages of residual blocks. The last three are added up at the fourth's stride."""
+        """Adds six stages of residual blocks, and sums the last three at the fourth's stride."""
 
         def kernel(size: int) -> dict[str, Any]:
-            return {"kernel": [size, size]} if flat else {} if size == 3 else {"kernel": size}
+            return unless_default({"kernel": 3}, kernel=[size, size] if flat else size)
 
         residual(model, "backbone_3d.conv1", channels[0], range(depths[0]), **kernel(3))
         sizes = (*self.SPCONV_KERNEL_SIZES, self.SPCONV_KERNEL_SIZES[-1])
-        for stage, size, width, depth in zip(
-            range(2, 7), sizes, channels[1:], depths[1:], strict=True
-        ):
-            weights, padding = (
-                f"backbone_3d.conv{stage}",
-                {} if size == 3 else {"padding": size // 2},
-            )
+        stages = zip(range(2, 7), sizes, channels[1:], depths[1:], strict=True)
+        for stage, size, width, depth in stages:
+            weights = f"backbone_3d.conv{stage}"
+            padding = {} if size == 3 else {"padding": size // 2}
             downsample(model, f"{weights}.0", width, **kernel(size), **padding)
             residual(model, weights, width, range(1, depth + 1), name=f"stage{stage}", **kernel(3))
         model.add({"name": "flat", "type": "merge_sites", "inputs": ["stage4", "stage5", "stage6"]})

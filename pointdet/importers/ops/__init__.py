@@ -1,4 +1,4 @@
-"""The op table, which serves ONNX and Caffe alike."""
+"""The table of rules that turn ONNX ops into layers. The Caffe importer uses it too."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,8 +7,7 @@ import numpy as np
 
 from pointdet.errors import ConfigError, LimitError
 from pointdet.importers.ops import arithmetic, shapes, windows
-from pointdet.importers.ops.builder import MAX_OPS, Builder, Rule
-from pointdet.importers.ops.op import Op, Value
+from pointdet.importers.ops.builder import MAX_OPS, Builder, Op, Rule, Value
 
 __all__ = ["MAX_OPS", "OPS", "Builder", "Op", "Value", "apply", "blaming"]
 
@@ -57,7 +56,7 @@ def apply(graph: Builder, op: Op, rules: dict[str, Rule] = OPS) -> list[Value]:
 
 @contextmanager
 def blaming(where: str) -> Iterator[None]:
-    """Names the node in any refusal. A damaged one can hold any value, of any type, anywhere."""
+    """Puts `where` before any refusal, and turns the errors of a damaged file into refusals."""
     try:
         yield
     except (ConfigError, LimitError) as error:

@@ -1,4 +1,4 @@
-"""Element-wise ops, activations and normalisation."""
+"""Rules for ONNX's element-wise ops, activations and normalisations."""
 
 from collections.abc import Callable
 from math import prod
@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from pointdet.errors import ConfigError
 from pointdet.graph import Layer
 from pointdet.graph.registry import layer_class
-from pointdet.importers.ops.builder import Builder
-from pointdet.importers.ops.op import Op, Value
+from pointdet.importers.ops.builder import Builder, Op, Value
 from pointdet.layers import Add, LeakyRelu, Mul, Relu, Reshape, Scale, Sigmoid, Softmax, Sub
 
 
@@ -61,7 +60,7 @@ def binary(graph: Builder, op: Op) -> Value:
 
 
 def _varying_axis(graph: Builder, tensor: str, array: NDArray) -> int | None:
-    """The one axis of `tensor` along which the broadcast `array` varies; channels if none."""
+    """Returns the one axis of `tensor` along which `array` varies, or the channels' if none."""
     spec = graph.graph.specs[tensor]
     first = len(spec.shape) - array.ndim
     axes = [first + axis for axis, size in enumerate(array.shape) if size != 1]
@@ -73,8 +72,9 @@ def _varying_axis(graph: Builder, tensor: str, array: NDArray) -> int | None:
 
 
 def _scaled(graph: Builder, op: Op, tensor: str, weight: Any, bias: Any, axis: int = 0) -> str:
-    """`tensor * weight + bias`, folded into a layer before it that ends the same way."""
-    graph.spend(length := graph.graph.specs[tensor].sizes[axis])
+    """Adds `tensor * weight + bias`, folded into the layer before if that ends the same way."""
+    length = graph.graph.specs[tensor].sizes[axis]
+    graph.spend(length)
     weight, bias = (np.broadcast_to(np.float32(value), length) for value in (weight, bias))
     node = graph.producer(tensor, Scale.type, "group_norm")
     if node is None or getattr(node.layer, "axis", 0) != axis:
@@ -91,7 +91,7 @@ def unary(graph: Builder, op: Op) -> str:
 
 
 def _shortest(number: float) -> float:
-    """0.1 for the float32 nearest to it, which reads better in YAML and is the same number."""
+    """Returns the shortest decimal for the same float32, such as 0.1, which reads well in YAML."""
     return float(str(np.float32(number)))
 
 
@@ -118,7 +118,7 @@ def softmax(graph: Builder, op: Op) -> str:
 
 
 def norm_factors(op: Op) -> tuple[NDArray, NDArray]:
-    """A batch norm's scale and shift."""
+    """Returns the scale and shift, in float64, that a BatchNormalization op amounts to."""
     op.only("training_mode", 0)
     op.only("spatial", 1)
     op.take("momentum", None)
@@ -134,11 +134,12 @@ def batch_norm(graph: Builder, op: Op) -> str:
 
 
 def _grouped(graph: Builder, op: Op, source: str, groups: int, eps: float, first: int) -> str:
-    """Inputs `first` and the next are the weight and bias, for each channel or each group."""
-    graph.spend(channels := graph.shape(source)[1])
+    """Adds a group norm whose weight and bias are the op's inputs `first` and `first + 1`."""
+    channels = graph.shape(source)[1]
+    graph.spend(channels)
     arrays = {
-        key: op.weight(first + index) if op.has(first + index) else np.array([1 - index])
-        for index, key in enumerate(("weight", "bias"))
+        "weight": op.weight(first) if op.has(first) else np.ones(1),
+        "bias": op.weight(first + 1) if op.has(first + 1) else np.zeros(1),
     }
     weights = {key: np.repeat(array, channels // array.size) for key, array in arrays.items()}
     return graph.add(
@@ -152,7 +153,7 @@ def group_norm(graph: Builder, op: Op) -> str:
 
 
 def instance_norm(graph: Builder, op: Op) -> str:
-    """Before opset 21, PyTorch writes GroupNorm as this op on a map reshaped to its groups."""
+    """Adds a group norm. Before opset 21, PyTorch writes one as this op on a reshaped map."""
     source = graph.first(op)
     shape = graph.shape(source)
     earlier = graph.producer(source, Reshape.type)
@@ -164,7 +165,7 @@ def instance_norm(graph: Builder, op: Op) -> str:
 
 
 def aten(graph: Builder, op: Op) -> str:
-    """PyTorch 1 gives the groups and epsilon as attributes, and PyTorch 2 as inputs."""
+    """Adds ATen's group norm. Its settings are attributes in PyTorch 1 and inputs in PyTorch 2."""
     op.only("operator", "group_norm")
     op.take("overload_name", None)
     op.take("cudnn_enabled", None)

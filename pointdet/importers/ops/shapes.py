@@ -1,16 +1,15 @@
-"""Ops that move values. On constants they are worked out now, as exporters' shape sums need."""
+"""Rules for the ONNX ops that move values. On constants, such as shapes, they run at import."""
 
 from collections.abc import Callable
 from itertools import accumulate, pairwise
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 from numpy.typing import NDArray
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from pointdet.errors import ConfigError
-from pointdet.importers.ops.builder import Builder
-from pointdet.importers.ops.op import Op, Value
+from pointdet.importers.ops.builder import Builder, Op, Value
 from pointdet.layers import Concat, Slice, Transpose
 
 
@@ -73,7 +72,8 @@ def constant(graph: Builder, op: Op) -> Value:
 
 
 def constant_of_shape(graph: Builder, op: Op) -> Value:
-    graph.spend(prod(sizes := op.constant(0).tolist()))
+    sizes = op.constant(0).tolist()
+    graph.spend(prod(sizes))
     return np.full(sizes, np.ravel(op.take("value", np.float32(0)))[0])
 
 
@@ -127,7 +127,7 @@ def slice_(graph: Builder, op: Op) -> Value:
 def split(graph: Builder, op: Op) -> list[Value]:
     value, axis, count = op.value(0), op.take("axis", 0), op.output_count
     op.only("num_outputs", count)
-    lengths = op.take("split", [-(-graph.shape(value)[axis] // count)] * count, 1)
+    lengths = op.take("split", [ceil(graph.shape(value)[axis] / count)] * count, 1)
     bounds = pairwise(accumulate(lengths[:count], initial=0))
     return [_part(graph, op, value, axis, slice(*pair)) for pair in bounds]
 

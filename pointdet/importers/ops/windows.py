@@ -1,4 +1,4 @@
-"""Convolution, pooling and padding."""
+"""Rules for ONNX's convolution, pooling, padding and resizing ops."""
 
 from typing import Any
 
@@ -6,8 +6,7 @@ import numpy as np
 
 from pointdet.errors import ConfigError
 from pointdet.graph.layer import dense_shape
-from pointdet.importers.ops.builder import Builder
-from pointdet.importers.ops.op import Op
+from pointdet.importers.ops.builder import Builder, Op
 from pointdet.layers import AveragePool, Conv, ConvTranspose, MaxPool
 from pointdet.layers.convolution import Convolution, nearest_upsampling
 
@@ -48,7 +47,7 @@ def convolution(graph: Builder, op: Op) -> str:
 
 
 def _padded(graph: Builder, op: Op, source: str, padding: list[int]) -> str:
-    """There is no padding layer, but a convolution that copies its input does the same."""
+    """Pads a map with zeros by a convolution that copies it, since there is no padding layer."""
     channels = dense_shape(graph.graph.specs[source])[0]
     fields = {"channels": channels, "groups": channels, "kernel": 1, "padding": padding}
     return graph.add(op, Conv, [source], {"weight": np.broadcast_to(1, channels)}, **fields)

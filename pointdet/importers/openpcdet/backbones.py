@@ -1,13 +1,45 @@
-"""MAP_TO_BEV and BACKBONE_2D: the bird's-eye map, and the convolutions on it."""
+"""BACKBONE_3D, MAP_TO_BEV and BACKBONE_2D of SECOND, PointPillars and CenterPoint."""
 
 from typing import Annotated
 
 from pydantic import Field
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters.bev import Levels, bev_scatter, levels, neck, resample
+from pointdet.importers.emitters.backbones import (
+    Levels,
+    bev_scatter,
+    downsample,
+    levels,
+    neck,
+    resample,
+    residual,
+    start_sparse,
+    submanifold,
+)
+from pointdet.importers.emitters.draft import Entry
 from pointdet.importers.openpcdet.translation import Module, Translation
 from pointdet.importers.section import Depth, Factor, Stride
+
+
+class VoxelBackbone(Module):
+    USE_BIAS: bool | None = None
+    last_pad: int | tuple[int, int, int] = 0
+
+    def emit(self, model: Translation) -> None:
+        deep = self.NAME == "VoxelResBackBone8x"
+        bias: Entry = {"bias": False} if deep and self.USE_BIAS is False else {}
+        body = residual if deep else submanifold
+        start_sparse(model, "backbone_3d")
+        submanifold(model, "backbone_3d.conv_input", 16)
+        body(model, "backbone_3d.conv1", 16, [0, 1] if deep else [0], **bias)
+        model.features["x_conv1"] = model.name_last("stage1")
+        for stage, channels in ((2, 32), (3, 64), (4, 128 if deep else 64)):
+            padding = {"padding": [0, 1, 1]} if stage == 4 else {}
+            downsample(model, f"backbone_3d.conv{stage}.0", channels, **padding)
+            body(model, f"backbone_3d.conv{stage}", channels, [1, 2], **bias)
+            model.features[f"x_conv{stage}"] = model.name_last(f"stage{stage}")
+        window = {"kernel": [3, 1, 1], "stride": [2, 1, 1], "padding": self.last_pad}
+        downsample(model, "backbone_3d.conv_out", 128, **window)
 
 
 class MapToBev(Module):
@@ -32,14 +64,10 @@ class BevBackbone(Module):
     USE_CONV_FOR_NO_STRIDE: bool = False
 
     def emit(self, model: Translation) -> None:
-        count, factors, widths = (
-            len(self.LAYER_NUMS),
-            self.UPSAMPLE_STRIDES,
-            self.NUM_UPSAMPLE_FILTERS,
-        )
-        if not count == len(self.LAYER_STRIDES) == len(self.NUM_FILTERS) or not (
-            count <= len(factors) == len(widths) <= count + 1
-        ):
+        count = len(self.LAYER_NUMS)
+        factors, widths = self.UPSAMPLE_STRIDES, self.NUM_UPSAMPLE_FILTERS
+        levels_agree = count == len(self.LAYER_STRIDES) == len(self.NUM_FILTERS)
+        if not (levels_agree and count <= len(factors) == len(widths) <= count + 1):
             raise ConfigError(
                 "BACKBONE_2D's lists differ in length; expected one entry for each level."
             )

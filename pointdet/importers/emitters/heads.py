@@ -1,14 +1,64 @@
-"""A centre head: for each task, a heat map and regression branches, their decoding and NMS."""
+"""Emits anchor heads and centre heads, their decoders, and non-maximum suppression (NMS)."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pointdet.importers.emitters.draft import Draft, Entry, literal
 
 
+def anchor(size: Sequence[float], bottom: float, rotations: Sequence[float]) -> Entry:
+    """Returns an item of a decoder's `anchors`. `size` is length, width and height in metres."""
+    return {"size": size, "z": round(bottom + size[2] / 2, 9), "rotations": rotations}
+
+
+def anchor_count(anchors: Sequence[Entry]) -> int:
+    """Returns how many anchors stand on each cell."""
+    return sum(len(entry["rotations"]) for entry in anchors)
+
+
+def prediction(draft: Draft, name: str, source: str, weights: str, channels: int) -> str:
+    """Adds a 1x1 convolution with a bias, and returns its name."""
+    entry = {"name": name, "type": "conv", "inputs": source, "weights": weights}
+    draft.add(entry | {"channels": channels, "kernel": 1, "bias": True})
+    return name
+
+
+def anchor_maps(
+    draft: Draft,
+    source: str,
+    weights: Sequence[str],
+    anchors: Sequence[Entry],
+    *,
+    classes: int,
+    code_size: int = 7,
+    direction_bins: int = 2,
+    prefix: str = "",
+) -> list[str]:
+    """Adds the maps `cls`, `box` and, if there are bins, `dir`. `weights` has their prefixes."""
+    maps = zip(("cls", "box", "dir"), weights, (classes, code_size, direction_bins), strict=True)
+    return [
+        prediction(draft, prefix + name, source, key, anchor_count(anchors) * width)
+        for name, key, width in maps
+        if width
+    ]
+
+
+def anchor_decoder(
+    draft: Draft,
+    maps: Sequence[str],
+    anchors: Sequence[Entry],
+    name: str = "decoded",
+    **fields: Any,
+) -> None:
+    draft.add(
+        {"name": name, "type": "anchor_decoder", "inputs": maps, **fields, "anchors": anchors}
+    )
+
+
 @dataclass(frozen=True)
 class Hidden:
-    """A head's convolution that has a batch norm and a ReLU."""
+    """The shape of a head's hidden convolutions, each of which has a batch norm and a ReLU."""
 
     channels: int
     bias: bool
@@ -47,7 +97,7 @@ def center_tasks(
     each: Sequence[Entry] = (),
     name: str = "boxes",
 ) -> None:
-    """Task N detects the classes `tasks[N]`, with the weights under `weights`.N.
+    """Adds a centre head whose task N detects `tasks[N]`, with the weights under `weights`.N.
 
     `branches` are keyed by their weights' names, in the order of the decoder's inputs. `decoder`
     has further fields of center_decoder, and `nms` is any layer after it. A value such as
@@ -83,3 +133,13 @@ def center_tasks(
             | {"class_count": len(labels), **(each[index] if each else {})}
         )
     draft.add({"name": name, "type": "merge_boxes", "inputs": names})
+
+
+def rotated_nms(threshold: float, max_boxes: int, **fields: Any) -> Entry:
+    """Returns an entry for NMS across classes. It has no name, since it may go in a block."""
+    return {"type": "rotated_nms", "threshold": threshold, "max_boxes": max_boxes, **fields}
+
+
+def class_nms(threshold: float | Sequence[float], max_boxes: int, **fields: Any) -> Entry:
+    """Returns an entry for NMS within each class. `max_boxes` is for all classes together."""
+    return {"type": "class_nms", "threshold": threshold, "max_boxes": max_boxes, **fields}

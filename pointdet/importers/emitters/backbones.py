@@ -1,9 +1,14 @@
-"""The bird's-eye view: its map, SECOND's levels of convolutions, and the neck that joins them."""
+"""Emits sparse backbones, the bird's-eye map, SECOND's dense backbone and its neck.
+
+Every convolution has a batch norm and a ReLU. A sparse emitter's `options` are its block's
+parameters, such as `kernel`, `padding`, `bias` and `eps`, or a `name`.
+"""
 
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
-from pointdet.importers.emitters.draft import Draft, unless_default
+from pointdet.importers.emitters.draft import Draft, Entry, unless_default
 
 EPS = 0.001  # the batch norms' in the shipped blocks
 _LEVEL = {
@@ -32,7 +37,7 @@ def level(
     first: int = 1,
     eps: float = EPS,
 ) -> None:
-    """A strided convolution and `depth` more. `first` is its place in the torch.nn.Sequential."""
+    """Adds a strided convolution, at index `first` of a Sequential, and `depth` plain ones."""
     convs = [first + 3 * step for step in range(1, depth + 1)]
     numbers = {"first": first, "first_norm": first + 1, "convs": convs}
     options = unless_default(_LEVEL, **numbers, norms=[conv + 1 for conv in convs], eps=eps)
@@ -51,7 +56,7 @@ def levels(
     first: int = 1,
     eps: float = EPS,
 ) -> Levels:
-    """One level after another, under `weights`.0, .1 and so on."""
+    """Adds one level after another, with the weights under `weights`.0, .1 and so on."""
     made = {}
     for index, shape in enumerate(zip(channels, strides, depths, strict=True)):
         level(draft, f"level{index}", f"{weights}.{index}", *shape, first=first, eps=eps)
@@ -78,8 +83,7 @@ def resample(
     entry = {"name": name, "type": "deblock", "inputs": source, "weights": weights}
     if factor < 1 or (factor == 1 and conv_for_no_stride):
         entry |= {"type": "conv_bn_relu", "weights": f"{weights}.0", "norm": f"{weights}.1"}
-        window: dict[str, float] = dict.fromkeys(("kernel", "stride"), ratio.denominator)
-        window["padding"] = 0
+        window: Entry = {"kernel": ratio.denominator, "stride": ratio.denominator, "padding": 0}
     else:
         window = {"stride": factor if factor % 1 else round(factor)}
     draft.add(entry | {"channels": channels, **window, **unless_default({"eps": EPS}, eps=eps)})
@@ -96,7 +100,7 @@ def neck(
     conv_for_no_stride: bool = False,
     eps: float = EPS,
 ) -> None:
-    """Brings the levels to one size, under `weights`.0, .1 and so on, and joins their channels."""
+    """Adds layers that bring the levels to one size and concatenate their channels."""
     names = [f"up{index}" for index in range(len(sources))]
     for index, (source, stride) in enumerate(sources.items()):
         shape = f"{weights}.{index}", channels[index], factors[index]
@@ -107,3 +111,45 @@ def neck(
             draft.stride = stride / ratio
     if len(names) > 1:
         draft.add({"name": "up", "type": "concat", "inputs": names})
+
+
+def start_sparse(draft: Draft, module: str, extra_z_layers: int = 1) -> None:
+    """Prepares `draft` for a sparse backbone whose weights all have the prefix `module`."""
+    draft.sparse_prefix = module
+    if extra_z_layers:
+        draft.layer("voxels")["extra_z_layers"] = extra_z_layers
+
+
+def submanifold(
+    draft: Draft, weights: str, channels: int, numbers: Sequence[int] = (), **options: Any
+) -> None:
+    """Adds a submanifold convolution at `weights`, or one at `weights`.N for each of `numbers`."""
+    _add_sparse(draft, "subm", weights, channels, numbers, options)
+
+
+def residual(
+    draft: Draft, weights: str, channels: int, numbers: Sequence[int] = (), **options: Any
+) -> None:
+    """Adds a residual block at `weights`, or one at `weights`.N for each of `numbers`."""
+    _add_sparse(draft, "residual", weights, channels, numbers, options)
+
+
+def downsample(draft: Draft, weights: str, channels: int, **options: Any) -> None:
+    """Adds a sparse convolution that makes new sites, with a stride of 2 unless one is given."""
+    stride = options.get("stride", 2)
+    draft.stride *= stride if isinstance(stride, int) else stride[-1]
+    _add_sparse(draft, "down", weights, channels, (), options)
+
+
+def _add_sparse(
+    draft: Draft,
+    block: str,
+    weights: str,
+    channels: int,
+    numbers: Sequence[int],
+    options: dict[str, Any],
+) -> None:
+    entry = {"type": block, "weights": weights, "channels": channels, **options}
+    if numbers:
+        entry |= {"weights": f"{weights}.$n", "repeat": {"n": list(numbers)}}
+    draft.add(entry)

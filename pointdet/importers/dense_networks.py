@@ -1,22 +1,62 @@
-"""A built graph as YAML entries and named weights."""
+"""What the ONNX and Caffe importers share: starting a graph, and writing it as YAML entries."""
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
 from pointdet.errors import ConfigError, LimitError
+from pointdet.graph import Spec
 from pointdet.graph.graph import Graph
 from pointdet.graph.registry import layer_types
+from pointdet.host.files import check_file_size
 from pointdet.importers.imported import Imported
 from pointdet.importers.ops import Builder, Op, Value
 from pointdet.layers import Concat
+from pointdet.layers.shapes import MAX_RANK
 from pointdet.model.blocks import MAX_LAYERS
 from pointdet.weights import Tensors
 
+MAX_BYTES = 1 << 30
+MAX_INPUTS = 64
+
+Shape = Sequence[int]
+
+
+def read_message(message: Any, path: Path, what: str) -> Any:
+    check_file_size(path, MAX_BYTES, what)
+    try:
+        message.ParseFromString(path.read_bytes())
+    except (DecodeError, ValueError):
+        raise ConfigError(
+            f"{path.name} is not {what}, or is cut short. Copy or export it again."
+        ) from None
+    return message
+
+
+def block_builder(declared: Mapping[str, Shape], given: Sequence[Shape]) -> Builder:
+    """Starts a graph for inputs whose `declared` shapes begin with the batch, and use 0 if open."""
+    if not 1 <= len(declared) <= MAX_INPUTS:
+        raise ConfigError(f"it has {len(declared)} inputs; expected 1 to {MAX_INPUTS}.")
+    if given and len(given) != len(declared):
+        raise ConfigError(f"it has {len(declared)} inputs; give --shape once for each, in order.")
+    specs = {}
+    for index, (name, dims) in enumerate(declared.items()):
+        shape = tuple(given[index] if given else dims[1:])
+        if not 1 <= len(shape) <= MAX_RANK or min(shape) < 1:
+            raise ConfigError(
+                f"the input {name!r:.80} has no fixed shape. Give one, without the batch axis: "
+                "--shape 64,496,432 is 64 channels, 496 cells along y and 432 along x."
+            )
+        specs[f"input{index}"] = Spec(shape)
+    return Builder(specs, batch=max([1, *(dims[0] for dims in declared.values() if dims)]))
+
 
 def plain_name(name: str) -> str:
-    """A name that YAML templates and .wts files take as it is."""
+    """Returns `name` without the characters that YAML templates or .wts files cannot take."""
     return re.sub(r"[^A-Za-z0-9_]+", ".", name)[-100:].strip(".") or "layer"
 
 
@@ -45,12 +85,13 @@ def as_model(builder: Builder, outputs: Mapping[str, Value], settings: dict[str,
 def _entries(
     builder: Builder, outputs: Mapping[str, Value], sources: dict[str, str], scope: str, prefix: str
 ) -> tuple[Graph, list[dict[str, Any]], Tensors, dict[str, str]]:
-    """The graph that the outputs need, its entries, its weights and each tensor's YAML name."""
+    """Returns the graph that `outputs` need, its entries, its weights and its tensors' names."""
     if not outputs:
         raise ConfigError("the network has no outputs.")
     graph, wanted = builder.graph, dict[str, str]()
     for name, value in outputs.items():
-        tensor = builder.tensor(op := Op(name, "Identity", []), value)
+        op = Op(name, "Identity", [])
+        tensor = builder.tensor(op, value)
         if tensor in graph.inputs or tensor in wanted:  # Each output needs a layer to name.
             tensor = builder.add(op, Concat, [tensor])
         graph.outputs[name], wanted[tensor] = tensor, plain_name(name)
