@@ -50,6 +50,9 @@ def command(
         str | None, Option(metavar="X,Y,Z,X,Y,Z", help="ONNX pair: min, then max, in metres.")
     ] = None,
     voxel_size: Annotated[str | None, Option(metavar="X,Y,Z", help="ONNX pair: in metres.")] = None,
+    points_per_pillar: Annotated[
+        int | None, Option(help="ONNX pair: the most kept. [default: the file's, or Autoware's]")
+    ] = None,
     sweeps: Annotated[int | None, Option(help="ONNX pair: sweeps stacked in training.")] = None,
     outputs: Annotated[
         str | None,
@@ -88,6 +91,7 @@ def command(
         tanh=_items(tanh, str, "--tanh"),
         point_cloud_range=_items(point_cloud_range, float, "--point-cloud-range"),
         voxel_size=_items(voxel_size, float, "--voxel-size"),
+        points_per_pillar=points_per_pillar,
         sweeps=sweeps,
         outputs=_items(outputs, str, "--outputs"),
     )

@@ -4,22 +4,16 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from graphlib import TopologicalSorter
 from itertools import takewhile
 from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
-from onnx import (
-    AttributeProto,
-    ModelProto,
-    NodeProto,
-    TensorProto,
-    ValueInfoProto,
-    helper,
-    numpy_helper,
-)
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from pointdet.errors import ConfigError, LimitError
 from pointdet.graph import Layer
@@ -62,21 +56,23 @@ class OnnxFile:
             raise ConfigError("it has no nodes; expected an ONNX model.")
         if (count := max(len(graph.node), len(graph.initializer))) > MAX_OPS:
             raise LimitError(f"it has {count:,} nodes or tensors; the limit is {MAX_OPS:,}.")
+        with blaming("the order of its nodes"):
+            _sort_nodes(graph)
 
     def run(
         self,
         graph: Builder,
         inputs: Mapping[str, Value],
         wanted: Sequence[str],
-        rules: dict[str, Rule] | None = None,
+        rule: Rule | None = None,
     ) -> dict[str, Value]:
-        """Adds the nodes to `graph`. `rules` replace the op table and the plugins."""
+        """Adds the nodes to `graph`, or gives each to `rule`, and returns the `wanted` values."""
         values = dict(inputs)
         read = partial(read_tensor, folder=self.path.parent, graph=graph, files=self.sources)
         for tensor in self.model.graph.initializer:
             with blaming(f"tensor {tensor.name!r:.100}"):
                 values[tensor.name] = read(tensor)
-        _run_nodes(self.model, graph, values, read, rules)
+        _run_nodes(self.model, graph, values, read, rule)
         with blaming("its outputs"):
             return {name: _find(values, name) for name in wanted}
 
@@ -87,7 +83,7 @@ class OnnxFile:
 
 
 def read_onnx(file: OnnxFile, shapes: Sequence[Shape], kind: str) -> Imported:
-    if (config := _exported_config(file.model)) is None:
+    if (config := exported_config(file.model)) is None:
         graph, outputs = file.dense_network(shapes)
         with blaming("its outputs"):
             return replace(as_block(graph, outputs, kind), sources=[*file.sources])
@@ -100,7 +96,8 @@ def read_onnx(file: OnnxFile, shapes: Sequence[Shape], kind: str) -> Imported:
         return replace(as_model(graph, outputs, settings), sources=[*file.sources])
 
 
-def _exported_config(model: ModelProto) -> ModelConfig | None:
+def exported_config(model: ModelProto) -> ModelConfig | None:
+    """Returns the settings that `pointdet export` stored in a model, or None for any other."""
     for entry in model.metadata_props:
         if entry.key == METADATA_KEY:
             with blaming("its metadata"):
@@ -110,18 +107,28 @@ def _exported_config(model: ModelProto) -> ModelConfig | None:
     return None
 
 
+def _sort_nodes(graph: onnx.GraphProto) -> None:
+    """Puts each node after those that it reads. Files edited by script are often out of order."""
+    nodes = list(graph.node)
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    needs = {i: [makers[n] for n in node.input if n in makers] for i, node in enumerate(nodes)}
+    if any(maker > index for index in needs for maker in needs[index]):
+        del graph.node[:]
+        graph.node.extend(nodes[index] for index in TopologicalSorter(needs).static_order())
+
+
 def _run_nodes(
     model: ModelProto,
     graph: Builder,
     values: dict[str, Value],
     read: Callable[[TensorProto], NDArray],
-    rules: dict[str, Rule] | None,
+    rule: Rule | None,
 ) -> None:
     versions = [entry.version for entry in model.opset_import if entry.domain in _STANDARD[:2]]
     if (opset := max(versions, default=0)) < OLDEST_OPSET:
         raise ConfigError(f"its opset is {opset}; expected {OLDEST_OPSET} or later.")
-    custom = {} if rules else plugin_rules()
-    standard = rules or custom | OPS
+    custom = {node.op_type: rule for node in model.graph.node} if rule else plugin_rules()
+    standard = custom if rule else custom | OPS
     tables = [standard if node.domain in _STANDARD else custom for node in model.graph.node]
     steps = list(zip(model.graph.node, tables, strict=True))
     if unknown := [_where(node) for node, table in steps if node.op_type not in table]:
@@ -139,7 +146,7 @@ def _run_nodes(
             values.update(zip(node.output, apply(graph, op, table), strict=False))
 
 
-def _attribute(item: AttributeProto, read: Callable[[TensorProto], NDArray]) -> Any:
+def _attribute(item: onnx.AttributeProto, read: Callable[[TensorProto], NDArray]) -> Any:
     value = helper.get_attribute_value(item)
     if isinstance(value, TensorProto):
         return read(value)
@@ -152,7 +159,7 @@ def _find(values: dict[str, Value], name: str) -> Value:
     return values[name]
 
 
-def _dims(info: ValueInfoProto) -> list[int]:
+def _dims(info: onnx.ValueInfoProto) -> list[int]:
     return [dim.dim_value for dim in info.type.tensor_type.shape.dim]
 
 

@@ -25,6 +25,7 @@ class Options:
     tanh: Sequence[str] = ()  # the point features that training passed through it
     point_cloud_range: Sequence[float] = ()
     voxel_size: Sequence[float] = ()
+    points_per_pillar: int | None = None
     sweeps: int | None = None
     outputs: Sequence[str] = ()  # what one task's maps are, in the file's order
 

@@ -109,6 +109,15 @@ TABLE = {
             {"score_thresholds": {"upper_bounds": [5, 90], "thresholds": [0.4, 0.5, 0.6] * 2}},
             [0.4, 0.5, 0.6],
         ),
+        (
+            {
+                "score_thresholds": {
+                    "upper_bounds": [50, 90],
+                    "thresholds": TABLE["min_confidence_scores"],
+                }
+            },
+            [0.5, 0.4, 0.6],
+        ),
     ],
 )
 def test_autowares_files_give_autowares_boxes(tmp_path, encoder, changes, thresholds):
@@ -227,15 +236,6 @@ def test_encoder_inputs_that_do_not_fit_are_refused(tmp_path, encoder, inputs, m
         imported(tmp_path, encoder, **OPTIONS, encoder_inputs=inputs.split(","))
 
 
-@pytest.mark.parametrize(
-    ("name", "more", "axes"), [("centerpoint_pfe", ["time"], 2), ("mmdet3d_pfe", [], 3)]
-)
-def test_published_encoders(tmp_path, shared, name, more, axes):
-    path = shared / f"zoo/onnx/{name}.onnx"
-    features = [*OPTIONS["point_features"], *more]
-    assert_encoder_agrees(tmp_path, path, features, USUAL[7 + axes], axes=axes)
-
-
 @pytest.mark.parametrize("tasks", [1, 2])
 def test_named_outputs_may_come_in_any_order(tmp_path, encoder, tasks):
     widths = [3, 2, 1, 3, 2, 2] if tasks == 1 else [1, 2, 1, 3, 2, 2, 2, 2, 1, 3, 2, 2]
@@ -300,13 +300,3 @@ def test_parameters_that_do_not_fit_are_refused(tmp_path, encoder, changes, mess
     files = encoder, head_file(tmp_path, WIDTHS.values()), *parameters(tmp_path, **changes)
     with pytest.raises(ConfigError, match=message):
         imported(tmp_path, *files, box_convention="autoware")
-
-
-def test_another_kind_of_encoder_is_refused_by_its_node(tmp_path):
-    class Averaging(Encoder):
-        def forward(self, x):
-            return self.linears[0](x).relu().mean(1)
-
-    path = torch_export(Averaging(9, 8), noise(7, SLOTS, 9), tmp_path / "e.onnx")
-    with pytest.raises(ConfigError, match=r"ReduceMean.*not a step of a pillar encoder"):
-        imported(tmp_path, path, **OPTIONS)

@@ -4,10 +4,10 @@ import math
 from pathlib import Path
 from typing import Any
 
-from pydantic import ConfigDict, NonNegativeInt
+from pydantic import AliasChoices, ConfigDict, Field, NonNegativeInt
 
 from pointdet.errors import ConfigError
-from pointdet.importers.section import Range, Section, Size, parse, refusal
+from pointdet.importers.section import Numbers, Range, Section, Size, parse, refusal
 from pointdet.settings import read_yaml
 
 MAX_CANDIDATES, MAX_BOXES = 4096, 1024  # Autoware has no limits, but a GPU's buffers need some.
@@ -25,14 +25,16 @@ _PLAIN, _WITH_INTENSITY = ("x", "y", "z", "time"), ("x", "y", "z", "intensity", 
 _FEATURES = {9: _PLAIN, 10: _PLAIN, 11: _WITH_INTENSITY}  # by the encoder's inputs
 
 
-class FlatTable(Section):
-    upper_bounds: tuple[float, ...]
-    thresholds: tuple[float, ...]  # by distance, then by class
+class ThresholdTable(Section):
+    """Score thresholds for bands of distance, which Autoware has given under two sets of keys."""
 
-
-class ClassTable(Section):
-    distance_bin_upper_limits: tuple[float, ...]
-    min_confidence_scores: dict[str, tuple[float, ...]]
+    limits: Numbers = Field(
+        validation_alias=AliasChoices("upper_bounds", "distance_bin_upper_limits")
+    )
+    # A list for each class, or one flat list that has every class for one band after another.
+    scores: dict[str, tuple[float, ...]] | tuple[float, ...] = Field(
+        validation_alias=AliasChoices("thresholds", "min_confidence_scores")
+    )
 
 
 class Parameters(Section):
@@ -51,8 +53,8 @@ class Parameters(Section):
     has_twist: bool = False
     num_past_frames: NonNegativeInt | None = None
     score_threshold: float = 0.35
-    score_thresholds: tuple[float, ...] | FlatTable | None = None
-    detection_score_thresholds: ClassTable | None = None
+    score_thresholds: tuple[float, ...] | ThresholdTable | None = None
+    detection_score_thresholds: ThresholdTable | None = None
     yaw_norm_thresholds: tuple[float, ...] | None = None
     circle_nms_dist_threshold: float = 0.5
     iou_nms_search_distance_2d: float = 10.0
@@ -64,13 +66,13 @@ class Parameters(Section):
         names, table = self.class_names, self.detection_score_thresholds or self.score_thresholds
         if table is None:
             return self.score_threshold
-        if isinstance(table, ClassTable):
-            limits = table.distance_bin_upper_limits
-            rows = [table.min_confidence_scores.get(name, ()) for name in names]
+        limits, scores = (
+            ((math.inf,), table) if isinstance(table, tuple) else (table.limits, table.scores)
+        )
+        if isinstance(scores, dict):
+            rows = [scores.get(name, ()) for name in names]
         else:
-            limits = table.upper_bounds if isinstance(table, FlatTable) else (math.inf,)
-            values = table.thresholds if isinstance(table, FlatTable) else table
-            rows = [values[index :: len(names)] for index in range(len(names))]
+            rows = [scores[index :: len(names)] for index in range(len(names))]
         bounds = [abs(bound) for bound in self.point_cloud_range]
         reach = math.hypot(max(bounds[0], bounds[3]), max(bounds[1], bounds[4]))
         used = 1 + sum(limit < reach for limit in limits)
@@ -136,6 +138,7 @@ def describe_autoware(paths: list[Path], features: int) -> dict[str, Any]:
         "encoder_inputs": (),  # The node makes the usual ones, however the model was trained.
         "intensity_max": 255,
         "ground_z": 0,  # The node gets its points in base_link.
+        "points_per_pillar": 32,  # fixed in the node's source, and not a parameter
         "max_pillars": given.max_voxel_size,
         "classes": names,
         "positions": ("heatmap", "reg", "height", "dim", "rot", "vel"),

@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeFloat
 from pointdet.errors import ConfigError
 from pointdet.importers.emitters.draft import Entry
 from pointdet.importers.emitters.heads import rotated_nms
+from pointdet.importers.onnx_file import MODEL_KEYS
 from pointdet.importers.options import BoxConvention, Options, flag
 from pointdet.importers.section import Range, Size
 from pointdet.layers.point_columns import Feature, width_of
@@ -25,6 +26,7 @@ CHOICES = "\n    or ".join(f"{inputs}  ({users})" for inputs, users in _USERS.it
 _QUESTIONS = {
     "point_cloud_range": "-51.2,-51.2,-5,51.2,51.2,3  (min x, y, z, max x, y, z in metres)",
     "voxel_size": "0.2,0.2,8  (x, y, z in metres)",
+    "points_per_pillar": "32  (the most that training kept; Autoware keeps 32)",
     "point_features": "x,y,z,intensity,time  (a point's own values, without the offsets)",
     "encoder_inputs": CHOICES,
     "intensity_max": "255  (or 1: the top of the training data's scale)",
@@ -74,6 +76,7 @@ def checked_inputs(inputs: Sequence[str], width: int, point_width: int) -> list[
 class Description(Settings):
     point_cloud_range: Range
     voxel_size: Size
+    points_per_pillar: int
     point_features: tuple[str, ...]
     encoder_inputs: tuple[str, ...] = ()  # none for the usual ones
     intensity_max: float = 1
@@ -95,15 +98,7 @@ class Description(Settings):
 
     @property
     def settings(self) -> dict[str, Any]:
-        keys = {
-            "classes",
-            "point_features",
-            "intensity_max",
-            "sweeps",
-            "ground_z",
-            "score_threshold",
-        }
-        return self.model_dump(mode="json", include=keys, exclude_defaults=True)
+        return self.model_dump(mode="json", include=set(MODEL_KEYS), exclude_defaults=True)
 
 
 def describe(known: dict[str, Any], options: Options, *, with_head: bool) -> Description:
