@@ -11,7 +11,7 @@ _WRAPPERS = re.compile(
 
 
 class StoredNames:
-    """A file's names for tensors, which may have wrappers inside and one prefix on most of them."""
+    """Looks tensors up in a file whose names may have wrappers inside, or one common prefix."""
 
     def __init__(self, names: Collection[str]) -> None:
         self._names = names

@@ -5,8 +5,7 @@ from typing import Literal
 from pydantic import ConfigDict, PositiveInt
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters.heads import Hidden
-from pointdet.importers.emitters.queries import decoder_layer, heat_queries, query_boxes
+from pointdet.importers.emitters.heads import Hidden, decoder_layer, heat_queries, query_boxes
 from pointdet.importers.mmdet3d.anchor_head import ClassLoss
 from pointdet.importers.mmdet3d.backbones import Relu, SparseEncoder
 from pointdet.importers.mmdet3d.center_head import CenterCoder, head_branches

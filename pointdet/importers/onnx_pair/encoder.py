@@ -34,7 +34,7 @@ _EXPECTED = "one or two rounds of a linear layer, ReLU and the maximum over a pi
 
 @dataclass(frozen=True)
 class Encoder:
-    """A second layer takes each point's outputs of the first, and then the pillar's maxima."""
+    """A pillar encoder. A second layer reads the first's outputs, then the pillar's maxima."""
 
     layers: list[Linear]
     points: int  # in a pillar; 0 if the file leaves that open

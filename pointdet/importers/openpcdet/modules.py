@@ -3,13 +3,12 @@
 from pointdet.importers.openpcdet import encoders
 from pointdet.importers.openpcdet.anchor_heads import AnchorHead
 from pointdet.importers.openpcdet.backbones import BevBackbone, MapToBev, VoxelBackbone
-from pointdet.importers.openpcdet.center_heads import CenterHead
+from pointdet.importers.openpcdet.center_heads import CenterHead, TransFusionHead
 from pointdet.importers.openpcdet.dsvt import Dsvt, ResidualBevBackbone, Scatter3d
 from pointdet.importers.openpcdet.keypoints import KeypointHead, Keypoints, PointHead
 from pointdet.importers.openpcdet.multi_heads import MultiHead
 from pointdet.importers.openpcdet.pillarnet import PillarBackbone, PillarNeck
 from pointdet.importers.openpcdet.roi_heads import IouHead, VoxelHead
-from pointdet.importers.openpcdet.transfusion import TransFusionHead
 from pointdet.importers.openpcdet.translation import Module
 from pointdet.importers.openpcdet.voxelnext import NextBackbone2d, NextBackbone3d, NextHead
 
