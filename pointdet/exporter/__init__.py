@@ -13,6 +13,7 @@ from onnx import AttributeProto, NodeProto, TensorProto, ValueInfoProto, helper,
 
 import pointdet
 from pointdet.backends.cuda.recorder import record_graph
+from pointdet.catalogue import model_file
 from pointdet.errors import ConfigError, require
 from pointdet.graph.graph import Graph, Node
 from pointdet.graph.launches import Target
@@ -78,7 +79,7 @@ def export_model(
         raise ConfigError(f"Cannot write {out}: the output's name must end in .onnx.")
     if not 1 <= batch <= MAX_BATCH:
         raise ConfigError(f"The batch is {batch}; expected 1 to {MAX_BATCH} frames.")
-    config = read_config(model, weights)
+    config = read_config(model_file(model, weights), weights)
     refuse_overwrite(out, map(Path, config.weights), overwrite)
     data = onnx_from_model(build_model(config), batch).SerializeToString()
     with atomic_path(out) as temporary:
