@@ -46,8 +46,8 @@ class _Thresholds:
 class Detector:
     """A model, ready to run. Threads may share one.
 
-    `model` is a shipped model's name or a YAML file. The first use on a GPU builds an engine and
-    caches it. `outputs` names further tensors for `tensors` to return.
+    `model` is a name from `pointdet models` or a YAML file. The first use on a GPU builds an engine
+    and caches it. `outputs` names further tensors for `tensors` to return.
 
     `sensor` is a sensor file, its settings, or "auto". Each cloud then gets the set-up that a
     recording would, and what is not stated is settled from the first cloud.
@@ -66,9 +66,10 @@ class Detector:
     ) -> None:
         from pointdet.backends.building import build_options
         from pointdet.backends.engine_cache import cached_engine
+        from pointdet.catalogue import model_file
         from pointdet.model import read_config
 
-        config = read_config(model, weights, outputs)
+        config = read_config(model_file(model, weights), weights, outputs)
         engine = cached_engine(config, build_options(backend, precision))
         self._load(engine, score_threshold, sensor)
 

@@ -81,6 +81,7 @@ def command(
     from pointdet.backends.engine import MAGIC
     from pointdet.backends.tensorrt import save_plan
     from pointdet.backends.tensorrt.library import FILE_START
+    from pointdet.catalogue import model_file
     from pointdet.detector import with_sensor
     from pointdet.errors import ConfigError
     from pointdet.host.files import refuse_foreign
@@ -120,7 +121,7 @@ def command(
         timing_cache=timing_cache,
     )
     with own_folder(c_library, overwrite=True) if c_library else nullcontext() as folder:
-        loaded = load_model(model or DEFAULT_MODEL, weights)
+        loaded = load_model(model_file(model or DEFAULT_MODEL, weights), weights)
         info = with_sensor(loaded.info, sensor) if sensor else loaded.info
         fixed = fixed_intake(info, all_round) if folder else None
         engine = build_engine(loaded, settled).with_info(info)

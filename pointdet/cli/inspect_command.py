@@ -32,6 +32,7 @@ def command(
     """
     import orjson
 
+    from pointdet.catalogue import model_file
     from pointdet.checks.inspection import inspect_recording
     from pointdet.checks.inspection.engine_report import inspect_engine, is_engine
     from pointdet.model import model_info
@@ -47,7 +48,7 @@ def command(
         return
     if out:
         refuse_overwrite(out, paths, overwrite)
-    info = model_info(model or DEFAULT_MODEL)
+    info = model_info(model_file(model or DEFAULT_MODEL))
     report = inspect_recording(paths, info, RecordingSpec(sensor, topic, layout))
     print(orjson.dumps(report.as_dict()).decode() if json else report.as_text())
     if out and report.sensor:

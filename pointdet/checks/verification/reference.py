@@ -6,6 +6,7 @@ from pathlib import Path
 import pointdet
 from pointdet.backends.engine import Header
 from pointdet.backends.tensorrt.preparation import head_maps, prepare
+from pointdet.catalogue import model_file
 from pointdet.errors import WeightsError
 from pointdet.graph.graph import Graph
 from pointdet.model import Model, build_model, read_config, shipped_models
@@ -20,7 +21,7 @@ def reference_model(header: Header, model: str | None, weights: Path | None) -> 
     """The engine's own layers, with `weights` or with those that `model` names."""
     name = header.info.name
     if model or (not weights and name in shipped_models()):
-        files = read_config(model or name, weights).weights
+        files = read_config(model_file(model or name, weights), weights).weights
     else:
         files = (str(weights),) if weights else ()
     config = ModelConfig.checked(header.config | {"weights": files}, "the engine's config")
