@@ -10,6 +10,7 @@ import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
+from pointdet.catalogue import entries
 from pointdet.cli import VERBS, make_app
 from pointdet.graph.registry import layer_types
 from tests.conftest import ROOT
@@ -21,6 +22,7 @@ README = ROOT / "README.md"
 PAGES_AT_ROOT = [README, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"]
 LOOK_UP = sorted((ROOT / "docs").glob("*.md"))
 APP = make_app()
+MODELS = entries()
 # These pages' Python is run by tests/plugins and tests/backends/tensorrt.
 TESTED_ELSEWHERE = {"custom-layers.md", "tensorrt.md"}
 
@@ -47,6 +49,10 @@ def needs_more_than_a_cpu(arguments):
     window = arguments[0] == "view" and "--out" not in arguments
     hardware = {"cuda", "tensorrt", "--arch", "--ray", "--workers"}
     return window or not hardware.isdisjoint(arguments)
+
+
+def would_download(arguments):
+    return any(model.downloads and model.name in arguments for model in MODELS)
 
 
 def parse(arguments):
@@ -89,7 +95,11 @@ def test_the_readme_runs_after_the_demo(capsys):
 @each([page for page in LOOK_UP if commands(page.read_text("utf-8"))])
 def test_a_pages_commands_run(page, stand_ins):
     for arguments in commands(page.read_text("utf-8")):
-        if needs_more_than_a_cpu(arguments) or page.name == "tensorrt.md":
+        if (
+            needs_more_than_a_cpu(arguments)
+            or would_download(arguments)
+            or page.name == "tensorrt.md"
+        ):
             parse(arguments)
             continue
         out = Path(arguments[arguments.index("--out") + 1]) if "--out" in arguments else None
