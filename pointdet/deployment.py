@@ -14,6 +14,7 @@ from pointdet.backends.cuda.c_library import write_library
 from pointdet.backends.engine import MAGIC
 from pointdet.backends.tensorrt import save_plan
 from pointdet.backends.tensorrt.library import FILE_START
+from pointdet.catalogue import model_file
 from pointdet.detector import with_sensor
 from pointdet.errors import ConfigError, InputError
 from pointdet.frames import CameraView, Column, Frame, FrameInput, Sweep
@@ -75,7 +76,7 @@ def deploy(
     """Builds the model and writes the targets. Yields a line for the user on each."""
     library = targets.c_library
     with own_folder(library, overwrite=True) if library else nullcontext() as folder:
-        loaded = load_model(model, weights)
+        loaded = load_model(model_file(model, weights), weights)
         info = with_sensor(loaded.info, targets.sensor) if targets.sensor else loaded.info
         fixed = fixed_input(info, targets.all_round) if folder else None
         engine = build_engine(loaded, options).with_info(info)

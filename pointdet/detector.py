@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 class Detector:
     """A model that is ready to run. Threads may share one.
 
-    `model` is a model's name or a YAML file. Without it, the model is the shipped one that
-    `weights` fits, or else the default. The first use on a GPU builds an engine and caches it.
+    `model` is a name from `pointdet models` or a YAML file. Without it, the model is the shipped one
+    that `weights` fits, or else the default. The first use on a GPU builds an engine and caches it.
     `outputs` names further tensors for `tensors` to return.
 
     `sensor` is a sensor file, its settings, or "auto". Each cloud then gets the set-up that a
@@ -51,9 +51,10 @@ class Detector:
     ) -> None:
         from pointdet.backends.building import build_options
         from pointdet.backends.engine_cache import cached_engine
+        from pointdet.catalogue import model_file
         from pointdet.model import read_config
 
-        config = read_config(model, weights, outputs)
+        config = read_config(model_file(model, weights), weights, outputs)
         engine = cached_engine(config, build_options(backend, precision))
         self._open(LoadedEngine.load(engine), score_threshold, sensor)
 

@@ -22,10 +22,10 @@ ORDER = """
     layers sensor
     plugins passes
     model
-    backends
-    streaming
+    backends importers
+    catalogue streaming
     detector exporter evaluation tracking
-    importers runs deployment
+    runs deployment
     viewer conversion
     checks demo
     cli
