@@ -1,6 +1,5 @@
 """The Python API: points in, boxes out."""
 
-import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -23,16 +22,15 @@ from pointdet.frames.preprocess import model_cloud
 from pointdet.specs import DetectorSpec, ModelInfo, RecordingSpec
 
 if TYPE_CHECKING:
-    from pointdet.recordings import Paths
-    from pointdet.streaming import Feed, Playback
+    from pointdet.streaming import Feed
 
 
 class Detector:
     """A model that is ready to run. Threads may share one.
 
-    `model` is a name from `pointdet models` or a YAML file. Without it, the model is the shipped one
-    that `weights` fits, or else the default. The first use on a GPU builds an engine and caches it.
-    `outputs` names further tensors for `tensors` to return.
+    `model` is a name from `pointdet models` or a YAML file. Without it, the model is the shipped
+    one that `weights` fits, or else the default. The first use on a GPU builds an engine and caches
+    it. `outputs` names further tensors for `tensors` to return.
 
     `sensor` is a sensor file, its settings, or "auto". Each cloud then gets the set-up that a
     recording would, and what is not stated is estimated from the first full cloud.
@@ -152,20 +150,7 @@ class Detector:
         """
         from pointdet.streaming import stream
 
-        spec = self.with_own_sensor(RecordingSpec(**options))
-        return stream(self.engine, recording, spec, start, stop, pace)
-
-    def playback(self, paths: "Paths", spec: RecordingSpec) -> "Playback":
-        """Opens files for detection in any order, and estimates their set-ups."""
-        from pointdet.streaming import Playback
-
-        return Playback(self.engine, paths, self.with_own_sensor(spec))
-
-    def with_own_sensor(self, spec: RecordingSpec) -> RecordingSpec:
-        """Returns `spec` with this detector's sensor settings, unless it has some of its own."""
-        if spec.sensor is None and self.info.sensor:
-            return replace(spec, sensor=json.loads(self.info.sensor))
-        return spec
+        return stream(self.engine, recording, self._spec(**options), start, stop, pace)
 
     def tensors(self, clouds: Sequence[Any]) -> dict[str, NDArray]:
         """Returns the model's outputs as (batch, ...) arrays, padded with zeros."""
@@ -208,6 +193,9 @@ class Detector:
         finish = self._feed.pipeline.start(self._feed.observe_call(points))
         return lambda: finish().boxes
 
+    def _spec(self, **options: Any) -> RecordingSpec:
+        return RecordingSpec(**options).with_sensor_of(self.info)
+
     def _model_points(self, points: Any) -> Any:
         """Returns what the model is given. With a set-up, that is the cloud of its first pass."""
         if self._needs_setup(points):
@@ -230,7 +218,7 @@ class Detector:
         from pointdet.streaming import Feed
 
         if self.info.sensor:
-            return Feed(self.engine, self.with_own_sensor(RecordingSpec(sweeps=1)))
+            return Feed(self.engine, self._spec(sweeps=1))
         as_given = RecordingSpec(auto_setup=False, all_round=False, sweeps=1)
         return Feed(self.engine, as_given, check_range=False)
 

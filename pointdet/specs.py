@@ -3,8 +3,9 @@
 All are plain data, which can cross to another process.
 """
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -87,3 +88,9 @@ class RecordingSpec:
             )
         if not 0.01 <= self.rate <= 10_000:
             raise ConfigError(f"--rate must be from 0.01 to 10,000 a second, not {self.rate}.")
+
+    def with_sensor_of(self, info: ModelInfo) -> "RecordingSpec":
+        """Returns this with an engine's stored sensor settings, unless it has some of its own."""
+        if self.sensor is None and info.sensor:
+            return replace(self, sensor=json.loads(info.sensor))
+        return self

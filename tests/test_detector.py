@@ -7,10 +7,10 @@ from functools import cache
 
 import numpy as np
 import pytest
-from pointdet.backends.intensity_check import SAMPLED
 
 from pointdet import Detector
 from pointdet.backends.building import build_engine, build_options
+from pointdet.backends.input_checks import SAMPLED
 from pointdet.errors import ConfigError, EngineError, InputError, LimitError, PrecisionError
 from pointdet.model.config import MAX_POINTS
 from tests.support.kernel_runner import (

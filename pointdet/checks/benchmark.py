@@ -14,6 +14,7 @@ from pointdet.detector import Detector, open_detector
 from pointdet.errors import PointdetError
 from pointdet.recordings import Paths
 from pointdet.specs import DetectorSpec, RecordingSpec
+from pointdet.streaming import Playback
 
 FEWEST_CALLS = 3
 PROFILED_CLOUDS = 5
@@ -79,7 +80,10 @@ def benchmark(
 ) -> Benchmark:
     before = _device_bytes(spec)
     with open_detector(spec) as opened:
-        playback, detector = opened.playback(paths, recording), opened.bare
+        playback, detector = (
+            Playback(opened.engine, paths, recording.with_sensor_of(opened.info)),
+            opened.bare,
+        )
         began = time.perf_counter()
         loaded = [playback.clouds(index) for index in range(min(frames, len(playback)))]
         read_seconds = (time.perf_counter() - began) / max(len(loaded), 1)

@@ -80,7 +80,7 @@ def with_recording_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @with_recording_options
     def command(paths: Paths, recording: RecordingSpec, model: Model = None) -> None:
-        playback = detector.playback(paths, recording)
+        playback = Playback(detector.engine, paths, recording)
     """
 
     @wraps(command)

@@ -70,7 +70,7 @@ class Worker:
         self._job, self._earlier = job, earlier
         self._detector = job.open_detector()
         try:
-            spec = self._detector.with_own_sensor(job.recording)
+            spec = job.recording.with_sensor_of(self._detector.info)
             self._job = replace(job, recording=spec)  # An engine's sensor is part of the identity.
             self._playback = Playback(self._detector.engine, job.paths, spec, self._kept_setups())
             self.outline = self._outline()

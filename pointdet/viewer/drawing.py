@@ -17,7 +17,7 @@ _OVERSAMPLING = 3
 @cache
 def font(size: int) -> ImageFont.FreeTypeFont:
     """Pillow's own font has no accents. This one has the Latin, Greek and Cyrillic alphabets."""
-    path = files("font_roboto") / "files" / "Roboto-Regular.ttf"
+    path = files("pointdet.viewer") / "Roboto-Regular.ttf"  # Google's, under Apache-2.0
     return ImageFont.truetype(str(path), size, layout_engine=ImageFont.Layout.BASIC)
 
 

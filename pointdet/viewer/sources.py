@@ -74,8 +74,10 @@ def open_scenes(
     if calib and not labels:
         raise ConfigError("--calib places the boxes of --labels. Give --labels too.")
     recording = recording or RecordingSpec()
-    playback = detector.playback(paths, recording) if detector else None
-    frames = InputsInMetres(paths, recording) if playback is None else playback.inputs
+    playback = detector and Playback(
+        detector.engine, paths, recording.with_sensor_of(detector.info)
+    )
+    frames = playback.inputs if playback else InputsInMetres(paths, recording)
     indices = range(len(frames))[start:stop]
     if not indices:
         raise ConfigError(
@@ -84,7 +86,7 @@ def open_scenes(
     steps: list[Overlay] = []
     present: list[Iterable[str]] = []  # class names, read only if `names` needs them
     read: Callable[[int], Scene]
-    if detector and playback is not None:
+    if detector and playback:
         classes, notes = detector.info.classes, playback.notes
         read = partial(_detected, playback)
     else:

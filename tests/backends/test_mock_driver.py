@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from pointdet.backends.cuda import driver, frame_graph, lanes, libcuda, runtime, upload
+from pointdet.backends.cuda import driver, frame_graph, libcuda, runtime, upload
 from pointdet.backends.cuda.arena import Placed
 from pointdet.backends.cuda.device_points import await_producer
 from pointdet.backends.cuda.launcher import BoundLaunch
@@ -72,7 +72,7 @@ def test_a_cloud_may_be_reused_though_the_driver_reads_it_late(mock, monkeypatch
     sender = upload.Upload(resources, 0, memory.ctypes.data, places)
     slot = Mock(upload=sender, launch=lambda alone: order.append("launch"))
     monkeypatch.setattr(runtime, "LoadedProgram", lambda program: None)
-    monkeypatch.setattr(lanes.Lanes, "new_slot", lambda *_: slot)
+    monkeypatch.setattr(runtime.SlotPool, "new_slot", lambda *_: slot)
     axes = {"point_size": SimpleNamespace(capacity=count)}
     running = runtime.CudaRuntime(SimpleNamespace(plan=SimpleNamespace(variable_axes=axes)))
     points = np.ones((count, 4), np.float32)
@@ -89,9 +89,9 @@ def test_a_frame_shares_the_gpu_only_while_several_others_are_in_flight(mock, mo
     def new_slot(self, capacities):
         return Mock(launch=alone.append, wait=dict, capacities=capacities)
 
-    monkeypatch.setattr(lanes.Lanes, "new_slot", new_slot)
+    monkeypatch.setattr(runtime.SlotPool, "new_slot", new_slot)
     axes = {"point_size": SimpleNamespace(capacity=9)}
-    running = lanes.Lanes(None, SimpleNamespace(variable_axes=axes), None)
+    running = runtime.SlotPool(None, SimpleNamespace(variable_axes=axes), None)
     for finish in [running.start(None, None) for _ in range(5)]:
         finish()
     running.start(None, None)()

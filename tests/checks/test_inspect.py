@@ -18,7 +18,7 @@ def inspect(*arguments):
 def test_the_findings_and_a_yaml_that_makes_the_recording_suit_the_model(tmp_path):
     points = (marked((12, 2, -1)) - np.float32([0, 0, 1, 0])) * np.float32([1e3, 1e3, 1e3, 255])
     write_mcap(bag := tmp_path / "a.mcap", {"/lidar": [as_records(points)] * 3})
-    result = inspect(bag, "--json", "--out", tmp_path / "s.yaml")
+    result = inspect(bag, "--model", "second_kitti", "--json", "--out", tmp_path / "s.yaml")
     found = json.loads(result.stdout)
     assert result.exit_code == 0
     assert (found["frames"], found["topics_read"]) == (3, ["/lidar"])
@@ -31,7 +31,7 @@ def test_the_findings_and_a_yaml_that_makes_the_recording_suit_the_model(tmp_pat
     assert read_sensor(tmp_path / "s.yaml").as_dict() == found["sensor"]
     _, boxes = next(MarkerDetector().stream(bag, sensor=tmp_path / "s.yaml"))
     np.testing.assert_allclose(boxes.centers, [[12, 2, -2]], atol=1e-4)
-    text = inspect(bag).stdout
+    text = inspect(bag, "--model", "second_kitti").stdout
     assert all(part in text for part in ("3 at 10 Hz", "four sides", "units: mm", "/lidar"))
 
 

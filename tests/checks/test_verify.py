@@ -73,7 +73,7 @@ def test_a_corrupted_engine_file_fails_and_names_the_layer(folder, tmp_path):
 def test_an_unreadable_frame_is_not_passed_over(folder, tmp_path):
     np.save(tmp_path / "0.npy", cloud())
     (tmp_path / "1.npy").write_bytes((tmp_path / "0.npy").read_bytes()[:200])
-    with pytest.raises(InputError, match="Frame 1 cannot be checked"):
+    with pytest.raises(InputError, match="Frame 1 cannot be used"):
         run("verify", tmp_path, "--model", folder / "mine.yaml", "--backend", "cpu")
 
 

@@ -11,7 +11,7 @@ def test_detect_and_resume_agree_with_the_reference(shared, out):
     expected = read_results(shared / "expected/second_kitti.jsonl")[:3]
     files = [shared / f"data/kitti/velodyne/{result.frame}.bin" for result in expected]
     command = [sys.executable, "-m", "pointdet", "detect", *files, "--backend", "cpu", "--out", out]
-    subprocess.run(command, check=True)
+    subprocess.run([*command, "--model", "second_kitti"], check=True)
     whole, found = out.read_bytes(), read_results(out)
     assert [result.frame for result in found] == [result.frame for result in expected]
     assert compare_boxes([r.boxes for r in found], [r.boxes for r in expected], "fp32").agrees

@@ -28,7 +28,7 @@ def test_a_failed_frame_is_recorded_and_sets_the_exit_status(frames, undisturbed
     assert failed["boxes"] == [] and "000030.bin" in failed["error"]
     assert lines == [json.loads(line) for line in undisturbed.splitlines() if b"000030" not in line]
     assert "Frame 000030 failed" in process.stderr
-    assert "40 frames, 39 boxes (Car 39); 1 frame FAILED" in process.stderr
+    assert "40 frames, 39 boxes from a score of 0.1 (Car 39); 1 frame FAILED" in process.stderr
 
 
 def test_on_a_terminal_results_go_to_a_new_file(frames, tmp_path, undisturbed):

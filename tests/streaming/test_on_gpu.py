@@ -10,6 +10,7 @@ from pointdet.backends.building import build_engine, build_options
 from pointdet.boxes.agreement import compare_boxes
 from pointdet.results import encode_result
 from pointdet.specs import RecordingSpec
+from pointdet.streaming import Playback
 from tests.support.kernel_runner import needs_gpu
 from tests.support.networks import cloud, small_detector
 
@@ -40,7 +41,7 @@ def test_results_equal_the_cpus_and_a_slice_gives_the_same_bytes(detectors, opti
     spec = RecordingSpec(SENSOR, auto_setup=False, **{"all_round": False} | options)
 
     def results(detector, start=0):
-        return [result for _, result in detector.playback(tmp_path, spec).results(start)]
+        return [result for _, result in Playback(detector.engine, tmp_path, spec).results(start)]
 
     expected, *others = (results(detector) for detector in detectors)
     assert [bool(detector.engine.pinned_memory) for detector in detectors] == [False, True, False]

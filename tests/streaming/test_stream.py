@@ -57,9 +57,9 @@ def test_a_slice_and_a_single_frame_use_the_set_up_of_the_whole(tmp_path):
         np.save(tmp_path / f"{index}.npy", points - [0, 0, 1 + index / 20, 0])
     spec = pickle.loads(pickle.dumps(RecordingSpec(all_round=False)))
     whole, part = MarkerDetector(), MarkerDetector()
-    list(whole.playback(tmp_path, spec).results())
-    list(part.playback(tmp_path, spec).results(3, 5))
-    assert part.playback(tmp_path, spec).detect(5)[1].frame == "5"
+    list(Playback(whole.engine, tmp_path, spec).results())
+    list(Playback(part.engine, tmp_path, spec).results(3, 5))
+    assert Playback(part.engine, tmp_path, spec).detect(5)[1].frame == "5"
     np.testing.assert_array_equal(part.clouds, whole.clouds[3:])
 
 

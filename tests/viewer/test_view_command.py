@@ -108,7 +108,12 @@ def test_a_detector_gives_boxes_and_its_time():
 
 def test_the_bundled_model_detects_live(shared):
     frame = shared / "data/kitti/velodyne/000134.bin"
-    assert view("--backend cpu --area 0 -40 70 40 --out live.png", frame).exit_code == 0
+    assert (
+        view(
+            "--model second_kitti --backend cpu --area 0 -40 70 40 --out live.png", frame
+        ).exit_code
+        == 0
+    )
     view(
         f"--results {shared}/expected/second_kitti.jsonl --area 0 -40 70 40 --out saved.png", frame
     )

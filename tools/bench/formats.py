@@ -21,6 +21,7 @@ from pointdet.host.head_start import keep_freed_memory
 from pointdet.recordings.read_ahead import Method
 from pointdet.results import encode_result
 from pointdet.specs import RecordingSpec
+from pointdet.streaming import Playback
 from tools import point_writers as writers
 from tools.bench.long_recordings import linked, sweeps
 from tools.data import add_data_option
@@ -95,7 +96,7 @@ def write(scratch: Path, points: np.ndarray, name: str) -> Path:
 
 def measure(detector: Detector, path: Path, method: Method | None = None) -> str:
     opened = time.perf_counter()
-    playback = detector.playback(path, RecordingSpec(all_round=False))
+    playback = Playback(detector.engine, path, RecordingSpec(all_round=False))
     results = playback.results(allocate=detector.engine.pinned_memory, method=method)
     for _ in islice(results, 1 if detector.backend == "cpu" else WARM_UP):
         pass

@@ -1,5 +1,6 @@
 """Triton functions to cubins or PTX. Needs no GPU."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from threading import RLock
@@ -35,16 +36,20 @@ CARDS = {
 # 9871 and 10590), so these get the portable kernels.
 _TCGEN05 = (100, 103)
 
-_PARSING, _parse = RLock(), JITCallable.parse
+
+def _parse_one_kernel_at_a_time() -> None:
+    """Puts a lock around Triton's parsing of kernels, which we compile on several threads."""
+    lock, parse = RLock(), JITCallable.parse
+
+    def locked(kernel: JITCallable) -> Any:
+        with lock:
+            return parse(kernel)
+
+    JITCallable.parse = locked
 
 
-def _parse_alone(kernel: JITCallable) -> Any:
-    """Python 3.11's `ast.parse` raises SystemError if two threads are inside it at once."""
-    with _PARSING:
-        return _parse(kernel)
-
-
-JITCallable.parse = _parse_alone
+if sys.version_info < (3, 12):  # There `ast.parse` can raise SystemError on two threads at once.
+    _parse_one_kernel_at_a_time()
 
 
 def target_for(arch: int, ptx: bool = False) -> Target:

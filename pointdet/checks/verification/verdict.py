@@ -47,7 +47,9 @@ def verify(spec: DetectorSpec, paths: Paths, recording: RecordingSpec, frames: i
     opened = replace(spec, model=None, weights=None) if spec.engine else spec
     with open_detector(opened) as detector:
         model = reference_model(detector.header, spec.model, spec.weights)
-        clouds = _spread(detector.playback(paths, recording), frames)
+        clouds = _spread(
+            Playback(detector.engine, paths, recording.with_sensor_of(detector.info)), frames
+        )
         return compare(detector.bare, model, clouds)
 
 

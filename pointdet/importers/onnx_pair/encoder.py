@@ -21,7 +21,9 @@ from pointdet.importers.onnx_file import OnnxFile
 from pointdet.importers.ops import OPS, Builder, Op, Value
 from pointdet.importers.ops.arithmetic import norm_factors
 
-MAX_NODES, MAX_POINTS, MAX_CHANNELS = 1000, 256, 512
+MAX_NODES = 1000
+MAX_POINTS = 256  # in a pillar
+MAX_CHANNELS = 512
 MAX_VALUES = 1 << 29  # in any one tensor while ONNX Runtime runs the file
 TRIAL_PILLARS, TRIAL_POINTS = 64, 32  # for axes that the file leaves open
 FP32_TOLERANCE, FP16_TOLERANCE = 1e-4, 2e-2  # as a share of a pillar's largest output

@@ -11,7 +11,7 @@ import pytest
 
 from pointdet.backends.cuda.arena import Arena
 from pointdet.backends.cuda.c_library.capacities import fixed_capacities, for_each_pass
-from pointdet.backends.cuda.frames import parse_plan, stored_plans, tables
+from pointdet.backends.cuda.frames import FramePlans, tables
 from pointdet.backends.cuda.program import Program
 from pointdet.backends.engine import load_engine
 from pointdet.recordings.layouts import parse_layout
@@ -36,7 +36,7 @@ BOXES[:, 8] = 1, 0, 1
 
 def arena_of(engine, passes, factor=1):
     arrays = load_engine(engine).arrays
-    program, plan = Program.from_arrays(arrays), parse_plan(stored_plans(arrays)[passes])
+    program, plan = Program.from_arrays(arrays), FramePlans(arrays)[passes]
     capacities = for_each_pass(plan, fixed_capacities(program.plan, {"": factor}))
     return Arena(plan, program.constants, capacities)
 
