@@ -36,7 +36,7 @@ EXTRAS = {
     "video": ("writing MP4 files", ["av"]),
     "parquet": ("writing Parquet files", ["pyarrow.dataset", "pyarrow.parquet"]),
     "plot": ("precision-recall plots", ["matplotlib.figure"]),
-    "ray": ("running on several workers", ["ray"]),
+    "ray": ("running on a cluster", ["ray"]),
 }
 # A model that needs no weights and compiles in a few seconds.
 _TRIAL_LAYER = {

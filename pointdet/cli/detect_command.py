@@ -59,13 +59,14 @@ def command(
         ),
     ] = None,
     workers: Annotated[
-        int | None, Option(metavar="N", min=1, max=4096, help="Run N detectors, on Ray.")
+        int | None, Option(metavar="N", min=1, max=4096, help="Share the frames among N processes.")
     ] = None,
     ray: Annotated[
         str | None,
         Option(
             metavar="ADDRESS",
-            help="A Ray cluster to run on, or local for this machine. One worker a GPU by default.",
+            help="A Ray cluster to join, or local for processes on this machine. There is one "
+            "worker for each GPU by default.",
         ),
     ] = None,
     pace: Pace = False,

@@ -27,7 +27,9 @@ class ProcessDiedError(Exception):
 class Subprocess:
     """An object in a process of its own, whose methods one thread calls by name."""
 
-    def __init__(self, make: Callable[[], object], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, make: Callable[[], object], environment: Mapping[str, str], quiet: bool = False
+    ) -> None:
         """`make` is pickled, and makes the object there. `environment` adds to this process's."""
         # A socket can be read in one call, where each piece of a pipe would need the GIL.
         self._answers, theirs = socket.socketpair()
@@ -38,7 +40,7 @@ class Subprocess:
                 [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
                 stdin=subprocess.PIPE,
                 stdout=theirs.fileno(),
-                stderr=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL if quiet else None,
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **environment},
                 start_new_session=True,  # Ctrl-C is for the parent, whose end closes this input.
             )
@@ -50,6 +52,9 @@ class Subprocess:
             self._send((method, arguments))
             array_size, pickle_size = _LENGTHS.unpack(self._receive(bytearray(_LENGTHS.size)))
             data = self._receive(allocate(array_size + pickle_size))
+        except (OSError, ValueError, EOFError):  # Using a closed input is a ValueError.
+            self.close()
+            raise ProcessDiedError(f"its exit status was {self._process.returncode}") from None
         except BaseException:
             self.close()  # An unread answer would be taken for the next one.
             raise
@@ -63,20 +68,15 @@ class Subprocess:
             self._process.kill()
 
     def _send(self, message: object) -> None:
-        requests = self._process.stdin
-        if requests is None or requests.closed:
-            raise ProcessDiedError
-        try:
-            requests.write(pickle.dumps(message))
-            requests.flush()
-        except OSError:
-            raise ProcessDiedError from None
+        assert self._process.stdin
+        self._process.stdin.write(pickle.dumps(message))
+        self._process.stdin.flush()
 
     def _receive(self, memory: Any) -> memoryview:
         data, filled = memoryview(memory), 0
         while filled < len(data):
             if not (count := self._answers.recv_into(data[filled:], 0, socket.MSG_WAITALL)):
-                raise ProcessDiedError
+                raise EOFError
             filled += count
         return data
 
@@ -86,7 +86,7 @@ def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Nothing that a library prints may get among the answers.
     keep_freed_memory()
-    with suppress(EOFError):
+    with suppress(EOFError, BrokenPipeError), answers:
         served = pickle.load(sys.stdin.buffer)()
         while True:
             method, arguments = pickle.load(sys.stdin.buffer)

@@ -159,7 +159,9 @@ class _DecoderProcess:
         if self._died or isinstance(location, PointdetError):
             return None
         try:
-            self._process = self._process or Subprocess(_Decoder, {"OMP_NUM_THREADS": "1"})
+            self._process = self._process or Subprocess(
+                _Decoder, {"OMP_NUM_THREADS": "1"}, quiet=True
+            )
             if isinstance(location, InContainer) and location.container is not self._container:
                 self._process.call("hold", location.container)  # Its index is too large to repeat.
                 self._container = location.container

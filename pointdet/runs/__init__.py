@@ -1,4 +1,4 @@
-"""Whole recordings to results files: written as they come, resumable, here or on Ray."""
+"""Whole recordings to results files: written as they come, resumable, by one process or many."""
 
 from pointdet.runs.destination import Output
 from pointdet.runs.job import Job

@@ -1,71 +1,83 @@
-"""Joining a Ray cluster, or starting one that talks to nothing outside this machine."""
+"""Workers on a Ray cluster that is already running. pointdet never starts one."""
 
 import logging
-import os
 import socket
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from types import ModuleType
-from unittest.mock import patch
+from typing import Any
 from urllib.parse import urlsplit
 
-from pointdet.backends.cuda.device import gpus_hidden
-from pointdet.errors import SetupError, require
-from pointdet.host.threads import usable_cores
+from pointdet.errors import PointdetError, SetupError, require
+from pointdet.host.processes import ProcessDiedError
 
 
-@contextmanager
-def connected(address: str | None, workers: int | None) -> Iterator[ModuleType]:
-    """The `ray` module, connected. A connection that the caller made already is used as it is."""
-    ray = require("ray", "ray", "Running on several workers")
-    with ExitStack() as stack:
-        # Ray reports a dead worker on standard output, which may be carrying the results.
-        stack.enter_context(redirect_stdout(sys.stderr))
-        if not ray.is_initialized():
-            stack.callback(ray.shutdown)
-            quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
-            if address is None or address == "local":
-                stack.enter_context(_confined())
-                ray.init(
-                    "local",
-                    include_dashboard=False,
-                    num_cpus=max(usable_cores(), workers or 1),
-                    num_gpus=0 if gpus_hidden() else None,  # Ray would take "-1" for a GPU's name
-                    resources={"TPU": 0},  # describing a TPU asks the cloud's metadata server
-                    object_store_memory=256 << 20,  # it holds only result lines
-                    **quiet,
-                )
-            else:
+def has_ray_connection() -> bool:
+    """Returns whether the calling program has connected to Ray itself."""
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+class Cluster:
+    """A connection to Ray. One that the calling program made already is used as it is."""
+
+    def __init__(self, address: str | None) -> None:
+        self._ray = ray = require("ray", "ray", "Running on a cluster")
+        with ExitStack() as stack:
+            # Ray reports a dead worker on standard output, which may be carrying the results.
+            stack.enter_context(redirect_stdout(sys.stderr))
+            if not ray.is_initialized():
+                stack.callback(ray.shutdown)
                 try:
-                    _check_reachable(address)
-                    ray.init(address, **quiet)
+                    _check_reachable(address or "")
+                    ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
                 except (OSError, ValueError, ray.exceptions.RayError) as error:
                     raise SetupError(
                         f"Cannot join the Ray cluster at {address} ({error}). Check it with "
                         "`ray status`, or leave --ray out to use this machine."
                     ) from None
-        yield ray
+            self.close = stack.pop_all().close
+
+    def resources(self) -> tuple[int, int]:
+        """Returns the numbers of CPUs and of GPUs in the whole cluster."""
+        resources = self._ray.cluster_resources()
+        return int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
+
+    def start(self, served: type, on_gpu: bool, workers: int, most_cpus: int) -> "Actor":
+        """Starts one of `workers` actors, with a GPU or with its share of the CPUs."""
+        needs = {"num_gpus": 1, "num_cpus": 0}
+        if not on_gpu:
+            needs = {"num_cpus": self._cpu_share(workers, most_cpus)}
+        return Actor(self._ray, self._ray.remote(**needs)(served).remote())
+
+    def _cpu_share(self, workers: int, most: int) -> int:
+        """Returns the most CPUs that every worker can have, given that each is on one machine."""
+        nodes = [node for node in self._ray.nodes() if node["Alive"]]
+        machines = [int(node["Resources"].get("CPU", 0)) for node in nodes]
+        fitting = (n for n in range(most, 1, -1) if sum(cpus // n for cpus in machines) >= workers)
+        return next(fitting, 1)
 
 
-@contextmanager
-def _confined() -> Iterator[None]:
-    """Ray has no public switch for these. If it renames one, this fails before Ray starts."""
-    environment = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-    with (
-        patch.dict(os.environ, environment),
-        # Otherwise Ray swaps 127.0.0.1 for the address that routes to 8.8.8.8, on any system.
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        # With the dashboard and statistics off, this server still asks three clouds for metadata.
-        patch("ray._private.node.Node.start_api_server"),
-        # Under `uv run`, each worker would get a fresh environment, installed over the network.
-        patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-    ):
-        yield
+class Actor:
+    """A Ray actor, called in the same way as a `Subprocess`."""
+
+    def __init__(self, ray: ModuleType, handle: Any) -> None:
+        self._ray, self._handle = ray, handle
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        try:
+            return self._ray.get(getattr(self._handle, method).remote(*arguments))
+        except self._ray.exceptions.RayError as error:
+            if isinstance(cause := getattr(error, "cause", None), PointdetError):
+                raise cause from None
+            self.close()
+            raise ProcessDiedError(str(error)) from None
+
+    def close(self) -> None:
+        self._ray.kill(self._handle)
 
 
 def _check_reachable(address: str) -> None:
-    """Ray would retry a mistyped address for minutes."""
+    """Raises an OSError for a mistyped address, which Ray would retry for minutes."""
     url = urlsplit(address if "://" in address else f"//{address}")
     if url.port:
         socket.create_connection((url.hostname, url.port), timeout=10).close()

@@ -1,127 +1,154 @@
-"""One job on many Ray actors, each with its own detector."""
+"""One job shared out among several workers, each a process with its own detector."""
 
 import math
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property
-from types import ModuleType
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from queue import SimpleQueue
+from typing import Any, Protocol
 
-from pointdet.errors import ConfigError, PointdetError, SetupError
-from pointdet.runs.cluster import connected
+from pointdet.backends.cuda.device import visible_gpus
+from pointdet.errors import ConfigError, SetupError
+from pointdet.host.processes import ProcessDiedError, Subprocess
+from pointdet.host.threads import usable_cores
+from pointdet.runs.cluster import Cluster, has_ray_connection
 from pointdet.runs.inputs import digest_of
 from pointdet.runs.job import Job, Outline, Worker
 from pointdet.runs.line import Line
 from pointdet.runs.record import Record, differences
 
-RETRIES = 3  # of one part, when its worker dies
-_GPU_PART, _CPU_PART = 256, 4  # frames in a part: a fraction of a second, or a few seconds
-_CPUS_PER_WORKER = 4  # at most
-_PARTS_AHEAD = 16  # for each worker; bounds the results held back behind a slow part
+RETRIES = 3  # of one span of frames, when its worker dies
+_GPU_SPAN, _CPU_SPAN = 512, 8  # frames that a worker takes at once: a fraction of a second's work
+_CPUS_PER_WORKER = 4  # by default
+_SPANS_AHEAD = 16  # for each worker; this bounds the results held back behind a slow span
 
 
-class _Actor:
-    def __init__(self, job: Job, earlier: Record | None) -> None:
-        self._job, self._earlier = job, earlier
+class _Process(Protocol):
+    """A `_Served` in another process, here or on a cluster."""
 
-    @cached_property
-    def _worker(self) -> Worker:
-        # Not in __init__, where Ray would report our own errors as the actor's death.
-        return Worker(self._job, self._earlier)
+    def call(self, method: str, *arguments: Any) -> Any: ...
 
-    @cached_property
-    def _seen(self) -> dict[str, Any]:
-        return _condensed(self._worker.outline.record)
+    def close(self) -> None: ...
 
-    def outline(self, wanted: bool) -> Outline | None:
-        outline = self._worker.outline
-        return outline if wanted else None
 
-    def detect(self, part: range, expected: dict[str, Any]) -> tuple[range, list[Line]]:
-        if changes := differences(expected, self._seen):
+class _Served:
+    """The half of a worker that lives in its own process."""
+
+    def begin(self, job: Job, earlier: Record | None) -> Outline:
+        self._worker = Worker(job, earlier)
+        return self._worker.outline
+
+    def join(self, job: Job, record: Record) -> None:
+        """Opens a job that another worker has begun, with the set-ups that it estimated."""
+        seen = self.begin(job, record).record
+        if changes := differences(_comparable(record), _comparable(seen)):
             raise ConfigError(
-                f"Ray's workers do not all see the same job: {'; '.join(changes)}. Every machine "
+                f"The workers do not all see the same job: {'; '.join(changes)}. Every machine "
                 "needs the same model and recordings under the same paths."
             )
-        return part, [line for batch in self._worker.batches([part]) for line in batch]
+
+    def detect(self, span: range) -> list[Line]:
+        return [line for batch in self._worker.batches([span]) for line in batch]
 
 
-def _condensed(record: Record) -> dict[str, Any]:
-    """Small enough to send with every part."""
-    inputs = digest_of([record.identity.get("inputs"), record.files, record.setups])
-    return record.identity | {"inputs": inputs}
+def _comparable(record: Record) -> dict[str, Any]:
+    return record.identity | {"inputs": digest_of([record.identity.get("inputs"), record.files])}
 
 
 class Fleet:
     """Gives the lines that one `Worker` would, in the same order."""
 
-    def __init__(self, ray: ModuleType, actors: list[Any], part_size: int) -> None:
-        self._ray, self._actors, self._part_size = ray, actors, part_size
-        with self._own_errors():
-            outlines = [actor.outline.remote(index == 0) for index, actor in enumerate(actors)]
-            self.outline: Outline = ray.get(outlines)[0]
+    def __init__(self, job: Job, start: Callable[[int], _Process], count: int, span: int) -> None:
+        """`start` makes the process of the worker with that number."""
+        self._job, self._start, self._span = job, start, span
+        self._processes = [start(number) for number in range(count)]
+        self._joined: set[int] = set()  # the workers that have opened the job
+        self._idle: SimpleQueue[int] = SimpleQueue()
+        for number in range(count):
+            self._idle.put(number)
+        self._threads, self._closed = ThreadPoolExecutor(count), False
+
+    def begin(self, earlier: Record | None) -> None:
+        """Has the first worker open the job, before any work is shared out."""
+        try:
+            self.outline: Outline = self._processes[0].call("begin", self._job, earlier)
+        except ProcessDiedError as error:
+            raise SetupError(f"A worker died while it opened the model: {error}.") from None
+        self._joined.add(0)
 
     def batches(self, spans: Sequence[range]) -> Generator[list[Line], None, None]:
-        size = max(1, min(self._part_size, math.ceil(sum(map(len, spans)) / len(self._actors))))
-        parts = [span[at : at + size] for span in spans for at in range(0, len(span), size)]
-        expected = _condensed(self.outline.record)
-        # Each actor is listed twice, so that its next part is waiting when one ends.
-        pool = self._ray.util.ActorPool(self._actors * 2)
-        done: dict[range, list[Line]] = {}
-        sent = 0
-        for index, part in enumerate(parts):
-            while sent < min(len(parts), index + _PARTS_AHEAD * len(self._actors)):
-                pool.submit(lambda actor, p: actor.detect.remote(p, expected), parts[sent])
-                sent += 1
-            while part not in done:
-                with self._own_errors():
-                    done.update([pool.get_next_unordered()])
-            yield done.pop(part)
+        workers = len(self._processes)
+        size = max(1, min(self._span, math.ceil(sum(map(len, spans)) / workers)))
+        pending: deque[Future[list[Line]]] = deque()
+        pieces = (span[at : at + size] for span in spans for at in range(0, len(span), size))
+        for piece in pieces:
+            pending.append(self._threads.submit(self._detect, piece))
+            if len(pending) == _SPANS_AHEAD * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
-    @contextmanager
-    def _own_errors(self) -> Iterator[None]:
+    def close(self) -> None:
+        self._closed = True
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for process in self._processes:
+            process.close()
+        self._threads.shutdown()
+
+    def _detect(self, span: range) -> list[Line]:
+        number, retries = self._idle.get(), 0
         try:
-            yield
-        except self._ray.exceptions.RayError as error:
-            if isinstance(cause := getattr(error, "cause", None), PointdetError):
-                raise cause from None
-            raise SetupError(
-                f"A Ray worker failed, and Ray has stopped retrying. Fix the cause below, then "
-                f"add --resume to finish.\n{error}"
-            ) from None
+            while True:
+                try:
+                    if number not in self._joined:
+                        self._processes[number].call("join", self._job, self.outline.record)
+                        self._joined.add(number)
+                    return self._processes[number].call("detect", span)
+                except ProcessDiedError as error:
+                    if self._closed or retries == RETRIES:
+                        raise SetupError(
+                            f"Workers died {retries + 1} times on the frames from "
+                            f"{self.outline.frames[span.start]}: {error}. Fix the cause, then add "
+                            "--resume to finish."
+                        ) from None
+                    retries += 1
+                    self._joined.discard(number)
+                    self._processes[number] = self._start(number)
+        finally:
+            self._idle.put(number)
 
 
 @contextmanager
 def open_fleet(
     job: Job, earlier: Record | None, workers: int | None, address: str | None
 ) -> Iterator[Fleet]:
+    """Starts workers on the Ray cluster at `address`, or else on this machine."""
     if job.pace:
-        raise ConfigError("--pace plays one stream at its recorded rate. Leave it out with Ray.")
-    with connected(address, workers) as ray:
-        resources = ray.cluster_resources()
-        cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
-        backend = job.detector.backend
+        raise ConfigError("--pace plays one stream at its recorded rate. Leave out the workers.")
+    with ExitStack() as stack:
+        cluster, backend = None, job.detector.backend
+        if address not in (None, "local") or has_ray_connection():
+            cluster = stack.enter_context(closing(Cluster(address)))
+        local_gpus = [] if cluster or backend == "cpu" else visible_gpus()
+        cpus, gpus = cluster.resources() if cluster else (usable_cores(), len(local_gpus))
         on_gpus = backend != "cpu" and (gpus > 0 or backend != "auto")
-        room = gpus if on_gpus else cpus
         count = workers or max(1, gpus if on_gpus else cpus // _CPUS_PER_WORKER)
-        if count > room:
-            kind = "GPU" if on_gpus else "CPU"
+        if (on_gpus or cluster) and count > (room := gpus if on_gpus else cpus):
+            advice = ", or use --backend cpu" if on_gpus else ""
             raise ConfigError(
-                f"Each worker needs a {kind} of its own: {count} wanted, and Ray has {room}. "
-                f"Lower --workers{', or use --backend cpu' if on_gpus else ''}."
+                f"Each worker needs a {'GPU' if on_gpus else 'CPU'} of its own: {count} wanted, "
+                f"and there are {room}. Lower --workers{advice}."
             )
-        share = {"num_gpus": 1, "num_cpus": 0} if on_gpus else {"num_cpus": _cpu_share(ray, count)}
-        remote = ray.remote(max_restarts=-1, max_task_retries=RETRIES, **share)(_Actor)
-        actors = [remote.remote(job, earlier) for _ in range(count)]
-        try:
-            yield Fleet(ray, actors, _GPU_PART if on_gpus else _CPU_PART)
-        finally:
-            for actor in actors:
-                ray.kill(actor)
 
+        def start(number: int) -> _Process:
+            if cluster:
+                return cluster.start(_Served, on_gpus, count, _CPUS_PER_WORKER)
+            if on_gpus:
+                return Subprocess(_Served, {"CUDA_VISIBLE_DEVICES": local_gpus[number]})
+            return Subprocess(_Served, {"OMP_NUM_THREADS": str(max(1, cpus // count))})
 
-def _cpu_share(ray: ModuleType, workers: int) -> int:
-    """The most CPUs that each worker can have, given that a worker sits on one machine."""
-    machines = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
-    shares = range(_CPUS_PER_WORKER, 0, -1)
-    return next(n for n in shares if sum(cpus // n for cpus in machines) >= workers)
+        span = _GPU_SPAN if on_gpus else _CPU_SPAN
+        fleet = stack.enter_context(closing(Fleet(job, start, count, span)))
+        fleet.begin(earlier)
+        yield fleet

@@ -150,7 +150,7 @@ def _files_labelled_in(folder: str | None, results: Path) -> list[str]:
 def open_run(
     job: Job, output: Output, *, workers: int | None = None, ray: str | None = None
 ) -> Iterator[Run]:
-    """`workers`, or a `ray` address, spreads the job over Ray. Results are the same either way."""
+    """Opens a run. `workers`, or a `ray` address, shares it out and gives the same results."""
     path, stdout = checked_path(output), sys.stdout
     if output.kitti_out and job.recording.frame not in (None, "sensor"):
         raise ConfigError(

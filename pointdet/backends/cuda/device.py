@@ -34,15 +34,25 @@ def release_of(cuda_version: int) -> str:
     return f"{cuda_version // 1000}.{cuda_version % 1000 // 10}"
 
 
-def gpus_hidden() -> bool:
+def _gpus_hidden() -> bool:
     """Whether CUDA_VISIBLE_DEVICES asks for no GPU."""
     return os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip().lower() in _HIDING
+
+
+def visible_gpus() -> list[str]:
+    """Returns the name of each usable GPU, as CUDA_VISIBLE_DEVICES takes it."""
+    if find_device() is None:
+        return []
+    count = ctypes.c_int()
+    libcuda.library().cuDeviceGetCount(ctypes.byref(count))
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return named.split(",")[: count.value] if named else [str(n) for n in range(count.value)]
 
 
 @cache
 def find_device() -> Device | None:
     """The first visible GPU, or None if there is none. Raises if its driver does not work."""
-    if gpus_hidden():
+    if _gpus_hidden():
         return None
     try:
         status = libcuda.library().cuInit(0)
