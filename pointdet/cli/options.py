@@ -30,6 +30,10 @@ ScoreThreshold = Annotated[
         help="Lowest score kept, for all classes or one. Repeatable. [default: the model's]",
     ),
 ]
+Calib = Annotated[
+    Path | None,
+    Option(metavar="DIR|FILE", help="For KITTI's formats. [default: calib beside the labels]"),
+]
 Renamings = Annotated[
     list[str] | None,
     Option("--map", metavar="OLD=NEW", help="Rename a class; OLD= leaves it out. Repeatable."),
