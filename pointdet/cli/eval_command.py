@@ -4,22 +4,29 @@ from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
-from pointdet.cli.options import Renamings, renamings
+from pointdet.cli.options import Calib, Renamings, renamings
 from pointdet.host.option_values import numbers_by_class
+
+LABELS_HELP = "JSON Lines, any export, or labels from a labelling tool or KITTI."
+Rules = Annotated[
+    Literal["kitti", "general"] | None,
+    Option(help="[default: kitti for the labels of KITTI's object benchmark, else general]"),
+]
+MistakeThreshold = Annotated[
+    float | None,
+    Option(
+        metavar="SCORE",
+        help="Count misses and false boxes from this score. [default: 0.3; tracks whole]",
+    ),
+]
 
 
 def command(
     results: Annotated[
-        Path, Argument(metavar="RESULTS", help="JSON Lines, or a folder of KITTI result files.")
+        Path, Argument(metavar="RESULTS", help="JSON Lines, an export, or KITTI result files.")
     ],
-    labels: Annotated[
-        Path,
-        Option(metavar="DIR|FILE", help="KITTI, OpenPCDet or SUSTechPOINTS files, or JSON Lines."),
-    ],
-    calib: Annotated[
-        Path | None,
-        Option(metavar="DIR", help="For KITTI's format. [default: calib beside --labels]"),
-    ] = None,
+    labels: Annotated[Path, Option(metavar="DIR|FILE", help=LABELS_HELP)],
+    calib: Calib = None,
     split: Annotated[
         Path | None,
         Option(
@@ -27,10 +34,7 @@ def command(
         ),
     ] = None,
     names: Renamings = None,
-    rules: Annotated[
-        Literal["kitti", "general"] | None,
-        Option(help="[default: kitti for labels in KITTI's format, else general]"),
-    ] = None,
+    rules: Rules = None,
     iou: Annotated[
         list[str] | None,
         Option(
@@ -41,12 +45,13 @@ def command(
     ranges: Annotated[
         str | None, Option(metavar="M,M", help="Where to cut the breakdown. [default: 30,50]")
     ] = None,
+    score_threshold: MistakeThreshold = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw precision-recall curves (.png, .svg, .pdf).")
     ] = None,
 ) -> None:
-    """Score results against your own labels, or KITTI's.
+    """Score results against labels, and list the frames with the most mistakes.
 
     \b
     pointdet eval results.jsonl --labels labels/ --map Vehicle=Car --iou Car=0.5
@@ -55,7 +60,7 @@ def command(
     """
     from pointdet.evaluation import evaluate
     from pointdet.evaluation.plot import save_plot
-    from pointdet.evaluation.table import format_table
+    from pointdet.evaluation.report import format_table
 
     evaluation = evaluate(
         results,
@@ -66,6 +71,7 @@ def command(
         names=renamings(names),
         iou=numbers_by_class(iou, "--iou"),
         ranges=_metres(ranges) if ranges else None,
+        score_threshold=score_threshold,
     )
     print(json.dumps(evaluation.as_dict()) if as_json else format_table(evaluation))
     if plot:

@@ -1,20 +1,20 @@
-"""Average precision: by KITTI's rules for KITTI's labels, and by general rules for any others."""
+"""Scores results against labels: average precision, and each frame's misses and false boxes.
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+AP follows KITTI's rules for KITTI's labels, and general rules for any others.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pointdet.errors import ConfigError
-from pointdet.evaluation.frames import Coverage, Frames
-from pointdet.evaluation.general import RANGES, GeneralEvaluation, score_boxes
-from pointdet.evaluation.kitti_fit import require_kitti_labels
+from pointdet.evaluation.frames import Coverage, FramePair, ScoredFrames, in_batches
+from pointdet.evaluation.general import RANGES, GeneralEvaluation, GeneralScorer
+from pointdet.evaluation.kitti_rules import Curves, Evaluation, KittiScorer
 from pointdet.evaluation.labels import Labels, open_labels
 from pointdet.evaluation.matching import UNMATCHED, match_boxes
+from pointdet.evaluation.mistakes import Mistakes
 from pointdet.evaluation.names import ClassMap
-from pointdet.evaluation.precision import CLASSES, Curves, precision_curves
-from pointdet.recordings.kitti import calibration_beside
 
 __all__ = [
     "UNMATCHED",
@@ -29,27 +29,6 @@ __all__ = [
 ]
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    """By KITTI's rules."""
-
-    curves: list[Curves]
-    coverage: Coverage
-    other_classes: dict[str, int]  # detections that the benchmark does not score, by name
-
-    def as_dict(self) -> dict[str, Any]:
-        """AP for easy, moderate and hard under keys such as `Car_3d` and `Car_bev_loose_r11`."""
-        figures: dict[str, Any] = {}
-        for curves in self.curves:
-            key = f"{curves.label}_{curves.metric}{'_loose' if curves.loose else ''}"
-            figures[key] = curves.ap40.round(4).tolist()
-            figures[f"{key}_r11"] = curves.ap11.round(4).tolist()
-        figures["objects"] = {curves.label: list(curves.objects) for curves in self.curves}
-        figures["frames"] = vars(self.coverage)
-        figures["other_classes"] = self.other_classes
-        return figures
-
-
 def evaluate(
     results: Path | str,
     labels: Path | str,
@@ -60,49 +39,58 @@ def evaluate(
     names: Mapping[str, str] | None = None,
     iou: float | Mapping[str, float] | None = None,
     ranges: Sequence[float] | None = None,
+    score_threshold: float | None = None,
+    skipped: Collection[str] = (),
 ) -> Evaluation | GeneralEvaluation:
-    """Score a JSON Lines file, or a folder of KITTI result files, against what `open_labels` opens.
+    """Scores results against labels. Both may be in any format that `open_labels` opens.
 
     `split` is a file of frame ids: those frames are scored, with or without results. `rules` is
     "kitti" or "general"; by default the labels' format decides. `names` renames classes on both
     sides. The general rules take `iou`, for all classes or by class, and `ranges`, the metres at
-    which the breakdown is cut.
+    which the breakdown is cut. Misses and false boxes are counted from `score_threshold`, which
+    does not change AP. The results' frames in `skipped` are left out.
     """
-    opened = open_labels(labels, calib)
-    by_kitti = _uses_kitti_rules(opened, rules, tuned=bool(ranges) or iou not in (None, {}))
-    if calib and opened.format != "kitti" and not Path(results).is_dir():
+    mistakes = Mistakes(score_threshold)
+    found = open_labels(results, calib, as_results=True)
+    recording = None if found.camera else found.read(next(iter(found))).recording
+    truth = open_labels(labels, calib, recording=recording)
+    if found.camera and truth.camera and not calib:
+        camera = replace(found.camera, calib=truth.camera.calib)
+        found = replace(found, camera=camera, read=camera.read)
+    if calib and not (truth.camera or found.camera or truth.format == "labelcloud"):
         raise ConfigError(f"The labels in {labels} are in the lidar's frame. Leave --calib out.")
-    calib = Path(calib) if calib else calibration_beside(opened.path)
-    frames = Frames(Path(results), opened, calib, Path(split) if split else None)
-    if by_kitti:
-        return _by_kitti_rules(frames, names or {}, insist=rules == "kitti")
-    truth, found = frames.as_boxes()
-    renamed = ClassMap(names or {}, (name for boxes in truth + found for name in boxes.classes))
-    by_class = iou if isinstance(iou, Mapping) else {} if iou is None else {"": iou}
-    sides = renamed.boxes(truth), renamed.boxes(found)
-    return score_boxes(*sides, frames.coverage, by_class, ranges or RANGES)
+    scorer: KittiScorer | GeneralScorer
+    if by_kitti := _uses_kitti_rules(truth, rules, tuned=bool(ranges) or iou not in (None, {})):
+        scorer = KittiScorer(checks_labels=rules != "kitti")
+    else:
+        by_class = iou if isinstance(iou, Mapping) else {} if iou is None else {"": iou}
+        scorer = GeneralScorer(by_class, ranges or RANGES)
+    frames = ScoredFrames(found, truth, Path(split) if split else None, skipped)
+    classes = ClassMap(names)
+    for batch in in_batches(frames.read(classes, with_objects=by_kitti)):
+        mistakes.add(batch, truth)
+        if truth.format == "kitti_tracking" and not by_kitti:
+            batch = [_within_sight(pair, truth) for pair in batch]
+        scorer.add(batch)
+    classes.refuse_misspellings()
+    return scorer.finish(frames.coverage, mistakes)
 
 
 def _uses_kitti_rules(labels: Labels, rules: str | None, tuned: bool) -> bool:
     if rules not in (None, "kitti", "general"):
         raise ConfigError(f"The rules are {rules!r}; expected 'kitti' or 'general'.")
-    if rules == "kitti" and labels.format != "kitti":
+    if rules == "kitti" and not labels.camera:
         raise ConfigError(
             f"KITTI's rules need labels in KITTI's format, which {labels.path} does not hold. "
             "Leave --rules out."
         )
-    by_kitti = labels.format == "kitti" and rules != "general"
+    by_kitti = rules == "kitti" or (rules is None and labels.format == "kitti")
     if by_kitti and tuned:
         raise ConfigError("KITTI's rules take no --iou or --ranges. Add --rules general.")
     return by_kitti
 
 
-def _by_kitti_rules(frames: Frames, names: Mapping[str, str], insist: bool) -> Evaluation:
-    sides = frames.as_objects()
-    renamed = ClassMap(names, (name for side in sides for frame in side for name in frame.names))
-    truth, found = map(renamed.objects, sides)
-    if not insist:
-        require_kitti_labels(truth, [frames.labels.files[frame] for frame in frames.ids])
-    counts = Counter(name for objects in found for name in objects.names)
-    others = {name: n for name, n in counts.most_common() if name.capitalize() not in CLASSES}
-    return Evaluation(precision_curves(truth, found), frames.coverage, others)
+def _within_sight(pair: FramePair, labels: Labels) -> FramePair:
+    """Leaves out the detections that match no label and lie where nothing was labelled."""
+    alone = match_boxes(pair.truth, pair.found) == UNMATCHED
+    return replace(pair, found=pair.found[~(alone & labels.out_of_sight(pair.name, pair.found))])

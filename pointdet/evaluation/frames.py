@@ -1,142 +1,174 @@
-"""Pairing each frame's labels with its results."""
+"""Pairs each frame's labels with its results, in one coordinate frame."""
 
-from collections.abc import Collection, Mapping, Sized
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from pointdet.boxes import Boxes
 from pointdet.errors import InputError, LimitError
-from pointdet.evaluation.labels import Labels, frame_files, require_calibration
-from pointdet.recordings.kitti import (
-    AXES_ONLY,
-    Objects,
-    boxes_from_objects,
-    find_calibration,
-    objects_from_boxes,
-    read_labels,
-)
-from pointdet.recordings.kitti.text import read_text
-from pointdet.results import iter_results, unique_frames
+from pointdet.evaluation.labels import Labels
+from pointdet.evaluation.names import ClassMap
+from pointdet.recordings import kitti
+from pointdet.recordings.kitti.labels import read_text
+from pointdet.results import UNNAMED, FrameResult
 
 MAX_LABELS = 1_000  # in one frame
 MAX_DETECTIONS = 10_000
+BATCH = 100_000  # boxes that are read and matched at once
+_NOT_A_SENSOR = {"base_link", "base_footprint", "vehicle-iso8855", "odom", "map", "world"}
 
 
 @dataclass(frozen=True)
 class Coverage:
+    """Which frames were scored, and the ids of those that lack something."""
+
     scored: int
     without_labels: list[str]  # not scored
     without_results: list[str]  # not scored, unless a split lists them
     failed: list[str]  # scored as having no detections
     outside_split: list[str]  # have results, and are not scored
     has_split: bool
+    without_rows: list[str]  # scored as having no objects, in a format with a row for each box
 
 
-class Frames:
-    """The frames that are scored, whose labels and detections can be had in either frame."""
+@dataclass(frozen=True, eq=False)
+class FramePair:
+    """One frame's two sets of boxes."""
 
-    def __init__(self, results: Path, labels: Labels, calib: Path, split: Path | None) -> None:
-        self.labels, self._calib = labels, calib
-        wanted = labels.files if split is None else _in_split(split, labels)
-        self._in_camera = results.is_dir()
-        self._found: Mapping[str, Objects | Boxes]
-        failed: list[str] = []
-        if self._in_camera:
-            self._found = _read_folder(results, wanted)
-        else:
-            self._found, failed = _read_lines(results, labels, wanted)
-        found = self._found.keys()
-        if found.isdisjoint(wanted):
+    id: str  # as the results have it
+    name: str  # as the labels have it
+    truth: Boxes
+    found: Boxes
+    objects: tuple[kitti.Objects, kitti.Objects] | None = None  # both, for KITTI's rules
+
+
+class ScoredFrames:
+    """The frames that are scored: those in `split`, or else those with both results and labels.
+
+    The ids in `skipped` are treated as if the results did not have them.
+    """
+
+    def __init__(
+        self, results: Labels, labels: Labels, split: Path | None, skipped: Collection[str] = ()
+    ) -> None:
+        self._results, self._labels = results, labels
+        names = {frame: labels.name_of(frame) for frame in results if frame not in skipped}
+        self._ids: dict[str, str] = {}  # the results' id for each of the labels' names
+        for frame, name in names.items():
+            if name is not None and self._ids.setdefault(name, frame) != frame:
+                raise InputError(
+                    f"The frames {self._ids[name]!r} and {frame!r} would both be scored against "
+                    f"{name!r} in {labels.path}. Score one recording at a time."
+                )
+        unlisted = [name for name in self._ids if name not in labels.names]
+        wanted = _in_split(split, labels) if split else dict.fromkeys([*labels, *unlisted])
+        if not any(name in wanted and name in labels.names for name in self._ids):
             raise InputError(
-                f"No frame has both results and labels: {results} starts with "
-                f"{next(iter(found), 'no frame')!r} and {split or labels.path} with "
-                f"{next(iter(wanted))!r}. A frame's id must be its label file's name without the "
-                "suffix."
+                f"No frame has both results and labels: {results.path} starts with "
+                f"{next(iter(results))!r} and {split or labels.path} with {next(iter(wanted))!r}. "
+                "A frame's id must be its label file's name without the suffix."
             )
-        self.ids = [frame for frame in wanted if split or frame in found]
+        self._names = [name for name in wanted if split or name in self._ids]
         self.coverage = Coverage(
-            scored=len(self.ids),
-            without_labels=[frame for frame in found if frame not in labels.files],
-            without_results=[frame for frame in wanted if frame not in found],
-            failed=failed,
-            outside_split=[f for f in found if f in labels.files and f not in wanted],
+            scored=len(self._names),
+            without_labels=[frame for frame, name in names.items() if name is None],
+            without_results=[name for name in wanted if name not in self._ids],
+            failed=[],  # filled as the frames are read
+            outside_split=[name for name in self._ids if name not in wanted],
             has_split=split is not None,
+            without_rows=[name for name in self._names if name not in labels.names],
         )
 
-    def as_objects(self) -> tuple[list[Objects], list[Objects]]:
-        """Each frame's labels and detections in KITTI's camera frame."""
-        truth, detections = [], []
-        for frame in self.ids:
-            found = self._found.get(frame, Objects.joined([]))
-            if isinstance(found, Boxes):
-                calibration = find_calibration(require_calibration(self._calib), frame)
-                found = objects_from_boxes(found, calibration)
-            truth.append(read_labels(self.labels.files[frame]))
-            detections.append(found)
-            check_limits(frame, truth[-1], found)
-        return truth, detections
-
-    def as_boxes(self) -> tuple[list[Boxes], list[Boxes]]:
-        """Each frame's labels and detections in the lidar's frame."""
-        if self._in_camera and self.labels.format == "kitti":  # one frame already: no calibration
-            sides = ([boxes_from_objects(o, AXES_ONLY) for o in side] for side in self.as_objects())
-            return next(sides), next(sides)
-        truth, detections = [], []
-        for frame in self.ids:
-            found = self._found.get(frame, Boxes.empty())
-            if isinstance(found, Objects):
-                calibration = find_calibration(require_calibration(self._calib), frame)
-                found = boxes_from_objects(found, calibration)
-            truth.append(self.labels[frame])
-            detections.append(found)
-            check_limits(frame, truth[-1], found)
-        return truth, detections
-
-
-def check_limits(frame: str, labelled: Sized, detected: Sized) -> None:
-    if len(labelled) > MAX_LABELS or len(detected) > MAX_DETECTIONS:
-        raise LimitError(
-            f"Frame {frame} has {len(labelled):,} labels and {len(detected):,} detections; "
-            f"a frame may have {MAX_LABELS:,} and {MAX_DETECTIONS:,}."
-        )
+    def read(self, classes: ClassMap, with_objects: bool) -> Iterator[FramePair]:
+        """Yields each frame with its classes renamed. `with_objects` is for KITTI's rules."""
+        results, labels = self._results, self._labels
+        for name in self._names:
+            frame, objects = self._ids.get(name, name), None
+            result = FrameResult(frame, Boxes.empty())
+            if results.camera and name in self._ids:
+                objects = results.camera.objects(frame)
+                if np.isnan(objects.scores).any():
+                    raise InputError(
+                        f"Frame {frame} in {results.path} has a line with no score. A result's "
+                        "last field is its score; ground truth goes after --labels."
+                    )
+            if results.camera and labels.camera and not labels.camera.calib.exists():
+                # Both are in the camera's frame, so they can be compared without its calibration.
+                sides = labels.camera.objects(name), objects or kitti.Objects.joined([])
+                truth, found = (kitti.boxes_from_objects(side, kitti.AXES_ONLY) for side in sides)
+            else:
+                result = results.read(frame) if name in self._ids else result
+                truth, found = in_one_frame(labels.read(name), result, "labels", "results")
+            if result.error is not None:
+                self.coverage.failed.append(name)
+            pair = FramePair(frame, name, classes.boxes(truth), classes.boxes(found))
+            if with_objects and labels.camera:
+                if objects is None and len(found):
+                    objects = kitti.objects_from_boxes(found, labels.camera.calibration(name))
+                sides = labels.camera.objects(name), objects or kitti.Objects.joined([])
+                pair = replace(pair, objects=(classes.objects(sides[0]), classes.objects(sides[1])))
+            yield pair
 
 
-def _in_split(split: Path, labels: Labels) -> Collection[str]:
-    frames: list[str] = []
-    for line in read_text(split, "split").splitlines():
-        frames += [line.strip()] if line.strip() in labels else line.split()
-    if unknown := [frame for frame in frames if frame not in labels]:
-        raise InputError(f"{split} lists {unknown[0]!r:.80}, which has no labels in {labels.path}.")
-    if not frames:
-        raise InputError(f"{split} is empty. Expected one frame id a line.")
-    return dict.fromkeys(map(labels.name_of, frames))
-
-
-def _read_folder(folder: Path, wanted: Collection[str]) -> dict[str, Objects]:
-    found = {}
-    for frame, path in frame_files(folder, ".txt").items():
-        found[frame] = read_labels(path) if frame in wanted else Objects.joined([])
-        if np.isnan(found[frame].scores).any():
-            raise InputError(
-                f"{path} has a line with no score. A result has 16 fields, the last its score; "
-                "ground truth goes after --labels."
+def in_batches(pairs: Iterable[FramePair]) -> Iterator[list[FramePair]]:
+    """Groups frames into lists of about `BATCH` boxes, so that no run is held whole."""
+    batch, size = [], 0
+    for pair in pairs:
+        if len(pair.truth) > MAX_LABELS or len(pair.found) > MAX_DETECTIONS:
+            raise LimitError(
+                f"Frame {pair.id} has {len(pair.truth):,} labels and {len(pair.found):,} "
+                f"detections; a frame may have {MAX_LABELS:,} and {MAX_DETECTIONS:,}."
             )
-    if not found:
-        raise InputError(f"{folder} is not a folder of KITTI result files, such as 000001.txt.")
-    return found
+        batch.append(pair)
+        size += 1 + len(pair.truth) + len(pair.found)
+        if size >= BATCH:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
-def _read_lines(
-    path: Path, labels: Labels, wanted: Collection[str]
-) -> tuple[dict[str, Boxes], list[str]]:
-    found, failed, nothing = {}, [], Boxes.empty()
-    for result in unique_frames(iter_results(path), path):
-        frame = labels.name_of(result.frame)
-        if labels.coordinate_frames.get(frame) != result.coordinate_frame:
-            result = result.on_its_points()
-        found[frame] = result.boxes if frame in wanted else nothing
-        if result.error is not None and frame in wanted:
-            failed.append(frame)
-    return found, failed
+def in_one_frame(a: FrameResult, b: FrameResult, a_is: str, b_is: str) -> tuple[Boxes, Boxes]:
+    """Returns two sets of boxes in one coordinate frame: the lidar's, where both can get there."""
+    placed = a.sensor_pose is not None, b.sensor_pose is not None
+    if all(placed) or a.coordinate_frame != b.coordinate_frame or a.coordinate_frame is None:
+        require_one_frame(b.frame, {a_is: own_frame_name(a), b_is: own_frame_name(b)})
+        a, b = a.on_its_points(), b.on_its_points()
+    return a.boxes, b.boxes
+
+
+def own_frame_name(result: FrameResult) -> str | None:
+    """Returns the name of the coordinate frame that `result.on_its_points()` has its boxes in."""
+    return result.coordinate_frame if result.sensor_pose is None else UNNAMED
+
+
+def require_one_frame(frame: str, names: dict[str, str | None]) -> None:
+    """Refuses two things in different coordinate frames. `names` has each one's, or None.
+
+    An unnamed sensor may be any lidar, but it is not the vehicle or the world.
+    """
+    stated = {name.lstrip("/") for name in names.values() if name is not None}
+    if len(stated) > 1 and (UNNAMED not in stated or stated & _NOT_A_SENSOR):
+        sides = " and ".join(f"the {side} in {name!r}" for side, name in names.items())
+        raise InputError(
+            f"Frame {frame} has {sides}, which are different coordinate frames. Run `pointdet "
+            "detect` with the --frame or --topic that makes them the same or, if both names mean "
+            "one frame, change one `coordinate_frame`."
+        )
+
+
+def _in_split(split: Path, labels: Labels) -> dict[str, None]:
+    """Returns the labels' names for the frame ids in a file, in order."""
+    names: dict[str, None] = {}
+    for line in filter(None, map(str.strip, read_text(split, "split").splitlines())):
+        for frame in [line] if line in labels else line.split():
+            if (name := labels.name_of(frame)) is None:
+                raise InputError(
+                    f"{split} lists {frame!r:.80}, which has no labels in {labels.path}."
+                )
+            names[name] = None
+    if not names:
+        raise InputError(f"{split} is empty. Expected one frame id a line.")
+    return names

@@ -1,5 +1,6 @@
-"""Scores for any classes, from boxes alone: AP at an IoU, and by the distance between centres."""
+"""The general rules, for any classes: AP at an IoU, and by the distance between centres."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,21 +9,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pointdet.boxes import Boxes
-from pointdet.errors import ConfigError, InputError
-from pointdet.evaluation.frames import Coverage
-from pointdet.evaluation.matching import SAME_OBJECT, UNMATCHED, Matcher
-from pointdet.evaluation.measures import DISTANCES, BestThreshold, Ranking, pair_errors
-from pointdet.evaluation.names import check_classes, class_key
+from pointdet.errors import ConfigError, InputError, suggestion
+from pointdet.evaluation.frames import Coverage, FramePair
+from pointdet.evaluation.matching import MATCH_DISTANCE, UNMATCHED, Matcher, falling_order
+from pointdet.evaluation.measures import DISTANCES, ERRORS, BestThreshold, Ranking, pair_errors
+from pointdet.evaluation.mistakes import Mistakes
+from pointdet.evaluation.names import class_key
 
 METRICS = ("3d", "bev", "center")
 RANGES = (30.0, 50.0)  # metres at which the breakdown is cut, as in Waymo's benchmark
 VEHICLE_LENGTH = 3.0  # KITTI and Waymo ask an IoU of 0.7 of vehicles, and of 0.5 of the rest
+_USUAL_IOUS = (0.5, 0.7)
 
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """One class within some range. Rankings are under "3d", "bev" and each of `DISTANCES`."""
+    """One class's ranked detections in a band of range, under "3d", "bev" and `DISTANCES`."""
 
     objects: int
     rankings: dict[str | float, Ranking]
@@ -39,6 +41,8 @@ class Scores:
 
 @dataclass(frozen=True, eq=False)
 class ClassScores:
+    """All of one class's figures."""
+
     label: str
     min_iou: float
     detections: int
@@ -50,15 +54,18 @@ class ClassScores:
 
 @dataclass(frozen=True)
 class GeneralEvaluation:
+    """The figures by the general rules."""
+
     classes: list[ClassScores]
     coverage: Coverage
     other_classes: dict[str, int]  # detections of classes that have no label, by name
+    mistakes: Mistakes
 
     def mean(self, metric: str) -> float:
         return float(np.mean([scores.overall.ap(metric) for scores in self.classes]))
 
     def as_dict(self) -> dict[str, Any]:
-        """AP from 0 to 100 under keys such as `Car_3d`, `Car_bev` and `Car_center`."""
+        """Returns AP from 0 to 100 under keys such as `Car_3d`, `Car_bev` and `Car_center`."""
         figures: dict[str, Any] = {}
         for scores in self.classes:
             overall = scores.overall
@@ -72,89 +79,123 @@ class GeneralEvaluation:
         figures["mean"] = {metric: round(self.mean(metric), 4) for metric in METRICS}
         figures["iou"] = {scores.label: scores.min_iou for scores in self.classes}
         figures["objects"] = {scores.label: scores.overall.objects for scores in self.classes}
+        figures["mistakes"] = self.mistakes.as_dict()
         return figures | {"frames": vars(self.coverage), "other_classes": self.other_classes}
 
 
-def score_boxes(
-    truth: Sequence[Boxes],
-    found: Sequence[Boxes],
-    coverage: Coverage,
-    iou: Mapping[str, float],
-    ranges: Sequence[float],
-) -> GeneralEvaluation:
-    """`iou` is by class, with "" for every other class."""
-    edges = [0.0, *ranges, np.inf]
-    if not all(low < high for low, high in pairwise(edges)):
-        raise ConfigError(f"--ranges must rise from above 0, as in 30,50; found {list(ranges)}.")
-    matcher = Matcher(truth, found, max(DISTANCES))
-    labels, detections = matcher.truth, matcher.found
-    labelled, detected = _counts(labels), _counts(detections)
-    _require_shared_class(labelled, detected)
-    floors = _min_ious(labels, iou)
-    partners: dict[str | float, NDArray[np.intp]] = {
-        **{metric: matcher.by_overlap(metric, floors) for metric in ("3d", "bev")},
-        **{metres: matcher.by_distance(metres) for metres in DISTANCES},
-    }
-    label_ranges, own_ranges = (np.hypot(*boxes.centers.T[:2]) for boxes in (labels, detections))
+class GeneralScorer:
+    """Matches batches of frames, and keeps of each box only what the figures need.
 
-    def within(class_id: int, rows: NDArray[np.intp], low: float, high: float) -> Scores:
-        counted = (labels.class_ids == class_id) & (label_ranges >= low) & (label_ranges < high)
-        objects, rankings = int(counted.sum()), {}
-        for test, partner in partners.items():
-            hits = partner[rows] != UNMATCHED
-            # A hit counts where its label lies, so a pair across a boundary is no mistake.
-            metres = np.where(hits, label_ranges[partner[rows]], own_ranges[rows])
-            kept = (metres >= low) & (metres < high)
-            rankings[test] = Ranking(detections.scores[rows[kept]], hits[kept], objects)
-        return Scores(objects, rankings)
+    `iou` is by class, with "" for every other class. A class's default IoU depends on all of its
+    labels, so each batch is matched at both of the usual values.
+    """
 
-    classes = []
-    for label in sorted(labelled):
-        class_id = labels.classes.index(label)
-        rows = matcher.ranking[detections.class_ids[matcher.ranking] == class_id]
-        overall = within(class_id, rows, 0, np.inf)
-        by_range = {
-            f"{low:g}-{high:g}".replace("-inf", "+"): within(class_id, rows, low, high)
-            for low, high in pairwise(edges)
+    def __init__(self, iou: Mapping[str, float], ranges: Sequence[float]) -> None:
+        self._edges = [0.0, *ranges, np.inf]
+        if not all(low < high for low, high in pairwise(self._edges)):
+            raise ConfigError(
+                f"--ranges must rise from above 0, as in 30,50; found {list(ranges)}."
+            )
+        if wrong := [value for value in iou.values() if not 0 < value <= 1]:
+            raise ConfigError(f"--iou must be above 0 and at most 1, not {wrong[0]:g}.")
+        self._stated_ious, self._has_velocities = iou, False
+        self._labelled: dict[str, str] = {}  # each class's first spelling, by its key
+        self._detected: dict[str, str] = {}
+        # By class and by column, an array from each batch.
+        self._columns: dict[str, dict[Any, list[NDArray]]] = defaultdict(lambda: defaultdict(list))
+
+    def _min_iou(self, name: str, usual: float) -> float:
+        by_key = {class_key(name): value for name, value in self._stated_ious.items()}
+        return by_key.get(class_key(name), by_key.get("", usual))
+
+    def _bands(self, centers: NDArray) -> NDArray[np.unsignedinteger]:
+        """Returns the index of the band of range that each centre lies in."""
+        bands = np.searchsorted(self._edges[1:], np.hypot(centers[:, 0], centers[:, 1]), "right")
+        return bands.astype(np.min_scalar_type(len(self._edges)))
+
+    def add(self, batch: Sequence[FramePair]) -> None:
+        matcher = Matcher([p.truth for p in batch], [p.found for p in batch], max(DISTANCES))
+        labels, found = matcher.truth, matcher.found
+        partners: dict[Any, NDArray[np.intp]] = {m: matcher.by_distance(m) for m in DISTANCES}
+        for usual in _USUAL_IOUS:
+            floors = [self._min_iou(name, usual) for name in found.classes]
+            partners |= {(m, usual): matcher.by_overlap(m, floors) for m in ("3d", "bev")}
+        self._has_velocities |= labels.velocities is not None and found.velocities is not None
+        label_bands, own_bands = self._bands(labels.centers), self._bands(found.centers)
+        for class_id, name in enumerate(labels.classes):
+            own, rows = labels.class_ids == class_id, found.class_ids == class_id
+            key = class_key(name)
+            for spellings, present in ((self._labelled, own), (self._detected, rows)):
+                if present.any():
+                    spellings.setdefault(key, name)
+            columns = self._columns[key]
+            columns["lengths"].append(labels.sizes[own, :2].max(axis=1))
+            columns["label_bands"].append(label_bands[own])
+            columns["scores"].append(found.scores[rows])
+            for test, partner in partners.items():
+                hits, bands = partner[rows] != UNMATCHED, own_bands[rows]
+                # A hit counts where its label lies, so a pair across a boundary is no mistake.
+                bands[hits] = label_bands[partner[rows][hits]]
+                columns["hits", test].append(hits)
+                columns["bands", test].append(bands)
+            near = rows & (partners[MATCH_DISTANCE] != UNMATCHED)
+            errors = pair_errors(name, labels[partners[MATCH_DISTANCE][near]], found[near])
+            for error, values in errors.items():
+                columns["errors", error].append(values)
+
+    def finish(self, coverage: Coverage, mistakes: Mistakes) -> GeneralEvaluation:
+        labelled, detected = list(self._labelled.values()), list(self._detected.values())
+        if not labelled:
+            raise InputError(
+                "The frames that have results have no labelled object to score them by."
+            )
+        if detected and self._labelled.keys().isdisjoint(self._detected):
+            raise InputError(
+                f"The labels' classes {labelled!s:.300} and the results' {detected!s:.300} have no "
+                "name in common. Say which are the same with --map OLD=NEW."
+            )
+        for name in filter(None, self._stated_ious):
+            if class_key(name) not in self._labelled:
+                hint = suggestion(name, labelled)
+                raise ConfigError(f"--iou names {name!r}, which is no class of the labels. {hint}")
+        others = {
+            name: sum(map(len, self._columns[key]["scores"]))
+            for key, name in self._detected.items()
+            if key not in self._labelled
         }
-        near = overall.rankings[SAME_OBJECT]
-        hits = rows[near.hits]
-        each = pair_errors(label, labels[partners[SAME_OBJECT][hits]], detections[hits])
-        errors = {name: near.nuscenes_error(values) for name, values in each.items()}
-        best = overall.rankings["3d"].best_threshold()
-        classes.append(
-            ClassScores(label, floors[class_id], len(rows), overall, by_range, errors, best)
-        )
-    others = {name: count for name, count in detected.items() if name not in labelled}
-    return GeneralEvaluation(classes, coverage, others)
+        classes = [self._class_scores(label) for label in sorted(labelled)]
+        return GeneralEvaluation(classes, coverage, others, mistakes)
 
+    def _class_scores(self, label: str) -> ClassScores:
+        columns = self._columns.pop(class_key(label))
 
-def _counts(boxes: Boxes) -> dict[str, int]:
-    counts = np.bincount(boxes.class_ids).tolist()
-    return {name: count for name, count in zip(boxes.classes, counts, strict=False) if count}
+        def column(name: Any) -> NDArray:
+            return np.concatenate(columns.pop(name))
 
-
-def _require_shared_class(labelled: Mapping[str, int], detected: Mapping[str, int]) -> None:
-    if not labelled:
-        raise InputError("The frames that have results have no labelled object to score them by.")
-    if detected and labelled.keys().isdisjoint(detected):
-        raise InputError(
-            f"The labels' classes {list(labelled)!s:.300} and the results' {list(detected)!s:.300} "
-            "have no name in common. Say which are the same with --map OLD=NEW."
-        )
-
-
-def _min_ious(labels: Boxes, stated: Mapping[str, float]) -> list[float]:
-    check_classes(filter(None, stated), set(_counts(labels)), "--iou", "the labels")
-    if wrong := [value for value in stated.values() if not 0 < value <= 1]:
-        raise ConfigError(f"--iou must be above 0 and at most 1, not {wrong[0]:g}.")
-    by_key = {class_key(name): value for name, value in stated.items()}
-    floors = []
-    for class_id, name in enumerate(labels.classes):
-        lengths = labels.sizes[labels.class_ids == class_id, :2].max(axis=1)
-        usual = 0.7 if len(lengths) and np.median(lengths) >= VEHICLE_LENGTH else 0.5
-        floors.append(by_key.get(class_key(name), by_key.get("", usual)))
-    return floors
+        usual = _USUAL_IOUS[int(np.median(column("lengths")) >= VEHICLE_LENGTH)]
+        label_bands, scores = column("label_bands"), column("scores")
+        order = falling_order(scores)
+        near = np.concatenate(columns["hits", MATCH_DISTANCE])
+        near_order, scores = falling_order(scores[near]), scores[order]
+        names = [f"{low:g}-{high:g}".replace("-inf", "+") for low, high in pairwise(self._edges)]
+        by_range = {name: Scores(int((label_bands == i).sum()), {}) for i, name in enumerate(names)}
+        overall = Scores(len(label_bands), {})
+        for metric in ("3d", "bev", *DISTANCES):
+            test = metric if metric in DISTANCES else (metric, usual)
+            hits, bands = column(("hits", test))[order], column(("bands", test))[order]
+            overall.rankings[metric] = Ranking(scores, hits, overall.objects)
+            for index, band in enumerate(by_range.values()):
+                within = bands == index
+                band.rankings[metric] = Ranking(scores[within], hits[within], band.objects)
+        errors = {
+            name: overall.rankings[MATCH_DISTANCE].nuscenes_error(
+                column(("errors", name))[near_order]
+            )
+            for name in ERRORS
+            if ("errors", name) in columns and (name != "velocity" or self._has_velocities)
+        }
+        best, min_iou = overall.rankings["3d"].best_threshold(), self._min_iou(label, usual)
+        return ClassScores(label, min_iou, len(scores), overall, by_range, errors, best)
 
 
 def _rounded(figures: Mapping[str, float]) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Greedy matching, for all frames and score thresholds at once."""
+"""Greedy matching of detections to labels, for many frames and score thresholds at once."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,18 +9,19 @@ from numpy.typing import ArrayLike, NDArray
 
 from pointdet.boxes import Boxes
 from pointdet.boxes.overlap import paired_overlaps
+from pointdet.errors import LimitError
 from pointdet.evaluation.names import class_key
-from pointdet.evaluation.pairs import BATCH, check_pair_count
 
 UNMATCHED = -1
-SAME_OBJECT = 2.0  # metres between centres, within which nuScenes measures a detection's errors
-_FIELDS = "centers", "sizes", "yaws", "scores"
+MATCH_DISTANCE = 2.0  # metres between centres, within which nuScenes measures a detection's errors
+MAX_PAIRS = 5_000_000  # that overlap or lie close, in one batch of frames
+PAIRS_AT_ONCE = 200_000  # whose overlap is measured in one step
 
 
 def match_boxes(
-    truth: Boxes, found: Boxes, *, within: float = SAME_OBJECT, iou: float | None = None
+    truth: Boxes, found: Boxes, *, within: float = MATCH_DISTANCE, iou: float | None = None
 ) -> NDArray[np.intp]:
-    """(len(found),) the index in `truth` of each detection's partner, or `UNMATCHED`.
+    """Returns the index in `truth` of each detection's partner, or `UNMATCHED`.
 
     Partners have one class, and centres less than `within` metres apart seen from above or, if
     `iou` is given, at least that 3D IoU.
@@ -29,8 +30,13 @@ def match_boxes(
     return matcher.by_distance(within) if iou is None else matcher.by_overlap("3d", iou)
 
 
+def falling_order(scores: NDArray[np.float32]) -> NDArray[np.intp]:
+    """Returns the indices by falling score. Of equal scores the later is first, as in nuScenes."""
+    return np.argsort(scores, kind="stable")[::-1]
+
+
 class Matcher:
-    """By falling score, each detection takes the closest free label of its frame and class.
+    """Matches many frames: by falling score, each detection takes its class's closest free label.
 
     `truth` and `found` hold all frames' boxes, with one tuple of classes, spelled as in the labels.
     """
@@ -41,31 +47,31 @@ class Matcher:
         for name in dict.fromkeys(name for boxes in (*truth, *found) for name in boxes.classes):
             names.setdefault(class_key(name), name)
         self.truth, self.found = _pooled(truth, names), _pooled(found, names)
-        self._frames = np.repeat(np.arange(len(found)), list(map(len, found)))
+        self.frames = np.repeat(np.arange(len(found)), list(map(len, found)))
         self._labels, self._detections = self._near_pairs(truth, found, reach)
-        # Of equal scores the later goes first, as in nuScenes' own evaluation.
-        self.ranking = np.argsort(self.found.scores, kind="stable")[::-1]
-        turns = self.ranking[np.argsort(self._frames[self.ranking], kind="stable")]
+        ranking = falling_order(self.found.scores)
+        turns = ranking[np.argsort(self.frames[ranking], kind="stable")]
         self._turns = np.argsort(turns)
+        self._orders: dict[str, NDArray[np.intp]] = {}  # of the pairs, for each measure of cost
 
     def by_distance(self, metres: float) -> NDArray[np.intp]:
-        """For each row of `found`, its partner's row in `truth`, or `UNMATCHED`."""
-        return self._match(self._distances, self._distances < metres)
+        """Returns, for each row of `found`, its partner's row in `truth` or `UNMATCHED`."""
+        return self._match("distance", self._distances, self._distances < metres)
 
     def by_overlap(self, metric: str, min_iou: ArrayLike) -> NDArray[np.intp]:
-        """As `by_distance`, at a "bev" or "3d" IoU, which may differ from class to class."""
+        """Returns partners as `by_distance` does, at a "bev" or "3d" IoU for each class."""
         overlaps = self._overlaps[("bev", "3d").index(metric)]
         floors = np.broadcast_to(min_iou, len(self.found.classes))
-        return self._match(-overlaps, overlaps >= floors[self.found.class_ids[self._detections]])
+        allowed = overlaps >= floors[self.found.class_ids[self._detections]]
+        return self._match(metric, -overlaps, allowed)
 
-    def _match(self, costs: NDArray[np.float64], allowed: NDArray[np.bool_]) -> NDArray[np.intp]:
-        labels, detections = self._labels[allowed], self._detections[allowed]
-        order = np.lexsort((labels, costs[allowed], self._turns[detections]))
-        labels, detections = labels[order], detections[order]
+    def _match(self, measure: str, costs: NDArray, allowed: NDArray[np.bool_]) -> NDArray[np.intp]:
+        if measure not in self._orders:
+            self._orders[measure] = np.lexsort((costs, self._turns[self._detections]))
+        order = self._orders[measure][allowed[self._orders[measure]]]
+        labels, detections = self._labels[order], self._detections[order]
         everywhere = np.ones((len(order), 1), bool)
-        taken = greedy_matches(
-            self._frames[detections], self._turns[detections], labels, everywhere
-        )
+        taken = greedy_matches(self.frames[detections], self._turns[detections], labels, everywhere)
         partners = np.full(len(self.found), UNMATCHED)
         partners[detections[taken[:, 0]]] = labels[taken[:, 0]]
         return partners
@@ -73,56 +79,73 @@ class Matcher:
     @cached_property
     def _distances(self) -> NDArray[np.float64]:
         ours, theirs = self.truth.centers[self._labels], self.found.centers[self._detections]
-        return np.hypot(*(ours.astype(np.float64) - theirs).T[:2])
+        return np.linalg.norm(ours[:, :2].astype(np.float64) - theirs[:, :2], axis=1)
 
     @cached_property
     def _overlaps(self) -> NDArray[np.float64]:
         truth, found = self.truth.array, self.found.array
-        batches = (slice(start, start + BATCH) for start in range(0, len(self._labels) + 1, BATCH))
-        parts = [
-            paired_overlaps(truth[self._labels[b]], found[self._detections[b]]) for b in batches
-        ]
+        steps = np.array_split(np.arange(len(self._labels)), 1 + len(self._labels) // PAIRS_AT_ONCE)
+        parts = [paired_overlaps(truth[self._labels[s]], found[self._detections[s]]) for s in steps]
         return np.concatenate(parts, axis=1)
 
     def _near_pairs(
         self, truth: Sequence[Boxes], found: Sequence[Boxes], reach: float
     ) -> NDArray[np.intp]:
-        """(2, P) rows of labels and of detections that may overlap or be within reach."""
-        sides = self.truth, self.found
-        places = [
-            boxes.centers[:, 0].astype(np.float64) + 1j * boxes.centers[:, 1] for boxes in sides
-        ]
-        radii = [np.maximum(np.hypot(*boxes.sizes.T[:2]), reach + 0.01) / 2 for boxes in sides]
+        """Returns (2, P) the rows of labels and detections that may overlap or be within reach."""
+        ax, ay, a_radii = _circles(self.truth, reach)
+        bx, by, b_radii = _circles(self.found, reach)
         a = b = slice(0, 0)
         pairs, count = [np.zeros((2, 0), np.intp)], 0
         for labelled, detected in zip(truth, found, strict=True):
             a, b = slice(a.stop, a.stop + len(labelled)), slice(b.stop, b.stop + len(detected))
-            near = np.abs(places[0][a, None] - places[1][b]) < radii[0][a, None] + radii[1][b]
-            near &= self.truth.class_ids[a, None] == self.found.class_ids[b]
-            pairs.append(np.add(np.nonzero(near), [[a.start], [b.start]]))
-            check_pair_count(count := count + pairs[-1].shape[1])
+            # One axis rules out most pairs, and far more cheaply than both.
+            widest = a_radii[a].max(initial=0) + b_radii[b].max(initial=0)
+            i, j = np.nonzero(np.abs(ax[a, None] - bx[b]) < widest)
+            i, j = i + a.start, j + b.start
+            near = (ax[i] - bx[j]) ** 2 + (ay[i] - by[j]) ** 2 < (a_radii[i] + b_radii[j]) ** 2
+            near &= self.truth.class_ids[i] == self.found.class_ids[j]
+            pairs.append(np.array([i[near], j[near]]))
+            count += pairs[-1].shape[1]
+            check_pair_count(count)
         return np.concatenate(pairs, axis=1)
 
 
+def _circles(boxes: Boxes, reach: float) -> NDArray[np.float64]:
+    """Returns (3, N) the x, y and radius of circles that hold the boxes and span `reach`."""
+    diameters = np.maximum(np.linalg.norm(boxes.sizes[:, :2], axis=1), reach + 0.01)
+    return np.array([boxes.centers[:, 0], boxes.centers[:, 1], diameters / 2], np.float64)
+
+
+def check_pair_count(count: int) -> None:
+    if count > MAX_PAIRS:
+        raise LimitError(
+            f"Over {MAX_PAIRS:,} pairs of a label and a detection overlap or lie close together in "
+            "a few frames. Remove duplicate detections (NMS), or raise the score threshold."
+        )
+
+
 def _pooled(frames: Sequence[Boxes], names: dict[str, str]) -> Boxes:
-    """Velocities are NaN in the frames that have none."""
+    """Joins frames' boxes under the classes in `names`. Missing velocities become NaN."""
     ids = {key: index for index, key in enumerate(names)}
     numbers = {
         classes: np.array([ids[class_key(name)] for name in classes], np.int32)
         for classes in {boxes.classes for boxes in frames}
     }
     frames = [boxes for boxes in frames if len(boxes)]
+    pooled = Boxes.empty(tuple(names.values()))
     if not frames:
-        return Boxes.empty(tuple(names.values()))
-    joined = (np.concatenate([getattr(boxes, field) for boxes in frames]) for field in _FIELDS)
-    class_ids = np.concatenate([numbers[boxes.classes][boxes.class_ids] for boxes in frames])
-    pooled = Boxes(*joined, class_ids=class_ids, classes=tuple(names.values()))  # type: ignore[misc]
-    if all(boxes.velocities is None for boxes in frames):
         return pooled
-    velocities = [
-        np.full((len(b), 2), np.nan) if b.velocities is None else b.velocities for b in frames
-    ]
-    return replace(pooled, velocities=np.concatenate(velocities, dtype=np.float32))
+    columns = {
+        field: [getattr(boxes, field) for boxes in frames]
+        for field in ("centers", "sizes", "yaws", "scores")
+    }
+    columns["class_ids"] = [numbers[boxes.classes][boxes.class_ids] for boxes in frames]
+    if any(boxes.velocities is not None for boxes in frames):
+        columns["velocities"] = [
+            np.full((len(b), 2), np.nan, np.float32) if b.velocities is None else b.velocities
+            for b in frames
+        ]
+    return replace(pooled, **{field: np.concatenate(parts) for field, parts in columns.items()})
 
 
 def greedy_matches(
@@ -131,7 +154,7 @@ def greedy_matches(
     choices: NDArray[np.intp],
     allowed: NDArray[np.bool_],
 ) -> NDArray[np.bool_]:
-    """Let each chooser in turn take its first allowed choice that is still free.
+    """Lets each chooser in turn take its first allowed choice that is still free.
 
     `frames`, `choosers` and `choices` are (P,), a candidate pair each, sorted by chooser and then
     by preference. `allowed` and the result are (P, T), a column for each independent matching.

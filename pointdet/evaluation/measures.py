@@ -1,4 +1,4 @@
-"""Figures from one class's detections, ranked by falling score, and whether each is a hit."""
+"""Average precision, the best threshold and nuScenes' errors, from one class's detections."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.boxes import Boxes
+from pointdet.evaluation.kitti_rules import RECALL_POINTS
 from pointdet.evaluation.names import class_key
-from pointdet.evaluation.precision import RECALL_POINTS
 
 # nuScenes' settings: a curve has 101 points, and what lies under a tenth on either axis is noise.
 DISTANCES = (0.5, 1.0, 2.0, 4.0)
+ERRORS = ("translation", "scale", "orientation", "velocity")
 _RECALLS = np.linspace(0, 1, 101)
 _FIRST_RECALL, _MIN_PRECISION = 11, 0.1
 _HALF_TURN = {"barrier"}  # looks the same from both ends
@@ -27,12 +28,14 @@ class BestThreshold(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
+    """Detections by falling score, each marked as a hit or not."""
+
     scores: NDArray[np.float32]  # (D,) falling
     hits: NDArray[np.bool_]  # (D,)
     objects: int  # labels, of which there is at least one
 
     def envelope(self) -> NDArray[np.float64]:
-        """(41,) the best precision that a threshold gives at recall 0, 1/40, ..., 1 or more."""
+        """Returns (41,) the best precision at a recall of at least 0, 1/40, ..., 1."""
         kept, hits = self._at_thresholds()
         best = np.append(np.maximum.accumulate((hits / kept)[::-1])[::-1], 0)
         needed = np.arange(RECALL_POINTS) * self.objects
@@ -51,7 +54,7 @@ class Ranking:
         return BestThreshold(float(self.scores[kept[best] - 1]), *map(float, shares))
 
     def sampled_precision(self) -> NDArray[np.float64]:
-        """(101,) precision at recall 0, 0.01, ..., 1, as nuScenes samples it."""
+        """Returns (101,) the precision at recall 0, 0.01, ..., 1, as nuScenes samples it."""
         return self._sampled(np.cumsum(self.hits) / np.arange(1, len(self.hits) + 1))
 
     def nuscenes_ap(self) -> float:
@@ -59,9 +62,9 @@ class Ranking:
         return 100 * float(above.mean()) / (1 - _MIN_PRECISION)
 
     def nuscenes_error(self, errors: NDArray[np.floating]) -> float:
-        """The mean error of the hits so far, averaged over the recalls reached; 1 with too few.
+        """Returns the hits' running mean error, averaged over the recalls reached.
 
-        `errors` has a value for each hit, or NaN.
+        `errors` has a value for each hit, or NaN. With too few hits the result is 1.
         """
         scores = self._sampled(self.scores)
         scores = scores[_FIRST_RECALL : np.flatnonzero(scores).max(initial=0) + 1]
@@ -76,22 +79,23 @@ class Ranking:
         return np.interp(_RECALLS, np.cumsum(self.hits) / self.objects, values, right=0)
 
     def _at_thresholds(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """The detections kept, and the hits among them, at each distinct score."""
+        """Counts the detections kept, and the hits among them, at each distinct score."""
         last = np.flatnonzero(np.diff(self.scores, append=-np.inf))
         return last + 1, np.cumsum(self.hits, dtype=np.intp)[last]
 
 
 def pair_errors(label: str, truth: Boxes, found: Boxes) -> dict[str, NDArray[np.floating]]:
-    """nuScenes' errors of each detection against its partner: metres, 1 - IoU, radians and m/s."""
+    """Returns each detection's `ERRORS` against its partner: metres, 1 - IoU, radians and m/s."""
     key = class_key(label)
     shared = np.minimum(truth.sizes, found.sizes).prod(axis=1)
     union = truth.sizes.prod(axis=1) + found.sizes.prod(axis=1) - shared
     period = np.pi if key in _HALF_TURN else 2 * np.pi
     errors = {
-        "translation": np.hypot(*(truth.centers - found.centers).T[:2]),
+        "translation": np.linalg.norm((truth.centers - found.centers)[:, :2], axis=1),
         "scale": 1 - shared / union.clip(1e-30),
         "orientation": np.abs((truth.yaws - found.yaws + period / 2) % period - period / 2),
+        "velocity": np.full(len(truth), np.nan, np.float32),
     }
     if truth.velocities is not None and found.velocities is not None:
-        errors["velocity"] = np.hypot(*(truth.velocities - found.velocities).T)
+        errors["velocity"] = np.linalg.norm(truth.velocities - found.velocities, axis=1)
     return {name: errors[name] for name in errors if name not in _NOT_MEASURED.get(key, ())}

@@ -1,4 +1,4 @@
-"""An evaluation as precision-recall plots."""
+"""Draws an evaluation's precision-recall curves."""
 
 from pathlib import Path
 
@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from pointdet.errors import ConfigError, require
 from pointdet.evaluation import Evaluation, GeneralEvaluation
+from pointdet.evaluation.kitti_rules import CLASSES, DIFFICULTIES
 from pointdet.evaluation.measures import DISTANCES
-from pointdet.evaluation.precision import CLASSES, DIFFICULTIES
-from pointdet.evaluation.table import shown
+from pointdet.evaluation.report import shown
 from pointdet.host.files import MARK, atomic_path, refuse_overwrite
 
 MAX_ROWS = 30  # classes drawn
@@ -18,7 +18,7 @@ _Panel = tuple[str, dict[str, NDArray[np.float64]]]
 
 
 def save_plot(evaluation: Evaluation | GeneralEvaluation, path: Path) -> None:
-    """A row for each class and a column for each metric."""
+    """Writes a grid of plots, with a row for each class and a column for each metric."""
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ConfigError(f"Cannot draw to {path}. Name a .png, .svg or .pdf file.")
     refuse_overwrite(path, [], overwrite=True)

@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 
 import pytest
 
@@ -52,3 +53,52 @@ def test_a_missing_or_failed_frame_is_a_disagreement(compare, tmp_path):
     assert result.exit_code == 1 and f"failed only in {tmp_path / 'a.jsonl'}" in result.stdout
     with pytest.raises(InputError, match="no frame in common"):
         compare({"other": []})
+
+
+def test_frames_that_failed_in_both_runs_are_no_agreement(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"frame": "x", "boxes": [], "error": "cannot read"}\n')
+    result = run("compare", tmp_path / "a.jsonl", tmp_path / "a.jsonl")
+    assert result.exit_code == 1 and "failed in both files: 1 ('x')" in result.stdout
+
+
+@pytest.mark.parametrize(("velocity", "missed"), [([3, 0.4], 0), ([3, 0.6], 400), (None, 400)])
+def test_velocities_must_agree_too(tmp_path, velocity, missed):
+    files = [
+        write_lines(
+            tmp_path / name, {id: [b | {"velocity": v} for b in FRAMES[id]] for id in FRAMES}
+        )
+        for name, v in (("a.jsonl", [3, 0]), ("b.jsonl", velocity))
+    ]
+    figures = json.loads(run("compare", *files, "--json").stdout)
+    assert (figures["missed"], figures["agrees"]) == (missed, not missed)
+
+
+def test_an_accent_spelt_two_ways_is_one_class(tmp_path):
+    a = write_lines(tmp_path / "a.jsonl", [[box("V\u00e9hicule", 9), box("V\u00e9hicule", 19)]])
+    b = write_lines(tmp_path / "b.jsonl", [[box("Ve\u0301hicule", 9), box("Ve\u0301hicule", 19)]])
+    assert run("compare", a, b).exit_code == 0
+    figures = json.loads(run("eval", a, "--labels", b, "--json").stdout)
+    assert (figures["objects"], figures["mean"]["3d"]) == ({"V\u00e9hicule": 2}, 100)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "refused"),
+    [
+        ("lidar", "base_link", True),
+        ("sensor", "base_link", True),
+        ("front", "rear", True),
+        ("sensor", "lidar", False),
+        ("/lidar", "lidar", False),
+        (None, "base_link", False),
+    ],
+)
+def test_boxes_in_different_coordinate_frames_are_refused(tmp_path, ours, theirs, refused):
+    for name, frame in (("a", ours), ("b", theirs)):
+        line = {"frame": "0", "boxes": [box("Car", 9)], "coordinate_frame": frame}
+        (tmp_path / name).write_text(json.dumps(line))
+    for verb, *between in (["eval", "--labels"], ["compare"]):
+        with pytest.raises(InputError) if refused else nullcontext() as caught:
+            assert run(verb, tmp_path / "a", *between, tmp_path / "b").exit_code == 0
+        assert not refused or (
+            repr(ours) in str(caught.value) and repr(theirs) in str(caught.value)
+        )

@@ -72,7 +72,7 @@ def test_mistakes(data):
     results, labels = data / "r.jsonl", data / "labels"
     with pytest.raises(InputError, match="no score"):
         evaluate(labels, labels)
-    with pytest.raises(InputError, match="nor a folder of label files"):
+    with pytest.raises(InputError, match="absent: No such file"):
         evaluate(results, data / "absent")
     with pytest.raises(InputError, match="--calib"):
         evaluate(results, labels, data / "absent")

@@ -1,11 +1,12 @@
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
 
 from pointdet.boxes import Boxes
 from pointdet.errors import ConfigError, InputError
-from pointdet.evaluation import evaluate, match_boxes, open_labels
+from pointdet.evaluation import evaluate, frames, match_boxes, open_labels
 from tests.evaluation.samples import box, crowded_frames, run, write_lines
 
 # From nuscenes-devkit 1.2.0's DetectionEval.evaluate, with its detection_cvpr_2019 settings, on
@@ -60,6 +61,30 @@ def test_ap_at_an_iou_and_the_best_threshold_equal_a_plain_count(score, tmp_path
         f1, threshold = max((2 * p * r / (p + r), t) for t, (p, r) in curve.items() if r)
         expected = [threshold, f1, *curve[threshold]]
         assert list(figures["car_best_f1"].values()) == pytest.approx(expected, abs=1e-5)
+
+
+def test_batches_do_not_change_the_figures(score, monkeypatch):
+    whole = score(*crowded_frames())
+    monkeypatch.setattr(frames, "BATCH", 50)
+    assert score(*crowded_frames()) == whole
+
+
+def test_a_long_run_takes_few_bytes_a_box_and_the_pair_limit_is_for_a_batch(tmp_path, monkeypatch):
+    """6,000,000 boxes in 1.5 GB leaves each 250 bytes."""
+    monkeypatch.setattr(frames, "BATCH", 2000)
+    monkeypatch.setattr("pointdet.evaluation.matching.MAX_PAIRS", 2000)
+    peaks = []
+    for count in (20, 120):
+        path = write_lines(tmp_path / "r.jsonl", [[box("Car", 9 * n) for n in range(100)]] * count)
+        tracemalloc.start()
+        assert evaluate(path, path).as_dict()["Car_3d"] == 100
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert (peaks[1] - peaks[0]) / 10_000 < 150
+
+
+def test_a_map_may_name_a_class_that_these_frames_lack(score):
+    assert score([[box("Car", 0)]], [[box("Car", 0)]], names={"Van": "Car"})["Car_3d"] == 100
 
 
 def test_one_object_found_is_a_full_score_and_height_counts_in_3d_only(score):

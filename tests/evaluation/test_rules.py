@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from pointdet.errors import LimitError
-from pointdet.evaluation import pairs
+from pointdet.evaluation import kitti_rules, matching
+from pointdet.evaluation.kitti_rules import Overlaps
 from pointdet.evaluation.matching import greedy_matches
-from pointdet.evaluation.precision import precision_curves
 from pointdet.recordings.kitti import Objects
 
 
@@ -17,6 +17,11 @@ def thing(name="Car", place=0, *, score=0.5, pixels=50, shift=(0, 0), turn=0, hi
     return Objects(
         [name], np.array([[cut, hidden, turn, *image_box, 2, 2, 4, *bottom, turn, score]])
     )
+
+
+def precision_curves(truth, found, batch=30):
+    steps = (slice(start, start + batch) for start in range(0, len(truth), batch))
+    return kitti_rules.precision_curves([Overlaps(truth[step], found[step]) for step in steps])
 
 
 def scores(truth, found, label="Car"):
@@ -101,14 +106,14 @@ def test_results_without_headings_get_no_orientation_score():
 def test_batches_do_not_change_the_result(monkeypatch):
     scene = [thing(), thing(place=1)], [thing(place=2, score=0.9), thing(place=1), thing()]
     whole = scores(*scene)
-    monkeypatch.setattr(pairs, "BATCH", 7)
+    monkeypatch.setattr(kitti_rules, "PAIRS_AT_ONCE", 7)
     assert scores(*scene) == whole
 
 
 def test_pair_limit(monkeypatch):
-    monkeypatch.setattr(pairs, "MAX_PAIRS", 41)
+    monkeypatch.setattr(matching, "MAX_PAIRS", 30)
     assert scores([thing()], [thing()])["3d", 0.7] == ALL
-    with pytest.raises(LimitError, match="41 pairs"):
+    with pytest.raises(LimitError, match="30 pairs"):
         scores([thing()], [thing(), thing()])
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pointdet.errors import InputError
 from pointdet.intake import View
 from pointdet.intake.points import in_view
-from pointdet.recordings.kitti.text import read_text
+from pointdet.recordings.kitti.labels import read_text
 
 # Calibration files give no image size, but each recording day has its own focal length.
 IMAGE_SIZES = {
@@ -31,11 +31,15 @@ class Calibration:
     stated_image_size: tuple[int, int] | None = None
 
     @property
+    def known_image_size(self) -> tuple[int, int] | None:
+        return self.stated_image_size or IMAGE_SIZES.get(round(float(self.projection[0, 0]), 2))
+
+    @property
     def image_size(self) -> tuple[int, int]:
-        """Width and height in pixels."""
-        focal = round(float(self.projection[0, 0]), 2)
-        if size := self.stated_image_size or IMAGE_SIZES.get(focal):
+        """The image's width and height in pixels."""
+        if size := self.known_image_size:
             return size
+        focal = round(float(self.projection[0, 0]), 2)
         raise InputError(
             f"The calibration's focal length, {focal}, is not one of KITTI's, so its image size "
             "is unknown. Add a line such as `image_size: 1920 1080` to the calibration file."
@@ -47,7 +51,7 @@ class Calibration:
         return View(tuple(matrix.ravel().tolist()), *self.image_size)
 
     def in_view(self, points: NDArray[np.floating]) -> NDArray[np.bool_]:
-        """Which lidar points (N, 3 or more) project into the image."""
+        """Returns which of the lidar's points (N, 3 or more) project into the image."""
         return in_view(points, self.view)
 
 
@@ -58,7 +62,7 @@ AXES_ONLY = Calibration(
 
 
 def read_calibration(path: Path | str) -> Calibration:
-    """A file of the object, tracking or odometry set, or the folder of a raw recording day."""
+    """Reads a file of the object, tracking or odometry set, or a raw recording day's folder."""
     path = Path(path)
     files = [path / name for name in _RAW_FILES] if path.is_dir() else [path]
     text = "\n".join(read_text(file, "calibration") for file in files)
@@ -69,12 +73,12 @@ def read_calibration(path: Path | str) -> Calibration:
 
 
 def calibration_beside(folder: Path) -> Path:
-    """Where KITTI keeps the calibration that goes with a folder of labels or frames."""
+    """Returns where KITTI keeps the calibration for a folder of labels or frames."""
     return Path(os.path.abspath(folder)).parent / "calib"  # noqa: PTH100 (a link stays in place)
 
 
 def find_calibration(path: Path | str, frame: str) -> Calibration:
-    """`path`/FRAME.txt, unless `path` is one calibration for all frames."""
+    """Reads the calibration `path`/FRAME.txt, or `path` itself if it serves all frames."""
     path = Path(path)
     if path.is_dir() and not (path / _RAW_FILES[0]).exists():
         path /= f"{frame}.txt"

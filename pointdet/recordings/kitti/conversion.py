@@ -1,31 +1,56 @@
 """Boxes in the lidar's frame to KITTI objects in the camera's, and back."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pointdet.boxes import Boxes, wrap_yaw
+from pointdet.boxes import NO_TRACK, Boxes, wrap_yaw
 from pointdet.recordings.kitti.calibration import Calibration
 from pointdet.recordings.kitti.labels import Objects
 
 _NEAR = 0.1  # metres; what is closer to the camera's plane is not projected
 _CORNERS = np.array(list(product((-0.5, 0.5), (-0.5, 0.5), (0.0, 1.0))))  # length, width, height
-_EDGES = np.array([(a, a | bit) for a in range(8) for bit in (1, 2, 4) if not a & bit]).T
+# The two ends of each edge, which are the corners that differ along one axis alone.
+_EDGES = np.nonzero(np.triu((_CORNERS[:, None] != _CORNERS).sum(axis=2) == 1))
 
 
 def boxes_from_objects(objects: Objects, calibration: Calibration) -> Boxes:
-    """Leaves out DontCare regions. Objects with no score get 1."""
+    """Returns the objects as boxes, without DontCare regions. One with no score gets 1."""
     scores = np.nan_to_num(objects.scores, nan=1.0)
     order = [i for i in np.argsort(-scores, kind="stable") if objects.names[i] != "DontCare"]
     centers = _transformed(np.linalg.inv(calibration.camera_from_lidar), objects.bottoms)
     centers[:, 2] += objects.sizes[:, 2] / 2
     array = np.column_stack([centers, objects.sizes, -objects.rotations - np.pi / 2])
-    return Boxes.from_array(array[order], [objects.names[i] for i in order], scores[order])
+    boxes = Boxes.from_array(array[order], [objects.names[i] for i in order], scores[order])
+    ids = objects.track_ids
+    return boxes if ids is None else replace(boxes, track_ids=ids[order].clip(NO_TRACK))
 
 
 def objects_from_boxes(boxes: Boxes, calibration: Calibration) -> Objects:
-    """Leaves out boxes that lie wholly outside the image, where KITTI labels nothing."""
+    """Returns the boxes as objects, without those that lie wholly outside the image."""
+    values = _values(boxes, calibration)
+    seen = np.flatnonzero(_areas(values[:, 3:7]))
+    track_ids = None if boxes.track_ids is None else boxes.track_ids[seen]
+    return Objects(boxes.labels[seen].tolist(), values[seen], track_ids)
+
+
+def in_unlabelled_places(boxes: Boxes, labels: Objects, camera: Calibration) -> NDArray[np.bool_]:
+    """Returns which boxes lie outside the image, or mostly within one of its DontCare regions."""
+    image_boxes = _values(boxes, camera)[:, None, 3:7]
+    regions = labels.image_boxes[[name == "DontCare" for name in labels.names]]
+    corners = np.maximum(image_boxes, regions)[..., :2], np.minimum(image_boxes, regions)[..., 2:]
+    covered = _areas(np.concatenate(corners, axis=-1)).max(axis=1, initial=0)
+    return 2 * covered >= _areas(image_boxes[:, 0])
+
+
+def _areas(image_boxes: NDArray[np.float64]) -> NDArray[np.float64]:
+    return (image_boxes[..., 2:] - image_boxes[..., :2]).clip(0).prod(axis=-1)
+
+
+def _values(boxes: Boxes, calibration: Calibration) -> NDArray[np.float64]:
+    """Returns (N, 15) the columns of `Objects.values` for every box."""
     sizes, bottoms = boxes.sizes.astype(np.float64), boxes.centers.astype(np.float64)
     bottoms[:, 2] -= sizes[:, 2] / 2
     bottoms = _transformed(calibration.camera_from_lidar, bottoms)
@@ -33,11 +58,9 @@ def objects_from_boxes(boxes: Boxes, calibration: Calibration) -> Objects:
     alphas = wrap_yaw(rotations - np.arctan2(bottoms[:, 0], bottoms[:, 2]))
     image_boxes = _image_boxes(bottoms, sizes, rotations, calibration)
     unknown = np.full((len(boxes), 2), -1.0)  # truncation and occlusion
-    values = np.column_stack(
+    return np.column_stack(
         [unknown, alphas, image_boxes, sizes[:, ::-1], bottoms, rotations, boxes.scores]
     )
-    seen = np.flatnonzero((image_boxes[:, 2:] > image_boxes[:, :2]).all(axis=1))
-    return Objects(boxes.labels[seen].tolist(), values[seen])
 
 
 def _transformed(matrix: NDArray[np.floating], points: NDArray[np.float64]) -> NDArray[np.float64]:

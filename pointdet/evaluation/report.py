@@ -1,4 +1,4 @@
-"""An evaluation as text."""
+"""Formats an evaluation as the tables that `pointdet eval` prints."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,8 @@ from itertools import groupby
 
 from pointdet.evaluation import Coverage, Evaluation, GeneralEvaluation
 from pointdet.evaluation.general import METRICS, ClassScores, Scores
-from pointdet.evaluation.precision import DIFFICULTIES
+from pointdet.evaluation.kitti_rules import DIFFICULTIES
+from pointdet.evaluation.mistakes import SCORE_THRESHOLD, Mistakes
 
 _ERRORS = {"translation": "centre m", "scale": "size", "orientation": "yaw rad", "velocity": "m/s"}
 
@@ -25,7 +26,11 @@ def format_table(evaluation: Evaluation | GeneralEvaluation) -> str:
             figures = zip([*curves.ap40, *curves.ap11], counts * 2, strict=True)
             cells = "".join(f"{ap:10.2f}" if count else f"{'-':>10}" for ap, count in figures)
             lines.append(f"  {curves.metric.upper():8}{curves.min_iou:6.2f}{cells}")
-    lines += ["", *_coverage_lines(evaluation.coverage, evaluation.other_classes)]
+    lines += [
+        "",
+        *_mistake_lines(evaluation.mistakes),
+        *_coverage_lines(evaluation.coverage, evaluation.other_classes),
+    ]
     if any(0 < count <= 40 for curves in evaluation.curves for count in curves.objects):
         lines.append("Where 40 objects or fewer count, AP cannot reach 100.")
     return "\n".join(lines)
@@ -45,16 +50,36 @@ def _general_table(evaluation: GeneralEvaluation) -> str:
         for s in classes
     ]
     best = [["Best F1 in 3D", "score", "F1", "precision", "recall"], *map(_best_row, classes)]
-    tables = precision, errors, best
-    width = max(len(row[0]) for table in tables for row in table)
-    lines = []
-    for table in tables:
-        lines += [row[0].ljust(width) + "".join(f"{c:>11}" for c in row[1:]) for row in table]
-        lines.append("")
+    lines = [*aligned(precision, errors, best), *_mistake_lines(evaluation.mistakes)]
     lines += _coverage_lines(evaluation.coverage, evaluation.other_classes)
     if unseen := [repr(scores.label) for scores in classes if not scores.detections]:
         lines.append(f"Classes never detected (scored as 0; see --map): {', '.join(unseen)}")
     return "\n".join(lines)
+
+
+def aligned(*tables: Sequence[Sequence[object]]) -> list[str]:
+    """Returns the lines of tables that share their columns, with a blank line after each table."""
+    width = max(len(str(row[0])) for table in tables for row in table)
+    lines = []
+    for table in tables:
+        lines += [f"{row[0]:{width}}" + "".join(f"{cell:>11}" for cell in row[1:]) for row in table]
+        lines.append("")
+    return lines
+
+
+def mistakes_heading(mistakes: Mistakes) -> str:
+    threshold = mistakes.score_threshold
+    boxes = f"{SCORE_THRESHOLD:g}, or in a track" if threshold is None else f"{threshold:g}"
+    return f"Misses and false boxes, by centres within 2 m, from a score of {boxes}"
+
+
+def _mistake_lines(mistakes: Mistakes) -> list[str]:
+    rows = [("All frames", mistakes.overall)]
+    rows += [(f"  {shown(frame)}", mistakes.frames[frame]) for frame in mistakes.worst]
+    table = [[title, *(f"{count:,}" for count in counts)] for title, counts in rows]
+    if mistakes.worst:
+        table.insert(1, ["Worst frames"])
+    return [mistakes_heading(mistakes), *aligned([["", "objects", "missed", "false"], *table])]
 
 
 def _ap_row(title: str, iou: str, scores: Scores) -> list[str]:
@@ -70,10 +95,12 @@ def _best_row(scores: ClassScores) -> list[str]:
 
 
 def shown(name: str) -> str:
+    """Returns a user's text as it is, or quoted if it holds characters that cannot be printed."""
     return name if name.isprintable() else repr(name)
 
 
 def some_frames(frames: Sequence[str]) -> str:
+    """Returns the number of frames, with the first few ids."""
     examples = ", ".join(map(repr, frames[:3])) + (", ..." if len(frames) > 3 else "")
     return f"{len(frames):,} ({examples})"
 
@@ -85,6 +112,7 @@ def _coverage_lines(coverage: Coverage, other_classes: dict[str, int]) -> list[s
         ("without labels (not scored)", coverage.without_labels),
         (f"without results ({no_results})", coverage.without_results),
         ("that failed in detection (scored as all missed)", coverage.failed),
+        ("with no row in the labels (scored as having no objects)", coverage.without_rows),
         ("outside the split (not scored)", coverage.outside_split),
     ):
         if frames:
