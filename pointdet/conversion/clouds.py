@@ -27,6 +27,7 @@ class Clouds:
         self._stated = stated_sensor(spec).intensity or Intensity()
         self._indices = {printable(id): index for index, id in enumerate(self._recording.ids)}
         self._settled: dict[Recording, Intensity] = {}
+        self.ids, self.first_recording = list(self._indices), self._recording.parts[0].name
         self.files = self._recording.files
         self.frame_name = UNNAMED  # of the last cloud given
 

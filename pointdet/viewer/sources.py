@@ -1,29 +1,27 @@
 """A recording with its boxes, from a detector or a results file, as a sequence of scenes."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from pointdet.boxes import Boxes
-from pointdet.errors import ConfigError, PointdetError
-from pointdet.evaluation.labels import open_labels
+from pointdet.errors import ConfigError, InputError, PointdetError, suggestion
+from pointdet.evaluation.frames import require_one_frame
+from pointdet.evaluation.names import ClassMap
 from pointdet.intake import Cloud
 from pointdet.recordings import Frame, Inputs, Paths
 from pointdet.recordings.frame import XYZ
-from pointdet.results import FrameResult, printable
+from pointdet.results import UNNAMED, FrameResult, printable
 from pointdet.sensor.intensity import intensity_field
 from pointdet.specs import RecordingSpec
 from pointdet.streaming import Detects, Feed
 from pointdet.streaming.opening import open_frames
-from pointdet.viewer import trails
-from pointdet.viewer.overlays import Overlay, class_map, label_names, label_overlay, renaming
-from pointdet.viewer.saved_results import SavedResults
-from pointdet.viewer.scene import Scene
+from pointdet.viewer.saved_results import SavedResults, check_renaming, open_boxes, with_labels
+from pointdet.viewer.scene import TRAIL_FRAMES, Scene, trails
 
 _SAME_TIME = 1e-3  # seconds
 
@@ -33,7 +31,7 @@ class Scenes:
     """Scenes by index, each read and detected when it is asked for."""
 
     classes: tuple[str, ...]
-    indices: range
+    indices: Sequence[int]
     load: Callable[[int], Scene]
     notes: tuple[str, ...] = ()  # what was settled about the sensor, for the user
     sketch: Callable[[int], Scene] | None = None  # as `load`, but quick: it reads no points
@@ -59,12 +57,14 @@ def open_scenes(
     compare: Path | str | None = None,
     names: Mapping[str, str] | None = None,
     recording: RecordingSpec | None = None,
+    only: Sequence[str] | None = None,
     start: int = 0,
     stop: int | None = None,
 ) -> Scenes:
     """Boxes come from `detector` or `results`, or from neither.
 
     `labels`, or the results in `compare`, are laid over them. `names` renames classes in both.
+    `only` lists the ids of the frames to show, in order.
     """
     if labels and compare:
         raise ConfigError(
@@ -72,44 +72,39 @@ def open_scenes(
         )
     if detector and results:
         raise ConfigError("Boxes come from a detector or from a results file: give one, not both.")
-    if calib and not labels:
+    if calib and not (labels or results):
         raise ConfigError("--calib places the boxes of --labels. Give --labels too.")
     recording = recording or RecordingSpec()
     feed = Feed(paths, detector.info, recording) if detector else None
     frames = open_frames(paths, recording) if feed is None else feed.recording
-    indices = range(len(frames))[start:stop]
+    indices = (_indices_of(only, frames) if only else range(len(frames)))[start:stop]
     if not indices:
         raise ConfigError(
             f"--start and --stop leave no frame: the recording has {len(frames)}, counted from 0."
         )
-    steps: list[Overlay] = []
-    present: list[Iterable[str]] = []  # class names, read only if `names` needs them
+    saved = None if results is None else SavedResults(Path(results), frames, calib)
     read: Callable[[int], Scene]
     if detector and feed is not None:
         classes, notes = detector.info.classes, feed.notes
         read = partial(_detected, feed, detector)
     else:
-        saved = None if results is None else SavedResults(Path(results), frames, indices)
         classes, notes = saved.classes if saved else (), tuple(frames.notes)
         read = partial(_replayed, frames, saved)
-        present.append(saved.names() if saved else ())
-    if labels:
-        labelled = open_labels(labels, calib)
-        steps.append(label_overlay(labelled, calib, frames.ids))
-        present.insert(0, label_names(labelled))
-    if compare:
-        second = SavedResults(Path(compare), frames, indices)
-        steps.append(partial(_compared, frames, second))
-        present.append(second.names())
+    labelled = open_boxes(labels, frames, calib) if labels else None
+    second = SavedResults(Path(compare), frames, calib) if compare else None
+    renamed = ClassMap(names)
+    classes = tuple(dict.fromkeys(filter(None, map(renamed.name, classes))))
     if names:
-        changes = class_map(names, chain(classes, *present))
-        steps.append(renaming(changes))
-        classes = tuple(dict.fromkeys(filter(None, map(changes.name, classes))))
+        check_renaming(renamed, labelled, (frames.ids[index] for index in indices))
 
     def complete(read: Callable[[int], Scene], index: int) -> Scene:
         scene = read(index)
-        for step in steps:
-            scene = step(scene, index)
+        if labelled is not None:
+            scene = with_labels(labelled, saved, scene)
+        if second is not None:
+            scene = _compared(frames, second, scene, index)
+        overlay = scene.overlay and renamed.boxes(scene.overlay)
+        scene = replace(scene, boxes=renamed.boxes(scene.boxes), overlay=overlay)
         if scene.timestamp is None:
             scene = replace(scene, timestamp=index / recording.rate)
         return scene
@@ -118,11 +113,23 @@ def open_scenes(
     return Scenes(classes, indices, partial(complete, read), notes, sketch)
 
 
+def _indices_of(ids: Sequence[str], inputs: Inputs) -> list[int]:
+    indices = {printable(id): index for index, id in enumerate(inputs.ids)}
+    if unknown := [id for id in ids if id not in indices]:
+        raise ConfigError(
+            f"The recording has no frame {unknown[0]!r}. {suggestion(unknown[0], indices)}"
+        )
+    return [indices[id] for id in ids]
+
+
 def _scene(frame: Frame, boxes: Boxes, seconds: float | None = None) -> Scene:
     names = [*XYZ, field] if (field := intensity_field(frame)) else XYZ
     points = frame.points[:, [frame.fields.index(name) for name in names]]
     problem = printable(frame.error or "")
-    return Scene(printable(frame.id), points, boxes, None, frame.timestamp, seconds, problem)
+    name = None if frame.error else frame.tf_frame or UNNAMED
+    return Scene(
+        printable(frame.id), points, boxes, None, frame.timestamp, seconds, problem, frame_name=name
+    )
 
 
 class _Stopwatch:
@@ -161,8 +168,8 @@ def _replayed(
         return replace(scene, problem=scene.problem or problem)
     paths = {}
     if with_points and result.boxes.track_ids is not None:
-        before = (frames.ids[i] for i in range(index - 1, -1, -1)[: trails.FRAMES])
-        paths = trails.trails(result, filter(None, map(saved.get, before)))
+        before = (frames.ids[i] for i in range(index - 1, -1, -1)[:TRAIL_FRAMES])
+        paths = trails(result, filter(None, map(saved.get, before)))
     return replace(scene, boxes=result.boxes, trails=paths, relative=result.pose is None)
 
 
@@ -184,4 +191,8 @@ def _line(
     times = [time for time in (scene.timestamp, result.timestamp) if time is not None]
     if times and max(times) - min(times) > _SAME_TIME:
         return None, f"{source} has a line for this frame of another time."
+    try:
+        require_one_frame(scene.id, {"boxes": result.coordinate_frame, "points": scene.frame_name})
+    except InputError as error:
+        return None, str(error)
     return (None, printable(result.error)) if result.error else (result, "")
