@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from pointdet.cli.options import Overwrite
+from pointdet.cli.options import Calib, Overwrite, Renamings, renamings
 from pointdet.cli.recording_options import Layout, SensorFile, Topic
 from pointdet.host.files import refuse_overwrite
 from pointdet.host.option_values import numbers_by_class
@@ -14,8 +14,8 @@ def command(
     source: Annotated[
         Path,
         Argument(
-            metavar="RESULTS|CHECKPOINT",
-            help="JSON Lines; or a PyTorch checkpoint, safetensors or .wts file.",
+            metavar="RESULTS|LABELS|CHECKPOINT",
+            help="Results; labels that eval reads; or a checkpoint, safetensors or .wts file.",
         ),
     ],
     out: Annotated[
@@ -30,8 +30,9 @@ def command(
         str | None,
         Option(
             metavar="FORMAT",
-            help="cvat, sustechpoints or openpcdet for pre-labels; spreadsheet for a CSV that "
-            "keeps an id's leading zeros there. [default: by the suffix of --out]",
+            help="For labels: cvat, kitti_tracking, labelcloud, openlabel, openpcdet or "
+            "sustechpoints. spreadsheet is a CSV that keeps an id's leading zeros there. "
+            "[default: by the suffix of --out]",
         ),
     ] = None,
     clouds: Annotated[
@@ -40,8 +41,13 @@ def command(
     ] = None,
     score_threshold: Annotated[
         list[str] | None,
-        Option(metavar="[CLASS=]SCORE", help="Lowest score kept. Repeatable. [default: keep all]"),
+        Option(
+            metavar="[CLASS=]SCORE",
+            help="Lowest score kept; a track is kept or dropped whole. Repeatable.",
+        ),
     ] = None,
+    names: Renamings = None,
+    calib: Calib = None,
     sensor: SensorFile = None,
     topic: Topic = None,
     layout: Layout = None,
@@ -50,12 +56,13 @@ def command(
     ] = RecordingSpec.rate,
     overwrite: Overwrite = False,
 ) -> None:
-    """Turn results into a table, MCAP or pre-labels, or a checkpoint into .wts.
+    """Turn results or labels into another format, or a checkpoint into .wts.
 
     \b
     pointdet convert results.jsonl --out boxes.csv
     pointdet convert results.jsonl --out boxes.mcap --clouds drive.mcap
     pointdet convert results.jsonl --to cvat --out labels.zip --clouds drive/ --score-threshold 0.5
+    pointdet convert corrected.zip --to openpcdet --out custom --clouds drive/ --map Van=Car
     pointdet convert second_7862.pth --out second.wts
     """
     from pointdet.conversion import export_results
@@ -63,7 +70,7 @@ def command(
 
     recording = RecordingSpec(sensor=sensor, topic=topic, layout=layout, rate=rate)
     if is_wts_name(out):
-        if to or clouds or score_threshold or recording != RecordingSpec():
+        if to or clouds or score_threshold or names or calib or recording != RecordingSpec():
             raise BadParameter("A checkpoint takes only --out and --overwrite.")
         refuse_overwrite(out, [source], overwrite)
         print(f"Wrote {out}: {convert(source, out)}.")
@@ -76,6 +83,8 @@ def command(
         clouds=clouds,
         recording=recording,
         score_threshold=floors,
+        names=renamings(names),
+        calib=calib,
         overwrite=overwrite,
     )
     print(f"Wrote {out}: {summary}.")

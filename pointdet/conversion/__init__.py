@@ -1,16 +1,41 @@
-"""Results as tables, as MCAP, and as pre-labels for annotation tools."""
+"""Writes results or labels as tables, as MCAP, and for labelling and training tools."""
 
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
-from pointdet.conversion.formats import FORMATS, Format, format_for
-from pointdet.conversion.source import Source, Summary
-from pointdet.errors import ConfigError
+from pointdet.conversion.frames import ExportedFrames, Summary
+from pointdet.errors import ConfigError, suggestion
+from pointdet.evaluation.labels import clouds_in
 from pointdet.host.files import atomic_path, refuse_overwrite
 from pointdet.host.folders import own_folder, zipped_folder
 from pointdet.specs import RecordingSpec
 
-__all__ = ["FORMATS", "Format", "Summary", "export_results"]
+__all__ = ["FORMATS", "Summary", "export_results"]
+
+
+class Format(NamedTuple):
+    """Where a format's writer is, which is imported only when it is used, and what it writes."""
+
+    module: str  # in this package, with a function `write_FORMAT(frames, path)`
+    suffix: str | None = None  # of the one file that it can be
+    as_folder: bool = True  # it can be a folder, or a ZIP of one
+    holds_clouds: bool = True
+
+
+FORMATS = {
+    "csv": Format("tables", ".csv", as_folder=False, holds_clouds=False),
+    "spreadsheet": Format("tables", ".csv", as_folder=False, holds_clouds=False),
+    "parquet": Format("tables", ".parquet", as_folder=False, holds_clouds=False),
+    "mcap": Format("mcap_file", ".mcap", as_folder=False),
+    "cvat": Format("cvat"),
+    "kitti_tracking": Format("label_folders", holds_clouds=False),
+    "labelcloud": Format("label_folders"),
+    "openlabel": Format("label_folders", ".json"),
+    "openpcdet": Format("label_folders"),
+    "sustechpoints": Format("label_folders"),
+}
 
 
 def export_results(
@@ -21,23 +46,59 @@ def export_results(
     clouds: Sequence[Path | str] | Path | str | None = None,
     recording: RecordingSpec | None = None,
     score_threshold: float | Mapping[str, float] | None = None,
+    names: Mapping[str, str] | None = None,
+    calib: Path | str | None = None,
     overwrite: bool = False,
 ) -> Summary:
-    """Write a results file in the format `to`, or else in the one that `out`'s suffix names.
+    """Writes results or labels in the format `to`, or else in the one that `out`'s suffix names.
 
-    `clouds` are the paths that the results were detected in, to be read as `recording` says.
-    `score_threshold` is one number, or one for each class, with "" for every other class.
+    `clouds` are the paths that the results were detected in, to be read as `recording` says. A
+    folder of labels brings its own. `names` renames classes, and then `score_threshold` applies:
+    one number, or one for each class with "" for every other. `calib` is for KITTI's formats.
     """
     results, out = Path(results), Path(out)
-    format = format_for(out, to)
-    if clouds and format.is_table:
-        raise ConfigError("A table holds no clouds. Leave --clouds out.")
-    source = Source(results, score_threshold, clouds, recording or RecordingSpec())
-    if format.suffix is None and out.suffix.lower() != ".zip":
-        target = own_folder(out, overwrite)
+    to = _format_for(out, to)
+    format = FORMATS[to]
+    is_file = out.suffix.lower() == format.suffix
+    holds_clouds = format.holds_clouds and not (is_file and format.as_folder)
+    if clouds and not holds_clouds:
+        raise ConfigError(f"{out} holds no clouds. Leave --clouds out.")
+    if holds_clouds and not clouds:
+        clouds = clouds_in(results)
+    spec = recording or RecordingSpec()
+    frames = ExportedFrames(results, clouds, spec, score_threshold, names, calib)
+    if is_file or out.suffix.lower() == ".zip":
+        refuse_overwrite(out, [results, *frames.cloud_files], overwrite)
+        target = atomic_path(out) if is_file else zipped_folder(out)
+    elif results.resolve().is_relative_to(out.resolve()):
+        raise ConfigError(f"{out} holds the input. Choose another output.")
     else:
-        refuse_overwrite(out, [results, *source.cloud_files], overwrite)
-        target = atomic_path(out) if format.suffix else zipped_folder(out)
+        target = own_folder(out, overwrite)
+    write = getattr(import_module(f"pointdet.conversion.{format.module}"), f"write_{to}")
     with target as path:
-        format.write(source, path)
-    return source.summary
+        write(frames, path)
+    return frames.summary
+
+
+def _format_for(out: Path, to: str | None) -> str:
+    """Returns the name of the format to write, after checking that `out` suits it."""
+    suffix = out.suffix.lower()
+    by_suffix = [name for name, format in FORMATS.items() if format.suffix == suffix]
+    if to is None:
+        if not by_suffix or suffix == ".json":  # too many formats are JSON to guess one
+            folders = ", ".join(name for name, format in FORMATS.items() if format.as_folder)
+            raise ConfigError(
+                f"The name {out} does not say what to write. A checkpoint's output must end in "
+                ".wts or .wts.gz. For results, end it in .csv, .parquet or .mcap, or give --to "
+                f"with one of {folders}."
+            )
+        return by_suffix[0]
+    name = to.lower().replace("-", "_")
+    if (format := FORMATS.get(name)) is None:
+        raise ConfigError(f"There is no format {to!r}. {suggestion(to, FORMATS)}")
+    if name not in by_suffix and (by_suffix or not format.as_folder):
+        wanted = (
+            "a folder or a .zip" if format.as_folder else f"a file that ends in {format.suffix}"
+        )
+        raise ConfigError(f"--to {name} writes {wanted}, not {out}. Change --out.")
+    return name

@@ -1,5 +1,9 @@
-"""ROS 2 messages for boxes, clouds and poses, as Humble and later releases define them."""
+"""Builds the ROS 2 messages for one frame's boxes, as Humble and later releases define them.
 
+They are rosbags' message objects, which `serialize` turns into the bytes that ROS 2 sends.
+"""
+
+from collections.abc import Iterator, Sequence
 from colorsys import hsv_to_rgb
 from functools import cache
 from math import cos, sin
@@ -7,9 +11,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pointdet.boxes import Boxes
+from pointdet.boxes import NO_TRACK, Boxes
 from pointdet.errors import require
 from pointdet.results import rounded
 
@@ -30,7 +33,7 @@ _TEXT_HEIGHT = 0.5  # metres
 
 @cache
 def typestore() -> Any:
-    typesys = require("rosbags.typesys", "formats", "Writing MCAP")
+    typesys = require("rosbags.typesys", "formats", "Making ROS messages")
     store = typesys.get_typestore(typesys.Stores.ROS2_HUMBLE)
     for name, text in _VISION_MSGS.items():
         store.register(typesys.get_types_from_msg(text, f"vision_msgs/msg/{name}"))
@@ -38,29 +41,48 @@ def typestore() -> Any:
 
 
 @cache
-def _types() -> Any:
+def message_types() -> Any:
+    """Returns every message class, as an attribute named without its package."""
     return SimpleNamespace(**{name.split("/")[-1]: t for name, t in typestore().types.items()})
 
 
-def header(stamp_ns: int, frame: str) -> Any:
-    return _types().Header(_types().Time(*divmod(stamp_ns, 10**9)), frame)
+def serialize(message: Any) -> bytes:
+    """Returns a message in CDR, ROS 2's encoding."""
+    return bytes(typestore().serialize_cdr(message, message.__msgtype__))
 
 
-def detections(header: Any, boxes: Boxes, tracks: list[int | None]) -> Any:
-    ros, found = _types(), []
-    for label, score, row, track in zip(boxes.labels, *_numbers(boxes), tracks, strict=True):
-        pose = _pose(row[0], row[1], row[2], yaw=row[6])
+def make_header(stamp_ns: int, frame: str) -> Any:
+    ros = message_types()
+    return ros.Header(ros.Time(*divmod(stamp_ns, 10**9)), frame)
+
+
+def class_color(index: int) -> tuple[float, float, float]:
+    """Returns red, green and blue from 0 to 1 for the class at an index."""
+    return hsv_to_rgb((0.33 + index * _GOLDEN) % 1, 0.8, 1)
+
+
+def detection_array(boxes: Boxes, stamp_ns: int, frame: str) -> Any:
+    """Returns a vision_msgs/Detection3DArray of boxes in the coordinate frame `frame`."""
+    ros, header, detections = message_types(), make_header(stamp_ns, frame), []
+    for label, score, (x, y, z, *size, yaw), track in _rows(boxes):
+        pose = _pose(x, y, z, yaw)
         result = ros.ObjectHypothesisWithPose(
             ros.ObjectHypothesis(label, score), ros.PoseWithCovariance(pose, _NO_COVARIANCE)
         )
-        box = ros.BoundingBox3D(pose, ros.Vector3(*row[3:6]))
-        found.append(ros.Detection3D(header, [result], box, "" if track is None else str(track)))
-    return ros.Detection3DArray(header, found)
+        box, id = (
+            ros.BoundingBox3D(pose, ros.Vector3(*size)),
+            "" if track == NO_TRACK else str(track),
+        )
+        detections.append(ros.Detection3D(header, [result], box, id))
+    return ros.Detection3DArray(header, detections)
 
 
-def markers(header: Any, boxes: Boxes, tracks: list[int | None], classes: list[str]) -> Any:
-    """A cube, a heading and a caption for each box. `classes` gives each its lasting colour."""
-    ros = _types()
+def marker_array(boxes: Boxes, stamp_ns: int, frame: str, classes: Sequence[str] = ()) -> Any:
+    """Returns a visualization_msgs/MarkerArray with a cube, a heading and a caption for each box.
+
+    A class's colour goes by its place in `classes`, or else in the boxes' own.
+    """
+    ros, header = message_types(), make_header(stamp_ns, frame)
     unused = {
         "lifetime": ros.Duration(0, 0),
         "frame_locked": False,
@@ -77,21 +99,15 @@ def markers(header: Any, boxes: Boxes, tracks: list[int | None], classes: list[s
 
     def add(space: str, kind: int, pose: Any, scale: Any, color: Any, text: str = "") -> None:
         action = ros.Marker.ADD if drawn else ros.Marker.DELETEALL
-        looks = ros.Vector3(*scale), ros.ColorRGBA(*color)
-        drawn.append(
-            ros.Marker(header, space, len(drawn), kind, action, pose, *looks, text=text, **unused)
-        )
+        shape = kind, action, pose, ros.Vector3(*scale), ros.ColorRGBA(*color)
+        drawn.append(ros.Marker(header, space, len(drawn), *shape, text=text, **unused))
 
     add("", 0, _pose(0, 0, 0, 0), (0, 0, 0), (0, 0, 0, 0))  # clears the frame before
-    for label, score, row, track in zip(boxes.labels, *_numbers(boxes), tracks, strict=True):
-        x, y, z, length, _, height, yaw = row
-        pose, color = (
-            _pose(x, y, z, yaw),
-            hsv_to_rgb((0.33 + classes.index(label) * _GOLDEN) % 1, 0.8, 1),
-        )
-        caption = f"{label}{'' if track is None else f' #{track}'} {score:.2f}"
-        above = _pose(x, y, z + height / 2 + _TEXT_HEIGHT, 0)
-        add("boxes", ros.Marker.CUBE, pose, row[3:6], (*color, 0.4))
+    for label, score, (x, y, z, length, width, height, yaw), track in _rows(boxes):
+        pose, above = _pose(x, y, z, yaw), _pose(x, y, z + height / 2 + _TEXT_HEIGHT, 0)
+        color = class_color((classes or boxes.classes).index(label))
+        caption = f"{label} {score:.2f}" if track == NO_TRACK else f"{label} #{track} {score:.2f}"
+        add("boxes", ros.Marker.CUBE, pose, (length, width, height), (*color, 0.4))
         add("headings", ros.Marker.ARROW, pose, (length / 2 + 0.5, 0.1, 0.1), (*color, 1))
         add(
             "captions", ros.Marker.TEXT_VIEW_FACING, above, [_TEXT_HEIGHT] * 3, (*color, 1), caption
@@ -99,30 +115,12 @@ def markers(header: Any, boxes: Boxes, tracks: list[int | None], classes: list[s
     return ros.MarkerArray(drawn)
 
 
-def cloud(header: Any, points: NDArray[np.float32]) -> Any:
-    """`points` is (P, 4): x, y, z and intensity."""
-    ros, names = _types(), ("x", "y", "z", "intensity")
-    fields = [
-        ros.PointField(name, 4 * i, ros.PointField.FLOAT32, 1) for i, name in enumerate(names)
-    ]
-    data = np.ascontiguousarray(points, "<f4").reshape(-1).view(np.uint8)
-    return ros.PointCloud2(header, 1, len(points), fields, False, 16, len(data), data, True)
-
-
-def transform(header: Any, child: str, pose: NDArray[np.float64]) -> Any:
-    """`pose` (4, 4) takes points from the frame `child` to the header's."""
-    from scipy.spatial.transform import Rotation
-
-    ros = _types()
-    rotation = ros.Quaternion(*Rotation.from_matrix(pose[:3, :3]).as_quat().tolist())
-    placed = ros.Transform(ros.Vector3(*pose[:3, 3].tolist()), rotation)
-    return ros.TFMessage([ros.TransformStamped(header, child, placed)])
-
-
-def _numbers(boxes: Boxes) -> tuple[list[float], list[list[float]]]:
-    return rounded(boxes.scores), rounded(boxes.array)
+def _rows(boxes: Boxes) -> Iterator[tuple[str, float, list[float], int]]:
+    """Yields each box's class, score, seven values and track id."""
+    ids = [NO_TRACK] * len(boxes) if boxes.track_ids is None else boxes.track_ids.tolist()
+    return zip(boxes.labels, rounded(boxes.scores), rounded(boxes.array), ids, strict=True)
 
 
 def _pose(x: float, y: float, z: float, yaw: float) -> Any:
-    ros = _types()
+    ros = message_types()
     return ros.Pose(ros.Point(x, y, z), ros.Quaternion(0.0, 0.0, sin(yaw / 2), cos(yaw / 2)))

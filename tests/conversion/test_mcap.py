@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from collections import defaultdict
 
 import numpy as np
@@ -99,3 +101,17 @@ def test_clouds_that_are_not_the_boxes_own_are_refused(tracked, tmp_path, change
     with pytest.raises(InputError, match=message):
         export_results(tracked.results, tmp_path / "out.mcap", clouds=tracked.bag)
     assert not (tmp_path / "out.mcap").exists()
+
+
+def test_the_messages_are_built_with_nothing_heavy():
+    script = """
+import sys
+sys.modules.update(scipy=None, mcap=None, numba=None, onnxruntime=None, PIL=None)
+from pointdet.boxes import Boxes
+from pointdet.conversion import ros_messages as ros
+boxes = Boxes.from_array([(1, 2, 3, 4, 2, 1, 0)], ["Car"])
+found = ros.detection_array(boxes, 1700000000_000000122, "lidar")
+assert (found.header.stamp.nanosec, found.detections[0].bbox.size.x) == (122, 4)
+assert b"Car 1.00" in ros.serialize(ros.marker_array(boxes, 5, "lidar"))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -9,6 +9,7 @@ from pointdet.conversion import export_results
 from pointdet.evaluation import evaluate, open_labels
 from pointdet.evaluation.comparison import compare_results
 from pointdet.results import encode_result
+from pointdet.viewer import open_scenes
 from tests.sensor.test_bags import drive, results, tf
 
 
@@ -45,3 +46,17 @@ def test_scores_and_comparisons_do_not_depend_on_the_frame(folder, frame, tmp_pa
         assert evaluate(*pair).as_dict()["Car_3d"] == 100
     assert compare_results(own, other).boxes.counted == 10
     assert compare_results(own, other).agrees
+
+
+@pytest.mark.parametrize("name", ["boxes.csv", "boxes.mcap"])
+def test_an_export_in_the_vehicles_frame_is_drawn_on_its_points_or_not_at_all(folder, name):
+    bag, run = folder / "a.mcap", folder / "base_link.jsonl"
+    export_results(run, folder / name)
+    assert evaluate(run, folder / name).as_dict()["Car_3d"] == 100
+    scene = open_scenes(bag, results=run, labels=folder / name)[0]
+    np.testing.assert_allclose(scene.overlay.array, scene.boxes.array, atol=1e-3)
+    alone = open_scenes(bag, results=folder / name)[0]
+    if name.endswith(".csv"):  # which does not say where the lidar is on the vehicle
+        assert not alone.boxes and "'base_link'" in alone.problem
+    else:
+        np.testing.assert_allclose(alone.boxes.array, scene.boxes.array, atol=1e-3)

@@ -32,7 +32,7 @@ def test_pandas_reads_the_same_boxes(tracked, tmp_path, suffix, monkeypatch):
     with pytest.raises(ConfigError, match="--overwrite"):
         export_results(tracked.results, out)
     export_results(tracked.results, out, score_threshold={"": 0.5, "Car": 0.91}, overwrite=True)
-    assert READERS[suffix](out).score.tolist() == [0.91, 1]
+    assert READERS[suffix](out).score.tolist() == [0.91, 0.5, 1]  # the track stays whole
 
 
 @pytest.mark.parametrize(
