@@ -6,6 +6,7 @@ from typer import Exit, Option, echo
 
 from pointdet.cli.options import (
     Backend,
+    Calib,
     Engine,
     Model,
     Overwrite,
@@ -23,7 +24,7 @@ def command(
     paths: Paths,
     recording: RecordingSpec,
     results: Annotated[
-        Path | None, Option(metavar="FILE.jsonl", help="Show saved results instead of detecting.")
+        Path | None, Option(metavar="FILE", help="Show saved results instead of detecting.")
     ] = None,
     points_only: Annotated[bool, Option("--points-only", help="Do not detect.")] = False,
     out: Annotated[
@@ -37,12 +38,9 @@ def command(
             metavar="DIR|FILE", help="Lay labels over the boxes, in any format that eval reads."
         ),
     ] = None,
-    calib: Annotated[
-        Path | None,
-        Option(metavar="DIR", help="For KITTI's format. [default: calib beside --labels]"),
-    ] = None,
+    calib: Calib = None,
     compare: Annotated[
-        Path | None, Option(metavar="FILE.jsonl", help="Lay a second run's results over the boxes.")
+        Path | None, Option(metavar="FILE", help="Lay a second run's results over the boxes.")
     ] = None,
     names: Renamings = None,
     score_threshold: Annotated[
@@ -54,6 +52,10 @@ def command(
     color: Annotated[
         Literal["height", "intensity"], Option(help="What the points' colour shows.")
     ] = "height",
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="FRAME", help="Show only the frame with this id. Repeatable."),
+    ] = None,
     start: Annotated[int, Option(metavar="N", min=0, help="The first frame, counted from 0.")] = 0,
     stop: Annotated[int | None, Option(metavar="N", min=0, help="Stop before this frame.")] = None,
     size: Annotated[
@@ -93,6 +95,7 @@ def command(
         calib=calib,
         compare=compare,
         names=renamings(names),
+        only=only,
         start=start,
         stop=stop,
         score_threshold=score_threshold,

@@ -26,10 +26,10 @@ __all__ = [
 
 
 def save_picture(path: Path | str, points: NDArray, boxes: Boxes, title: str = "") -> None:
-    """Write one bird's-eye PNG of (N, 3 or more) points and their boxes."""
+    """Writes one bird's-eye PNG of (N, 3 or more) points and their boxes."""
     write_png(BirdsEye(Style(boxes.classes)).draw(Scene(title, points, boxes)), Path(path))
 
 
 def open_window(paths: Paths, results: Path | str) -> None:
-    """Play a recording with its saved results, until the window is closed."""
+    """Plays a recording with its saved results, until the window is closed."""
     play(open_scenes(paths, results=results))

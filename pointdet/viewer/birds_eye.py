@@ -8,8 +8,8 @@ from PIL import Image, ImageDraw
 
 from pointdet.errors import ConfigError
 from pointdet.viewer import colors, panel
+from pointdet.viewer.camera import fitted_area
 from pointdet.viewer.drawing import Caption, draw_captions, draw_segments, text_mask
-from pointdet.viewer.framing import fitted_area
 from pointdet.viewer.outlines import RING_STEP, Outline, outlines
 from pointdet.viewer.review import review
 from pointdet.viewer.scene import Scene
@@ -18,6 +18,7 @@ from pointdet.viewer.style import Style
 Area = tuple[float, float, float, float]  # min x, min y, max x, max y in metres
 DEFAULT_SIZE = (1280, 720)
 _SENSOR_MARK = 7  # pixels from its middle to its tip
+_REVIEWED_FRAMES = 10  # with labels, up to this many frames have every box in view
 
 # The map is drawn as palette indices, and the highest wins a pixel: first the shades from the
 # background to a ring's colour, then the point ramp at half its resolution.
@@ -61,21 +62,22 @@ class BirdsEye:
         self._frame(np.reshape(area or (-40.0, -40.0, 40.0, 40.0), (2, 2)))
 
     def draw(self, scene: Scene, position: tuple[int, int] = (0, 1)) -> Image.Image:
-        """The picture of a scene; `position` is its index and the number of frames."""
+        """Returns a scene's picture. `position` is its index and the number of frames."""
         style = self.style
-        style.settle(scene)
+        style.fit(scene)
         if not self._fitted and len(scene.points):
             self._fitted = True
             reviews = (review(one, style) for one in (scene, *self._samples))
             boxes = [boxes for shown in reviews for boxes in (shown.boxes, shown.overlay)]
-            self._frame(fitted_area(scene.points, boxes, every_box=position[1] == 1))
+            few = _REVIEWED_FRAMES if scene.overlay is not None else 1
+            self._frame(fitted_area(scene.points, boxes, every_box=position[1] <= few))
         image = self._draw_points(scene)
         self._draw_ranges(image)
         self._draw_boxes(image, outlines(scene, style, walls=False))
         return panel.Panel(scene, style, self.size[1], self._scale, position).beside(image)
 
     def pixels(self, points: NDArray) -> NDArray:
-        """Where (..., 2 or more) points fall in the map, which lies to the right of the panel."""
+        """Returns where (..., 2 or more) points fall in the map, to the right of the panel."""
         return (points[..., :2] - self._top_left) * (self._zoom, -self._zoom)
 
     def _draw_boxes(self, image: Image.Image, shown: list[Outline]) -> None:
@@ -94,18 +96,18 @@ class BirdsEye:
             draw_captions(image, captions, round(12 * self._scale))
 
     def _pointer(self, image: Image.Image, box: Outline) -> Caption:
-        """An arrowhead at the map's edge for a box beyond it, so that none goes unseen."""
+        """Draws an arrowhead at the map's edge for a box beyond it, and returns its caption."""
         place, size = box.corners.mean(axis=0), 9 * self._scale
-        tip = complex(*self.pixels(place).clip(size / 2, self._map_size - size / 2))
-        way = np.exp(1j * np.angle(complex(*self.pixels(place)) - tip))
-        ends = tip - size * way * np.array([0, 1 + 0.6j, 1 - 0.6j])
-        corners = np.column_stack([ends.real, ends.imag])
+        tip = self.pixels(place).clip(size / 2, self._map_size - size / 2)
+        angle = np.arctan2(*(self.pixels(place) - tip)[::-1])
+        along, across = np.array([(np.cos(angle), np.sin(angle)), (-np.sin(angle), np.cos(angle))])
+        corners = np.array([tip, *(tip - size * (along + side * across) for side in (0.6, -0.6))])
         ImageDraw.Draw(image).polygon(corners.ravel().tolist(), box.color)
         text = box.caption.strip() and f"at {np.hypot(*place[:2]):.0f} m"
         return Caption(text, box.color, corners)
 
     def _frame(self, area: NDArray) -> None:
-        """Centre the (2, 2) area in the map, and draw the rings that every frame shares."""
+        """Centres a (2, 2) area in the map, and draws the rings that every frame shares."""
         self._zoom = float((self._map_size / (area[1] - area[0])).min())  # pixels a metre
         self._top_left = area.mean(axis=0) + self._map_size * (-0.5, 0.5) / self._zoom
         self._ring_step = RING_STEP * 2 ** max(int(np.log2(10 * self._scale / self._zoom)), 0)
@@ -146,12 +148,12 @@ class BirdsEye:
         ]
         ImageDraw.Draw(image).polygon(sensor, colors.SENSOR)
         # Distances go along the line to the farthest corner, which crosses every ring in view.
-        reach = max(
-            (complex(a - x, b - y) for a in (image.width, 0) for b in (image.height, 0)), key=abs
-        )
-        for metres in range(self._ring_step, int(abs(reach) / self._zoom), self._ring_step):
-            place = complex(x, y) + reach / abs(reach) * metres * self._zoom
+        corners = np.array([(a - x, b - y) for a in (image.width, 0) for b in (image.height, 0)])
+        lengths = np.linalg.norm(corners, axis=1)
+        direction = corners[lengths.argmax()] / lengths.max()
+        for metres in range(self._ring_step, int(lengths.max() / self._zoom), self._ring_step):
             mask = text_mask(f"{metres} m", round(11 * self._scale))
-            left, top = round(place.real - mask.width / 2), round(place.imag - mask.height / 2)
+            middle = (x, y) + direction * metres * self._zoom
+            left, top = map(round, middle - np.divide(mask.size, 2))
             image.paste(colors.BACKGROUND, (left, top, left + mask.width, top + mask.height))
             image.paste(colors.FAINT, (left, top), mask)

@@ -36,7 +36,7 @@ _SYNONYMS = {"vehicle": "car", "person": "pedestrian", "bicycle": "cyclist"}
 
 
 def class_colors(classes: tuple[str, ...]) -> dict[str, Color]:
-    """A different colour for each class. Common classes keep theirs from model to model."""
+    """Returns a different colour for each class. Common ones keep theirs from model to model."""
     free = dict(_CLASS_COLORS)
     names = {name: _SYNONYMS.get(name.lower(), name.lower()) for name in sorted(classes)}
     colors = {name: free.pop(usual) for name, usual in names.items() if usual in free}

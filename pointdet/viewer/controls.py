@@ -1,4 +1,4 @@
-"""What each key does. Keys go by Open3D's names for them."""
+"""The action of each key in the window. Keys go by Open3D's names for them."""
 
 from collections.abc import Callable
 from functools import partial

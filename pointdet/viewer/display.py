@@ -1,4 +1,4 @@
-"""Opening the window, where one can open."""
+"""Opens the window, after checking that this machine can show one."""
 
 import os
 import sys
@@ -26,14 +26,19 @@ app.run_one_tick()
 
 
 def play(
-    scenes: SceneSource, style: Style | None = None, size: tuple[int, int] = DEFAULT_SIZE
+    scenes: SceneSource,
+    style: Style | None = None,
+    size: tuple[int, int] = DEFAULT_SIZE,
+    paused: bool = False,
 ) -> None:
-    """Show the window until it is closed. Call it from the main thread."""
+    """Shows the window until it is closed. Call it from the main thread."""
     check_size(size)
     require_window()
     from pointdet.viewer.window import PlayerWindow
 
     with closing(Player(scenes)) as player:
+        if paused:
+            player.step(0)
         PlayerWindow(player, style or Style(scenes.classes), size).run()
 
 
@@ -46,7 +51,7 @@ def require_window() -> None:
 
 
 def window_problem() -> str | None:
-    """Why no window can open, as a sentence, or None if one can."""
+    """Returns a sentence that says why no window can open, or None if one can."""
     if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))):
         return "There is no display to open a window on (DISPLAY is not set)."
     if find_spec("open3d") is None:

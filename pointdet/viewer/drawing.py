@@ -23,6 +23,7 @@ def font(size: int) -> ImageFont.FreeTypeFont:
 
 @lru_cache(maxsize=4096)
 def text_mask(text: str, size: int) -> Image.Image:
+    """Returns one line of text as a mask to paste a colour through."""
     text = " ".join(text[:200].splitlines())
     large = font(size * _OVERSAMPLING)  # small letters snap to pixels, and are unevenly spaced
     width, height = int(large.getlength(text) / _OVERSAMPLING) + 1, round(size * 1.3)
@@ -32,7 +33,7 @@ def text_mask(text: str, size: int) -> Image.Image:
 
 
 def draw_segments(image: Image.Image, segments: NDArray, color: Color, width: float) -> None:
-    """Antialiased (N, 2, 2) pixel segments. Only the area that they cover is oversampled."""
+    """Draws (N, 2, 2) pixel segments, antialiased by oversampling only the area that they cover."""
     ends = segments.clip(-1e5, 1e5).reshape(-1, 2)
     left, top = np.maximum(ends.min(axis=0) - width - 1, 0).astype(int).tolist()
     right, bottom = np.minimum(ends.max(axis=0) + width + 1, image.size).astype(int).tolist()
@@ -54,7 +55,7 @@ class Caption(NamedTuple):
 def place_captions(
     captions: list[Caption], view_size: tuple[int, int], font_size: int
 ) -> Iterator[tuple[int, int, int]]:
-    """The index, left and top of each caption that finds room beside its corners.
+    """Yields the index, left and top of each caption that finds room beside its corners.
 
     Earlier captions choose first. One with no clear side may cover a box, but never a caption.
     A blank one only keeps others off its box.
@@ -73,7 +74,8 @@ def place_captions(
         inside = (starts >= 0).all(axis=1) & (places[:, 2:] <= view_size).all(axis=1)
         free = inside & ~_overlaps(places, taken)
         if free.any():
-            place = places[np.argmax(free * (2 - _overlaps(places, bounds)))]
+            clear = free & ~_overlaps(places, bounds)
+            place = places[np.argmax(clear if clear.any() else free)]
             taken = np.vstack([taken, np.add(place, (-gap, 0, gap, 0))])
             yield index, int(place[0]), int(place[1])
 
@@ -86,6 +88,6 @@ def draw_captions(image: Image.Image, captions: list[Caption], font_size: int) -
 
 
 def _overlaps(these: NDArray, others: NDArray) -> NDArray:
-    """Whether each (left, top, right, bottom) rectangle meets any of the others."""
+    """Returns whether each (left, top, right, bottom) rectangle meets any of the others."""
     meets = (these[:, None, :2] < others[:, 2:]) & (these[:, None, 2:] > others[:, :2])
     return np.any(np.all(meets, axis=2), axis=1)

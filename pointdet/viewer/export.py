@@ -1,4 +1,4 @@
-"""A recording as bird's-eye PNG files or an MP4."""
+"""Writes a recording as bird's-eye PNG files or an MP4."""
 
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
@@ -25,6 +25,8 @@ _VIDEO_TICK = Fraction(1, 1000)  # seconds
 
 @dataclass
 class Rendered:
+    """What `render` drew, for the command to print."""
+
     out: Path
     available: int  # frames
     frames: int = 0
@@ -34,7 +36,7 @@ class Rendered:
     def __str__(self) -> str:
         text = f"Drew {self.frames} of {self.available} frames: {self.out}"
         if self.differing:
-            more = ", ..." * (len(self.differing) > LISTED)
+            more = ", ..." if len(self.differing) > LISTED else ""
             first = ", ".join(self.differing[:LISTED])
             text += f"\nMisses or extras in {len(self.differing)} of them: {first}{more}"
         return text
@@ -48,7 +50,7 @@ def render(
     area: Area | None = None,
     progress: Callable[[range], Iterable[int]] = iter,
 ) -> Rendered:
-    """Write the first scene to a .png, or all of them to an .mp4 or a folder of PNG files."""
+    """Writes the first scene to a .png, or all of them to an .mp4 or a folder of PNG files."""
     out = Path(out)
     kind = output_kind(out)
     sampled = range(0, 0 if area or kind == ".png" else len(scenes), 1 + len(scenes) // _SAMPLES)
@@ -77,7 +79,7 @@ def render(
 
 
 def output_kind(out: Path) -> str:
-    """The suffix .png or .mp4, or nothing for a folder."""
+    """Returns the output's suffix, .png or .mp4, or "" for a folder."""
     suffix = out.suffix.lower()
     if suffix in (".png", ".mp4") and not out.is_dir():
         return suffix

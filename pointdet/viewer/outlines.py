@@ -1,4 +1,4 @@
-"""Boxes with their headings, velocities, trails and marks, as lines in the sensor's frame."""
+"""Turns boxes, with their headings, velocities, trails and marks, into lines in 3D."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pointdet.boxes import NO_TRACK, Boxes
 from pointdet.viewer import colors
 from pointdet.viewer.colors import Color
-from pointdet.viewer.review import Selection, review
+from pointdet.viewer.review import Selection, review, turned
 from pointdet.viewer.scene import Scene
 from pointdet.viewer.style import Style
 
@@ -40,14 +40,16 @@ class Outline:
 def outlines(
     scene: Scene, style: Style, *, walls: bool, selection: Selection | None = None
 ) -> list[Outline]:
-    """What matters most comes first: differences, the boxes by falling score, then the rest."""
+    """Returns a scene's lines by importance: differences, boxes by falling score, then the rest."""
     shown = review(scene, style)
     chosen = selection.index(scene, shown) if selection else None
     first: list[Outline] = []
     later: list[Outline] = []
-    trimmings: list[Outline] = []
+    marks: list[Outline] = []  # trails and rings
     for in_overlay in (False, True):
-        boxes, odd = (shown.overlay, shown.missed) if in_overlay else (shown.boxes, shown.extra)
+        boxes, unmatched = (
+            (shown.overlay, shown.missed) if in_overlay else (shown.boxes, shown.extra)
+        )
         mark, mark_color = ("Missed", colors.MISSED) if in_overlay else ("Extra", colors.EXTRA)
         captions = _captions(boxes, scores=not (in_overlay and scene.overlay_is_labels))
         for index, (edges, label) in enumerate(
@@ -57,45 +59,41 @@ def outlines(
             caption, segments = captions[index], edges
             if not in_overlay:
                 segments = np.vstack([edges, *_arrow(boxes, index, edges[:4, 0].mean(axis=0))])
-                trimmings += _trail(scene, style, boxes, index, colors.dimmed(color))
+                marks += _trail(scene, style, boxes, index, colors.dimmed(color))
             if boxes.filled is not None and boxes.filled[index]:
                 segments = _dashed(segments)
-            if odd[index]:
+            if unmatched[index]:
                 caption = f"{mark}: {caption}"
                 radius = np.hypot(*boxes.sizes[index, :2]) / 2 + (0.9 if in_overlay else 0.5)
                 floor = boxes.centers[index] - (0, 0, boxes.sizes[index, 2] / 2)
-                trimmings.append(Outline(ring_segments(radius, 0, 36) + floor, mark_color, 2.0))
+                marks.append(Outline(ring_segments(radius, 0, 36) + floor, mark_color, 2.0))
             elif in_overlay and scene.has_results:
                 caption = " "  # its partner's says enough
-            clicked = selection is not None and (selection.in_overlay, chosen) == (
-                in_overlay,
-                index,
+            clicked = index == chosen and selection and selection.in_overlay == in_overlay
+            outline = Outline(
+                segments, color, 2 * width if clicked else width, caption, edges[:, 0]
             )
-            outline = Outline(segments, color, width * (1 + clicked), caption, edges[:, 0])
-            (first if odd[index] or clicked else later).append(outline)
-    return first + later + trimmings
+            (first if unmatched[index] or clicked else later).append(outline)
+    return first + later + marks
 
 
 def _edges(boxes: Boxes, walls: bool) -> NDArray[np.float64]:
-    """(boxes, N, 2, 3) the roof, a chevron at the front, and walls."""
+    """Returns (boxes, N, 2, 3) the edges of each roof, a chevron at its front, and the walls."""
     local = np.array(_ROOF + _WALLS if walls else _ROOF) * boxes.sizes[:, None, None] / 2
-    turned = (local[..., 0] + 1j * local[..., 1]) * np.exp(1j * boxes.yaws)[:, None, None]
-    return np.stack([turned.real, turned.imag, local[..., 2]], -1) + boxes.centers[:, None, None]
+    return turned(local, boxes.yaws[:, None, None]) + boxes.centers[:, None, None]
 
 
 def _arrow(boxes: Boxes, index: int, start: NDArray) -> Iterator[NDArray[np.float64]]:
-    """To where the box will be in one second, if it moves."""
-    if (
-        boxes.velocities is not None
-        and abs(velocity := complex(*boxes.velocities[index])) >= MOVING
-    ):
-        yield arrow_segments(velocity) + start
+    """Yields an arrow to where a box will be in one second, if it moves."""
+    if boxes.velocities is not None and np.hypot(*boxes.velocities[index]) >= MOVING:
+        yield arrow_segments(*boxes.velocities[index]) + start
 
 
-def arrow_segments(tip: complex) -> NDArray[np.float64]:
-    barbs = tip + min(0.7, abs(tip) / 2) * tip / abs(tip) * np.exp([2.7j, -2.7j])
-    ends = np.array([(0, tip), (barbs[0], tip), (barbs[1], tip)])
-    return np.stack([ends.real, ends.imag, np.zeros(ends.shape)], -1)
+def arrow_segments(x: float, y: float) -> NDArray[np.float64]:
+    """Returns (3, 2, 3) a level arrow from the origin to a point."""
+    tip, length = np.array([x, y, 0], np.float64), np.hypot(x, y)
+    barbs = tip + turned(np.array([tip, tip]), np.array([2.7, -2.7])) * min(0.7 / length, 0.5)
+    return np.array([(np.zeros(3), tip), (barbs[0], tip), (barbs[1], tip)])
 
 
 def _trail(scene: Scene, style: Style, boxes: Boxes, index: int, color: Color) -> Iterator[Outline]:
@@ -111,7 +109,7 @@ def _dashed(segments: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _captions(boxes: Boxes, scores: bool) -> list[str]:
-    """A track is known by its number; its score, which changes with each frame, is on its card."""
+    """Returns each box's caption. A track shows its number in place of its changing score."""
     ids = [NO_TRACK] * len(boxes) if boxes.track_ids is None else boxes.track_ids.tolist()
     speeds = np.zeros(len(boxes)) if boxes.velocities is None else np.hypot(*boxes.velocities.T)
     return [
@@ -122,7 +120,7 @@ def _captions(boxes: Boxes, scores: bool) -> list[str]:
 
 
 def ring_segments(radius: float, z: float, count: int = 180) -> NDArray[np.float64]:
-    """A circle round the origin, as (count, 2, 3)."""
+    """Returns (count, 2, 3) a circle round the origin."""
     angles = np.linspace(0, 2 * np.pi, count + 1)
     path = np.stack([radius * np.cos(angles), radius * np.sin(angles), np.full(count + 1, z)], -1)
     return np.stack([path[:-1], path[1:]], 1)

@@ -19,7 +19,7 @@ _ROW = 21
 
 
 class Sheet:
-    """Rows written from the top down. Lengths are in pixels at scale 1."""
+    """An image filled with rows of text from the top down. Lengths are in pixels at scale 1."""
 
     def __init__(self, width: int, height: int, scale: float) -> None:
         self.image = Image.new("RGB", (round(width * scale), height), colors.PANEL)
@@ -69,7 +69,7 @@ def card(rows: Sequence[tuple[str, str]], width: int, scale: float) -> Image.Ima
 
 
 class Panel(Sheet):
-    """The panel for one scene. It knows what lies under a click."""
+    """The panel for one scene, which can tell what frame or class lies under a click."""
 
     def __init__(
         self,

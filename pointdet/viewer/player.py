@@ -1,4 +1,4 @@
-"""Which frame is on show: play, pause, step, seek and speed. Nothing here waits for a frame."""
+"""Decides which frame is on show: play, pause, step, seek and speed, without ever waiting."""
 
 import time
 from collections import deque
@@ -27,7 +27,7 @@ class Player:
 
     @property
     def rate(self) -> float | None:
-        """Frames a second over the last few frames played."""
+        """The rate of the last few frames played, in frames a second."""
         times = self._shown_at
         return (len(times) - 1) / (times[-1] - times[0]) if times and times[-1] > times[0] else None
 
@@ -50,7 +50,7 @@ class Player:
         self._shown_at.clear()
 
     def find(self, wanted: Callable[[Scene], bool], direction: int) -> None:
-        """Go to the nearest wanted frame, forwards (1) or back (-1). Any other move cancels it."""
+        """Seeks the nearest wanted frame, forwards (1) or back (-1), until any other move."""
         self.step(0)
         self._search = wanted, direction
         self.target += direction
@@ -64,7 +64,7 @@ class Player:
         self._shown_at.clear()
 
     def poll(self) -> bool:
-        """Move on if a frame is both due and ready, and say whether `scene` changed."""
+        """Moves on if a frame is both due and ready. Returns whether `scene` changed."""
         if self._search and not self._look(*self._search):
             return False
         if self.target != self.index:
@@ -92,7 +92,7 @@ class Player:
         self._loader.close()
 
     def _look(self, wanted: Callable[[Scene], bool], direction: int) -> bool:
-        """Search for a moment, and say whether `target` is settled."""
+        """Searches for a moment. Returns whether the search has ended."""
         deadline = time.monotonic() + _SEARCH_SLICE
         while 0 <= self.target < self.count:
             scene = self._source.peek(self.target) or self._loader.get(self.target)

@@ -1,4 +1,4 @@
-"""Where a frame's boxes and those laid over them differ, and which box was clicked."""
+"""Finds where a frame's boxes differ from those laid over them, and which box was clicked."""
 
 from dataclasses import dataclass
 
@@ -16,6 +16,8 @@ _SCORE_SLACK = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Review:
+    """The boxes on show in one scene, with the differences marked."""
+
     boxes: Boxes  # those on show
     overlay: Boxes
     extra: NDArray[np.bool_]  # for each of `boxes`: it has no partner in the overlay
@@ -27,16 +29,22 @@ class Review:
 
 
 def review(scene: Scene, style: Style) -> Review:
-    """Partners are those of `pointdet eval`: of one class, with centres within 2 m."""
+    """Pairs a scene's boxes with its overlay as `pointdet eval` does: by class, within 2 m."""
     if scene.overlay is None or not style.show_overlay:
         boxes = style.shown(scene.boxes)
         return Review(boxes, Boxes.empty(), np.zeros(len(boxes), bool), np.zeros(0, bool))
-    slack = 0 if scene.overlay_is_labels else _SCORE_SLACK
-    boxes, overlay = style.shown(scene.boxes, slack), style.shown(scene.overlay, slack)
+    if scene.overlay_is_labels:  # a label counts whatever score it was exported with
+        boxes, overlay = style.shown(scene.boxes), scene.overlay[style.enabled(scene.overlay)]
+    else:
+        boxes, overlay = (style.shown(side, _SCORE_SLACK) for side in (scene.boxes, scene.overlay))
     partners = match_boxes(overlay, boxes)
     extra, missed = partners == UNMATCHED, ~np.isin(np.arange(len(overlay)), partners)
     if not scene.has_results:
         missed[:] = False
+    if scene.unlabelled:
+        extra &= ~scene.unlabelled(boxes)
+    if scene.overlay_is_labels:
+        return Review(boxes, overlay, extra, missed)
     ours, theirs = style.passing(boxes), style.passing(overlay)
     return Review(boxes[ours], overlay[theirs], extra[ours], missed[theirs])
 
@@ -50,7 +58,7 @@ class Selection:
     in_overlay: bool
 
     def index(self, scene: Scene, shown: Review) -> int | None:
-        """Its place among the boxes on show, or those of the overlay."""
+        """Returns the box's index among those on show, or those of the overlay."""
         boxes, track_id = shown.overlay if self.in_overlay else shown.boxes, track_of(self.box)
         if scene.id == self.frame:
             same = (boxes.array == self.box.array).all(axis=1)
@@ -61,6 +69,7 @@ class Selection:
         return int(same.argmax()) if same.any() else None
 
     def found(self, scene: Scene, style: Style) -> Boxes | None:
+        """Returns the box as it is in `scene`, if it is on show there."""
         shown = review(scene, style)
         if (index := self.index(scene, shown)) is None:
             return None
@@ -72,24 +81,24 @@ def track_of(box: Boxes) -> int | None:
 
 
 def pick(scene: Scene, style: Style, eye: NDArray, ray: NDArray) -> Selection | None:
-    """The box that a ray from `eye` enters first. A detection wins over its own label."""
+    """Returns the box that a ray from `eye` enters first. A detection wins over its own label."""
     shown, hits = review(scene, style), []
     for in_overlay, boxes in ((False, shown.boxes), (True, shown.overlay)):
-        turns = np.exp(-1j * boxes.yaws)
-        start, way = _turned(eye - boxes.centers, turns), _turned(ray[None], turns)
+        start = turned(eye - boxes.centers, -boxes.yaws)
+        way = turned(np.broadcast_to(ray, start.shape), -boxes.yaws)
         # A few pixels to spare, so that a distant pedestrian can be hit.
         halves = boxes.sizes / 2 + 0.004 * np.linalg.norm(start, axis=1, keepdims=True)
         with np.errstate(divide="ignore", invalid="ignore"):
             near, far = np.sort([(-halves - start) / way, (halves - start) / way], axis=0)
         enters, leaves = near.max(axis=1), far.min(axis=1)
         for index in np.flatnonzero((enters <= leaves) & (leaves > 0)).tolist():
-            behind = 2.0 * (in_overlay and not shown.missed[index])
+            behind = 2.0 if in_overlay and not shown.missed[index] else 0.0
             hits.append((enters[index] + behind, Selection(scene.id, boxes[index], in_overlay)))
     return min(hits, key=lambda hit: hit[0])[1] if hits else None
 
 
 def details(scene: Scene, box: Boxes, in_overlay: bool) -> list[tuple[str, str]]:
-    """The rows of a clicked box's card."""
+    """Returns the rows of a clicked box's card."""
     rows = [("Class", box.labels[0][:18])]
     if in_overlay:
         rows.append(("From", scene.overlay_name))
@@ -108,6 +117,8 @@ def details(scene: Scene, box: Boxes, in_overlay: bool) -> list[tuple[str, str]]
     return rows
 
 
-def _turned(vectors: NDArray, turns: NDArray) -> NDArray[np.float64]:
-    flat = (vectors[:, 0] + 1j * vectors[:, 1]) * turns
-    return np.column_stack([flat.real, flat.imag, np.broadcast_to(vectors[:, 2], len(flat))])
+def turned(vectors: NDArray, yaws: NDArray) -> NDArray[np.float64]:
+    """Returns (..., 3) vectors turned about z by angles that broadcast against (...)."""
+    x, y, z = np.moveaxis(vectors, -1, 0)
+    cos, sin = np.cos(yaws), np.sin(yaws)
+    return np.stack([x * cos - y * sin, x * sin + y * cos, z], -1)

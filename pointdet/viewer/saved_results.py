@@ -1,85 +1,96 @@
-"""The lines of a results file that a view needs. Each is read when its frame is shown."""
+"""The boxes that a view reads from files: a run's results, and the labels laid over them."""
 
-import codecs
 import re
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import islice
 from pathlib import Path
 
 import orjson
 
 from pointdet.errors import InputError
+from pointdet.evaluation.frames import own_frame_name, require_one_frame
+from pointdet.evaluation.labels import Labels, open_labels
+from pointdet.evaluation.names import ClassMap
 from pointdet.recordings import Inputs
-from pointdet.results import MAX_LINE_LENGTH, FrameResult, decode_result, printable
+from pointdet.results import FrameResult, printable
 from pointdet.runs.provenance import require_same_source
 from pointdet.runs.record import read_record
+from pointdet.viewer.scene import Scene
 
-_PLAIN_START = re.compile(rb'\{"frame": ?"([ !#-\[\]-~]*)"')  # an id with nothing to decode
 _LABEL = re.compile(rb'"label"\s*:\s*("(?:[^"\\]|\\.)*")')
+_CHECKED_FRAMES = 100  # whose labels are read to find a misspelt class in `--map`
 
 
 class SavedResults:
-    def __init__(self, path: Path, recording: Inputs, shown: Sequence[int]) -> None:
-        """`shown` are the indices of the frames that will be asked for."""
-        self._path = path
-        self._places: dict[str, tuple[int, int]] = {}  # a line's number and offset, by its frame
-        if record := read_record(path):
-            require_same_source(path, record, recording)
-        ids = set(map(printable, recording.ids))
-        wanted = {printable(recording.ids[index]) for index in shown}
-        first, any_known = None, False
-        labels: set[bytes] = set()
-        for frame, number, offset, line in self._scan():
-            first, any_known = first or frame, any_known or frame in ids
-            if frame in self._places:
-                raise InputError(f"{path} has 2 lines for frame {frame!r}. Expected one a frame.")
-            if frame in ids:  # a trail may begin before the first frame shown
-                self._places[frame] = number, offset
-            if frame in wanted:
-                labels.update(_LABEL.findall(line))
-        if not any_known:
-            found = "is empty" if first is None else f"starts at frame {first!r}"
-            raise InputError(
-                f"{path} has none of this recording's frames: it {found}, and the recording starts "
-                f"at {recording.ids[0]!r}. Give the paths that `pointdet detect` was given."
-            )
-        self.classes = self._decoded(labels)
-        self.get = lru_cache(maxsize=64)(self._read)
+    """A run's results in any format. Each frame is read when it is shown."""
 
-    def names(self) -> Iterator[str]:
-        """The classes of each line in turn, shown or not."""
-        for *_, line in self._scan():
-            yield from self._decoded(set(_LABEL.findall(line)))
+    def __init__(self, path: Path, inputs: Inputs, calib: Path | str | None = None) -> None:
+        if record := read_record(path.absolute()):
+            require_same_source(path, record, inputs)
+        self._results = open_boxes(path, inputs, calib, as_results=True)
+        self.classes = tuple(sorted(self._classes()))
+        self.as_saved = lru_cache(maxsize=64)(self._read)
+
+    def get(self, frame: str) -> FrameResult | None:
+        """Returns a frame's result with its boxes in the frame of its points, if it has one."""
+        result = self.as_saved(frame)
+        return result and result.on_its_points()
 
     def _read(self, frame: str) -> FrameResult | None:
-        """The frame's line, with its boxes in the frame of its points."""
-        if (place := self._places.get(printable(frame))) is None:
-            return None
-        with self._path.open("rb") as file:
-            file.seek(place[1])
-            return self._result(file.readline(MAX_LINE_LENGTH), place[0]).on_its_points()
+        name = self._results.name_of(printable(frame))
+        return None if name is None else self._results.read(name)
 
-    def _scan(self) -> Iterator[tuple[str, int, int, bytes]]:
-        """Each line's frame, number, offset and text."""
+    def _classes(self) -> set[str]:
+        results = self._results
+        if results.format != "jsonl":
+            return {name for boxes in results.values() for name in boxes.classes}
+        with results.path.open("rb") as file:  # far quicker than decoding every line
+            labels = {label for line in file for label in set(_LABEL.findall(line))}
         try:
-            with self._path.open("rb") as file:
-                offset = file.seek(3 if file.read(3) == codecs.BOM_UTF8 else 0)
-                for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH), b""), 1):
-                    if plain := _PLAIN_START.match(line):
-                        yield plain[1].decode(), number, offset, line
-                    elif line.strip():
-                        yield self._result(line, number).frame, number, offset, line
-                    offset += len(line)
-        except OSError as error:
-            raise InputError(
-                f"Cannot read the results file {self._path}: {error.strerror}."
-            ) from None
-
-    def _result(self, line: bytes, number: int) -> FrameResult:
-        return decode_result(line, f"{self._path}, line {number}")
-
-    def _decoded(self, labels: set[bytes]) -> tuple[str, ...]:
-        try:
-            return tuple(sorted({orjson.loads(label).strip() for label in labels}))
+            return {orjson.loads(label).strip() for label in labels}
         except orjson.JSONDecodeError:
-            raise InputError(f"{self._path} has a label that is not JSON text in UTF-8.") from None
+            raise InputError(f"{results.path} has a label that is not valid JSON text.") from None
+
+
+def open_boxes(
+    path: Path | str, inputs: Inputs, calib: Path | str | None, as_results: bool = False
+) -> Labels:
+    """Opens labels or results, and refuses those that have none of the recording's frames."""
+    boxes = open_labels(path, calib, recording=inputs.parts[0].name, as_results=as_results)
+    names = (boxes.name_of(printable(frame)) for frame in inputs.ids)
+    if (known := next((name for name in names if name in boxes.names), None)) is None:
+        raise InputError(
+            f"{path} has none of this recording's frames: it starts at frame "
+            f"{next(iter(boxes))!r}, and the recording at {inputs.ids[0]!r}. Give the recording "
+            "that it belongs to."
+        )
+    if boxes.camera:
+        boxes.camera.calibration(known)  # refused once here, and not in every picture
+    return boxes
+
+
+def with_labels(labels: Labels, saved: SavedResults | None, scene: Scene) -> Scene:
+    """Lays a frame's labels over its scene, or notes in the scene why it cannot."""
+    try:
+        if (name := labels.name_of(scene.id)) is None:
+            raise InputError(f"{labels.path} has no labels for this frame.")
+        truth, run = labels.read(name), saved and saved.as_saved(scene.id)
+        if run and truth.sensor_pose is None and truth.coordinate_frame == run.coordinate_frame:
+            truth = replace(truth, sensor_pose=run.sensor_pose)  # where the lidar is in that frame
+        require_one_frame(scene.id, {"labels": own_frame_name(truth), "points": scene.frame_name})
+        unlabelled = partial(labels.out_of_sight, name)
+        return replace(scene, overlay=truth.on_its_points().boxes, unlabelled=unlabelled)
+    except InputError as error:
+        return replace(scene, problem=scene.problem or printable(str(error)))
+
+
+def check_renaming(classes: ClassMap, labels: Labels | None, ids: Iterable[str]) -> None:
+    """Refuses a misspelt class in `--map`, judging by the labels of the first frames shown."""
+    for frame in islice(ids, _CHECKED_FRAMES):
+        with suppress(InputError, KeyError):  # it is reported when that frame is shown
+            if labels is not None:
+                classes.boxes(labels[printable(frame)])
+    classes.refuse_misspellings()

@@ -1,11 +1,15 @@
-"""What is drawn for one frame."""
+"""A scene: the points, boxes and trails that are drawn for one frame."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pointdet.boxes import Boxes
+from pointdet.boxes import NO_TRACK, Boxes
+from pointdet.results import FrameResult
+
+TRAIL_FRAMES = 20  # that a trail reaches back
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,8 +23,11 @@ class Scene:
     problem: str = ""  # why the frame has no points or no results
     overlay_is_labels: bool = True
     has_results: bool = True  # false where only points are shown, so nothing can be missed
-    trails: dict[int, NDArray[np.float64]] = field(default_factory=dict)  # as `trails.trails`
+    trails: dict[int, NDArray[np.float64]] = field(default_factory=dict)  # as `trails` returns
     relative: bool = False  # its tracks' speeds are relative to the sensor
+    frame_name: str | None = None  # of the points' coordinate frame
+    # Says which boxes lie where nothing was labelled, so that they are not marked as extra.
+    unlabelled: Callable[[Boxes], NDArray[np.bool_]] | None = None
 
     def __post_init__(self) -> None:
         finite = np.isfinite(self.points)
@@ -38,8 +45,32 @@ class Scene:
 
 
 def frame_interval(scene: Scene, following: Scene) -> float:
-    """Seconds between two frames at normal speed: as recorded, up to 1 s, or else a tenth."""
+    """Returns the seconds between two frames: as recorded, up to 1 s, or else a tenth."""
     if scene.timestamp is None or following.timestamp is None:
         return 0.1
     recorded = following.timestamp - scene.timestamp
     return min(recorded, 1.0) if recorded > 0 else 0.1
+
+
+def trails(now: FrameResult, earlier: Iterable[FrameResult]) -> dict[int, NDArray[np.float64]]:
+    """Returns where each track has just been: (N, 3) places in `now`'s coordinates, newest first.
+
+    `earlier` go back in time. With poses a trail lies over the ground, so a parked car has none.
+    """
+    if now.boxes.track_ids is None:
+        return {}
+    paths: dict[int, list[NDArray]] = {id: [] for id in now.boxes.track_ids.tolist()}
+    paths.pop(NO_TRACK, None)
+    to_now = None if now.pose is None else np.linalg.pinv(now.pose)
+    for result in (now, *earlier):
+        boxes = result.boxes
+        if result.recording != now.recording or boxes.track_ids is None:
+            continue
+        places = boxes.centers - boxes.sizes * (0, 0, 0.5)
+        if to_now is not None and result.pose is not None:
+            step = to_now @ result.pose
+            places = places @ step[:3, :3].T + step[:3, 3]
+        for id, place in zip(boxes.track_ids.tolist(), places, strict=True):
+            if id in paths:
+                paths[id].append(place)
+    return {id: np.array(path) for id, path in paths.items()}

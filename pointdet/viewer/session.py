@@ -1,13 +1,19 @@
-"""All that `pointdet view` does: open the boxes' source, then play or draw."""
+"""Runs `pointdet view`, and writes the `view` command that shows chosen frames of a run."""
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass
+import glob
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from itertools import islice, product
 from pathlib import Path
 from typing import Literal
 
-from pointdet.errors import ConfigError
+from pointdet.errors import ConfigError, PointdetError
+from pointdet.evaluation.labels import clouds_in, open_labels
 from pointdet.host.files import refuse_overwrite
+from pointdet.runs.record import read_record
 from pointdet.specs import DetectorSpec, RecordingSpec
 from pointdet.viewer.birds_eye import DEFAULT_SIZE, Area
 from pointdet.viewer.display import play, require_window
@@ -18,7 +24,7 @@ from pointdet.viewer.style import SCORE_THRESHOLD, Style
 
 @dataclass(frozen=True, kw_only=True)
 class Session:
-    """The fields are the command's options."""
+    """One run of `pointdet view`, whose options are these fields."""
 
     paths: list[Path]
     recording: RecordingSpec
@@ -29,6 +35,7 @@ class Session:
     calib: Path | None = None
     compare: Path | None = None
     names: Mapping[str, str] | None = None
+    only: Sequence[str] | None = None
     start: int = 0
     stop: int | None = None
     score_threshold: float | None = None
@@ -41,7 +48,7 @@ class Session:
     def run(
         self, on_note: Callable[[str], object], progress: Callable[[range], Iterable[int]]
     ) -> Rendered | None:
-        """What was drawn into `out`, or None once the window is closed."""
+        """Returns what was drawn into `out`, or None once the window is closed."""
         self._check()
         with ExitStack() as stack:
             detector = None
@@ -62,6 +69,7 @@ class Session:
                 compare=self.compare,
                 names=self.names,
                 recording=self.recording,
+                only=self.only,
                 start=self.start,
                 stop=self.stop,
             )
@@ -70,11 +78,11 @@ class Session:
             style = Style(scenes.classes, self.color, self.score_threshold)
             if self.out is not None:
                 return render(scenes, self.out, style, self.size, self.area, progress)
-            play(scenes, style, self.size)
+            play(scenes, style, self.size, paused=bool(self.only))
             return None
 
     def _check(self) -> None:
-        """Before the slow steps."""
+        """Refuses options that cannot work, before the model or the recording is opened."""
         if sum([self.results is not None, self.points_only, self.detector != DetectorSpec()]) > 1:
             raise ConfigError("Give only one of --results, --points-only and the model's options.")
         if self.out is None:
@@ -86,3 +94,68 @@ class Session:
         else:
             for picture in [self.out] if output_kind(self.out) else self.out.glob("*.png"):
                 refuse_overwrite(picture, self.paths, self.overwrite)
+
+
+def view_command(
+    results: Path,
+    labels: Path,
+    frames: Sequence[str],
+    clouds: Sequence[Path] | None,
+    spec: RecordingSpec,
+    calib: Path | None = None,
+    names: Mapping[str, str] | None = None,
+    score_threshold: float | None = None,
+) -> tuple[str, bool]:
+    """Returns the shell command that shows `frames` with their labels, and whether it is complete.
+
+    Results do not say where their clouds are. Without `clouds`, they are looked for nearby, and
+    the command has the word RECORDING in their place if they are not found.
+    """
+    recordings = [open_labels(results, calib, as_results=True).read(frames[0]).recording]
+    if record := read_record(results.absolute()):
+        stated = record.identity.get("sensor", record.identity)  # format 1 nests these
+        topic, layout = spec.topic or stated.get("topic"), spec.layout or stated.get("layout")
+        spec = replace(spec, topic=topic, layout=layout)
+        recordings = [setup["recording"] for setup in record.setups if setup] or recordings
+
+    def try_clouds(paths: Sequence[Path]) -> None:
+        open_scenes(paths, results=results, recording=spec, only=frames)
+
+    if clouds:
+        try_clouds(clouds)
+    for paths in () if clouds else _likely_clouds(results, labels, recordings):
+        with suppress(PointdetError, OSError):
+            try_clouds(paths)
+            clouds = paths
+            break
+    words = [re.sub("^-", "./-", str(path)) for path in clouds or [Path("RECORDING")]]
+    options = [
+        ("--results", results),
+        ("--labels", labels),
+        ("--calib", calib),
+        *((f"--{name}", getattr(spec, name)) for name in ("sensor", "topic", "layout")),
+        *(("--map", f"{old}={new}") for old, new in (names or {}).items()),
+        ("--score-threshold", score_threshold),
+        *(("--only", frame) for frame in frames),
+    ]
+    words += [str(word) for option in options if option[1] is not None for word in option]
+    return shlex.join(["pointdet", "view", *words]), bool(clouds)
+
+
+def _likely_clouds(
+    results: Path, labels: Path, recordings: Sequence[str | None]
+) -> Iterator[list[Path]]:
+    """Yields paths that may hold a run's clouds: those named as its recordings come first."""
+    folders = dict.fromkeys([labels.parent, results.parent, Path(), labels.parent.parent])
+    for folder, depth in product(folders, ("", "*/")):
+        patterns = [
+            [f"{depth}{glob.escape(name)}{end}" for end in ("", ".*")]
+            for name in recordings
+            if name
+        ]
+        matches = [[path for one in both for path in sorted(folder.glob(one))] for both in patterns]
+        if matches:
+            yield from map(list, islice(product(*matches), 8))
+    for folder in (labels, labels.parent):
+        if found := clouds_in(folder):
+            yield [found]

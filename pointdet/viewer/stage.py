@@ -10,10 +10,9 @@ from open3d.visualization import gui, rendering
 from PIL import Image
 
 from pointdet.viewer import colors
-from pointdet.viewer.camera import CHASE, FIELD_OF_VIEW, Camera
+from pointdet.viewer.camera import CHASE, FIELD_OF_VIEW, Camera, centred, fitted_area
 from pointdet.viewer.colors import Color
 from pointdet.viewer.drawing import Caption, draw_captions, place_captions, text_mask
-from pointdet.viewer.framing import centred, fitted_area
 from pointdet.viewer.outlines import RING_STEP, Outline, arrow_segments, outlines, ring_segments
 from pointdet.viewer.review import Selection, review
 from pointdet.viewer.scene import Scene
@@ -49,7 +48,7 @@ class Stage:
         self.widget.set_on_mouse(self._on_mouse)
 
     def look(self, view: Camera, scene: Scene, size: tuple[int, int] | None = None) -> None:
-        """Take up a view's direction. All but the chase view are fitted to the cloud."""
+        """Points the camera as `view` does. All but the chase view are fitted to the cloud."""
         ground = self._style.ground_z or 0.0
         self._camera = view.shifted(np.array([0, 0, ground]))
         if len(scene.points):
@@ -61,14 +60,14 @@ class Stage:
                 self._camera = self._camera.shifted(np.append(area.mean(axis=0), 0))
 
     def ray(self, x: float, y: float) -> tuple[NDArray, NDArray]:
-        """The eye, and the direction in which it sees a pixel of the window."""
+        """Returns the eye, and the direction in which it sees a pixel of the window."""
         pixel = np.array([[x - self.widget.frame.x, y - self.widget.frame.y]])
         eye = self._camera.eye
         return eye, self._camera.points(pixel, 1, self._size)[0] - eye
 
     def show(self, scene: Scene, selection: Selection | None) -> None:
         style = self._style
-        style.settle(scene)
+        style.fit(scene)
         self._scene.clear_geometry()
         shades = style.ramp(scene).take(style.levels(scene), axis=0)
         if selection and (box := selection.found(scene, style)):
@@ -80,7 +79,7 @@ class Stage:
         rings = [ring_segments(radius, ground) for radius in _RADII]
         self._add_lines("rings", rings, colors.RING, 1.5)
         mast = np.array([[(0, 0, ground), (0, 0, 0)]])
-        mark = np.vstack([mast, ring_segments(0.6, 0, 16), arrow_segments(2)])
+        mark = np.vstack([mast, ring_segments(0.6, 0, 16), arrow_segments(2, 0)])
         shown = outlines(scene, style, walls=True, selection=selection)
         shown.append(Outline(mark, colors.SENSOR, 1.7, "Sensor", mark.reshape(-1, 3)))
         for look in {(outline.color, outline.width) for outline in shown}:
@@ -92,7 +91,7 @@ class Stage:
         self._laid_out_for = None
 
     def refresh(self) -> bool:
-        """Apply the camera and lay out the captions if anything has changed, and say so."""
+        """Applies the camera and lays out the captions. Returns whether anything had changed."""
         camera, (width, height) = self._camera, self._size
         if self._laid_out_for == (camera, self._size):
             return False
@@ -105,7 +104,7 @@ class Stage:
         return True
 
     def picture(self) -> Image.Image:
-        """What the camera sees. Open3D leaves its labels out, so they are drawn here."""
+        """Returns what the camera sees, with the captions that Open3D leaves out of a picture."""
         self.refresh()
         rendered = gui.Application.instance.render_to_image(self._scene, *self._size)
         image = Image.fromarray(np.asarray(rendered)).convert("RGB")
@@ -117,7 +116,7 @@ class Stage:
         return max(self.widget.frame.width, 1), max(self.widget.frame.height, 1)
 
     def _on_mouse(self, event: Any) -> Any:
-        """Open3D's own controls roll the horizon, which is never wanted over a road."""
+        """Moves the camera, in place of Open3D's own controls, which would roll the horizon."""
         drag = np.subtract((event.x, event.y), self._pointer) / self._size[1]
         self._pointer = event.x, event.y
         self._slip += np.abs(drag).sum() * self._size[1]
@@ -142,7 +141,7 @@ class Stage:
         return captions
 
     def _place_labels(self, depth: float) -> None:
-        """Labels have no background of their own, so a dark plate goes behind each."""
+        """Places the captions, each on a dark plate, since Open3D gives them no background."""
         while self._labels:
             self.widget.remove_3d_label(self._labels.pop())
         self._scene.remove_geometry("plates")

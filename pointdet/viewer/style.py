@@ -1,4 +1,4 @@
-"""What is shown and in which colours. The window's keys change these settings."""
+"""The settings for what is shown and in which colours, which the window's keys change."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -6,15 +6,15 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from pointdet.boxes import NO_TRACK, Boxes
+from pointdet.boxes import Boxes
 from pointdet.errors import ConfigError
+from pointdet.evaluation.mistakes import SCORE_THRESHOLD, passes_threshold
 from pointdet.evaluation.names import class_key
 from pointdet.sensor.ground import find_ground
 from pointdet.viewer.colors import HEIGHT_RAMP, INTENSITY_RAMP, Color, class_colors
 from pointdet.viewer.scene import Scene
 
 HEIGHT_SPAN = (-0.5, 3.0)  # metres above the ground that the colour ramp covers
-SCORE_THRESHOLD = 0.3
 _SPARSE = (50_000, 12_000)  # points in a frame, under each of which a dot grows by a pixel
 
 
@@ -43,7 +43,8 @@ class Style:
     def lowest_score(self) -> float:
         return SCORE_THRESHOLD if self.score_threshold is None else self.score_threshold
 
-    def settle(self, scene: Scene) -> None:
+    def fit(self, scene: Scene) -> None:
+        """Fits the colour scales and the dot size to the first scene that has points."""
         if self.ground_z is not None or not len(scene.points):
             return
         self.dot = 1 + sum(len(scene.points) < count for count in _SPARSE)
@@ -58,13 +59,14 @@ class Style:
     def toggle(self, name: str) -> None:
         self.hidden ^= {name}
 
-    def passing(self, boxes: Boxes, slack: float = 0) -> NDArray[np.bool_]:
-        sure = boxes.scores >= np.float32(self.lowest_score - slack)
-        if self.score_threshold is None and boxes.track_ids is not None:
-            sure |= boxes.track_ids != NO_TRACK
+    def enabled(self, boxes: Boxes) -> NDArray[np.bool_]:
+        """Returns which boxes are of a class that is not hidden."""
         hidden = set(map(class_key, self.hidden))
-        enabled = np.array([class_key(name) not in hidden for name in boxes.classes], bool)
-        return sure & enabled[boxes.class_ids]
+        return np.array([class_key(c) not in hidden for c in boxes.classes], bool)[boxes.class_ids]
+
+    def passing(self, boxes: Boxes, slack: float = 0) -> NDArray[np.bool_]:
+        """Returns which boxes are shown, with the score threshold lowered by `slack`."""
+        return passes_threshold(boxes, self.score_threshold, slack) & self.enabled(boxes)
 
     def shown(self, boxes: Boxes, slack: float = 0) -> Boxes:
         return boxes[self.passing(boxes, slack)]
@@ -76,7 +78,7 @@ class Style:
         return self.color_by == "intensity" and scene.has_intensity
 
     def levels(self, scene: Scene) -> NDArray[np.uint8]:
-        """Each point's row of the colour ramp."""
+        """Returns each point's row of the colour ramp."""
         if self.uses_intensity(scene):
             values, low, high = scene.points[:, 3], 0.0, self.intensity_max
         else:

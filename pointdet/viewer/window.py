@@ -31,7 +31,7 @@ _REDRAW_TICKS = (0, 20, 60, 200, 600, 1800)
 class PlayerWindow:
     def __init__(self, player: Player, style: Style, size: tuple[int, int]) -> None:
         self._player, self._style = player, style
-        style.settle(player.scene)
+        style.fit(player.scene)
         self._app: Any = gui.Application.instance
         self._app.initialize()
         self._window = window = self._app.create_window("pointdet", *size)
@@ -61,7 +61,7 @@ class PlayerWindow:
         self._update_panel()
 
     def run(self) -> None:
-        """Return when the window is closed."""
+        """Runs the window until it is closed."""
         running = True
         # Ctrl-C waits for the end of a tick, since Open3D may be inside one of our callbacks.
         usual = signal.getsignal(signal.SIGINT)

@@ -62,10 +62,10 @@ def test_intensity_looks_the_same_on_any_scale():
     assert not np.array_equal(plain, draw(road()))
 
 
-def test_colour_scales_are_settled_once():
+def test_colour_scales_are_fitted_once():
     style = Style(CLASSES)
     for points in (NOTHING, road(), road() + 5):
-        style.settle(Scene("", points, make_boxes()))
+        style.fit(Scene("", points, make_boxes()))
     assert style.ground_z == pytest.approx(GROUND, abs=0.06)
     assert style.intensity_max == pytest.approx(1, abs=0.05)
 

@@ -73,6 +73,17 @@ def test_labels_in_another_format_and_under_other_names(tmp_path):
         differing(Vann="Car")
 
 
+def test_a_map_may_name_a_class_that_the_frames_lack(tmp_path):
+    drive, results = write_drive(tmp_path, 2)
+    scenes = viewer.open_scenes(drive, results=results, labels=results, names={"Van": "Car"})
+    assert not review(scenes[0], Style(CLASSES)).differs
+
+
+def test_a_label_counts_whatever_score_it_was_exported_with():
+    scene = Scene("", NOTHING, make_boxes(), make_boxes((0, 0.1, 15, 0, 0)))
+    assert review(scene, Style(CLASSES)).missed.tolist() == [True]
+
+
 def test_a_second_run_is_laid_over_the_first(tmp_path):
     drive, results = write_drive(tmp_path, 3)
     lines = results.read_text().splitlines(keepends=True)

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 from pointdet.errors import InputError
+from pointdet.evaluation import labels
 from pointdet.recordings import open_recording
 from pointdet.results import read_results
 from pointdet.runs.inputs import first_format_digest
 from pointdet.runs.record import record_path
 from pointdet.specs import RecordingSpec
-from pointdet.viewer import open_scenes, saved_results
+from pointdet.viewer import open_scenes
 from tests.recordings.samples import street
 from tests.runs.fakes import detect, fake_job, write_frames
 from tools.point_writers import as_records, write_mcap
@@ -87,8 +88,8 @@ def test_boxes_in_another_frame_are_drawn_on_their_points(tmp_path, out):
 
 def test_only_the_lines_shown_are_decoded(tmp_path, out, monkeypatch):
     detect(fake_job(drive := write_frames(tmp_path / "a", 20)), out)
-    decoded, decode = [], saved_results.decode_result
-    monkeypatch.setattr(saved_results, "decode_result", lambda *a: decoded.append(a) or decode(*a))
+    decoded, decode = [], labels.decode_result
+    monkeypatch.setattr(labels, "decode_result", lambda *a: decoded.append(a) or decode(*a))
     scenes = open_scenes(drive, results=out, start=7)
     assert (scenes.classes, len(scenes[0].boxes)) == (("Car",), 1)
-    assert [where for _, where in decoded] == [f"{out}, line 8"]
+    assert [where for _, where, _ in decoded] == [f"{out}, line 8"]

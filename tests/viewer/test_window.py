@@ -13,8 +13,7 @@ from PIL import Image
 
 from pointdet.results import FrameResult, encode_result
 from pointdet.viewer import colors
-from pointdet.viewer.camera import ALL_ROUND, TOP
-from pointdet.viewer.framing import centred, fitted_area
+from pointdet.viewer.camera import ALL_ROUND, TOP, centred, fitted_area
 from pointdet.viewer.panel import WIDTH
 from tests.viewer.desktop import SIZE, Desktop
 from tests.viewer.samples import (
