@@ -15,6 +15,7 @@ from pointdet.evaluation.labels import Labels, open_labels
 from pointdet.evaluation.matching import UNMATCHED, match_boxes
 from pointdet.evaluation.mistakes import Mistakes
 from pointdet.evaluation.names import ClassMap
+from pointdet.recordings.kitti import calibration_beside
 
 __all__ = [
     "UNMATCHED",
@@ -54,8 +55,9 @@ def evaluate(
     found = open_labels(results, calib, as_results=True)
     recording = None if found.camera else found.read(next(iter(found))).recording
     truth = open_labels(labels, calib, recording=recording)
-    if found.camera and truth.camera and not calib:
-        camera = replace(found.camera, calib=truth.camera.calib)
+    if found.camera and not calib and (truth.camera or not found.camera.calib.exists()):
+        beside = truth.camera.calib if truth.camera else calibration_beside(truth.path)
+        camera = replace(found.camera, calib=beside)
         found = replace(found, camera=camera, read=camera.read)
     if calib and not (truth.camera or found.camera or truth.format == "labelcloud"):
         raise ConfigError(f"The labels in {labels} are in the lidar's frame. Leave --calib out.")

@@ -59,7 +59,7 @@ def open_boxes(
     path: Path | str, inputs: Inputs, calib: Path | str | None, as_results: bool = False
 ) -> Labels:
     """Opens labels or results, and refuses those that have none of the recording's frames."""
-    boxes = open_labels(path, calib, recording=inputs.parts[0].name, as_results=as_results)
+    boxes = open_labels(path, calib, recording=inputs.recording_of(0).name, as_results=as_results)
     names = (boxes.name_of(printable(frame)) for frame in inputs.ids)
     if (known := next((name for name in names if name in boxes.names), None)) is None:
         raise InputError(

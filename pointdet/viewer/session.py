@@ -119,7 +119,7 @@ def view_command(
         recordings = [setup["recording"] for setup in record.setups if setup] or recordings
 
     def try_clouds(paths: Sequence[Path]) -> None:
-        open_scenes(paths, results=results, recording=spec, only=frames)
+        open_scenes(paths, results=results, labels=labels, calib=calib, recording=spec, only=frames)
 
     if clouds:
         try_clouds(clouds)

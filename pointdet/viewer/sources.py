@@ -1,7 +1,6 @@
 """A recording with its boxes, from a detector or a results file, as a sequence of scenes."""
 
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,17 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from pointdet.boxes import Boxes
-from pointdet.errors import ConfigError, InputError, PointdetError, suggestion
+from pointdet.detector import Detector
+from pointdet.errors import ConfigError, InputError, suggestion
 from pointdet.evaluation.frames import require_one_frame
 from pointdet.evaluation.names import ClassMap
-from pointdet.intake import Cloud
+from pointdet.frames import XYZ
 from pointdet.recordings import Frame, Inputs, Paths
-from pointdet.recordings.frame import XYZ
 from pointdet.results import UNNAMED, FrameResult, printable
 from pointdet.sensor.intensity import intensity_field
+from pointdet.sensor.sampling import InputsInMetres
 from pointdet.specs import RecordingSpec
-from pointdet.streaming import Detects, Feed
-from pointdet.streaming.opening import open_frames
+from pointdet.streaming import Playback, frame_and_boxes
 from pointdet.viewer.saved_results import SavedResults, check_renaming, open_boxes, with_labels
 from pointdet.viewer.scene import TRAIL_FRAMES, Scene, trails
 
@@ -50,7 +49,7 @@ class Scenes:
 def open_scenes(
     paths: Paths,
     *,
-    detector: Detects | None = None,
+    detector: Detector | None = None,
     results: Path | str | None = None,
     labels: Path | str | None = None,
     calib: Path | str | None = None,
@@ -75,22 +74,26 @@ def open_scenes(
     if calib and not (labels or results):
         raise ConfigError("--calib places the boxes of --labels. Give --labels too.")
     recording = recording or RecordingSpec()
-    feed = Feed(paths, detector.info, recording) if detector else None
-    frames = open_frames(paths, recording) if feed is None else feed.recording
+    playback = detector and Playback(
+        detector.engine, paths, recording.with_sensor_of(detector.info)
+    )
+    frames = playback.inputs if playback else InputsInMetres(paths, recording)
     indices = (_indices_of(only, frames) if only else range(len(frames)))[start:stop]
     if not indices:
         raise ConfigError(
             f"--start and --stop leave no frame: the recording has {len(frames)}, counted from 0."
         )
+    labelled = open_boxes(labels, frames, calib) if labels else None
+    if labelled is not None and labelled.camera:  # KITTI's result files share its calibration
+        calib = labelled.camera.calib
     saved = None if results is None else SavedResults(Path(results), frames, calib)
     read: Callable[[int], Scene]
-    if detector and feed is not None:
-        classes, notes = detector.info.classes, feed.notes
-        read = partial(_detected, feed, detector)
+    if detector and playback:
+        classes, notes = detector.info.classes, playback.notes
+        read = partial(_detected, playback)
     else:
         classes, notes = saved.classes if saved else (), tuple(frames.notes)
         read = partial(_replayed, frames, saved)
-    labelled = open_boxes(labels, frames, calib) if labels else None
     second = SavedResults(Path(compare), frames, calib) if compare else None
     renamed = ClassMap(names)
     classes = tuple(dict.fromkeys(filter(None, map(renamed.name, classes))))
@@ -132,26 +135,9 @@ def _scene(frame: Frame, boxes: Boxes, seconds: float | None = None) -> Scene:
     )
 
 
-class _Stopwatch:
-    """A detector that times its own work, without the reading and preparing of clouds."""
-
-    def __init__(self, detector: Detects) -> None:
-        self.info = detector.info
-        self.seconds: float | None = None
-        self._detector: Detects = getattr(detector, "bare", detector)
-
-    def map(self, clouds: Iterable[Cloud], /) -> Iterator[Boxes | PointdetError]:
-        prepared = list(clouds)
-        began = time.perf_counter()
-        found = list(self._detector.map(prepared))
-        self.seconds = time.perf_counter() - began
-        return iter(found)
-
-
-def _detected(feed: Feed, detector: Detects, index: int) -> Scene:
-    stopwatch = _Stopwatch(detector)
-    frame, boxes = feed.detect(stopwatch, index)
-    return _scene(frame, boxes, seconds=None if frame.error else stopwatch.seconds)
+def _detected(playback: Playback, index: int) -> Scene:
+    sweep, result, seconds = playback.detect(index)
+    return _scene(*frame_and_boxes(sweep, result), seconds=None if result.error else seconds)
 
 
 def _replayed(
