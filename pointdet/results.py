@@ -35,6 +35,8 @@ class FrameResult:
     empty: bool = False  # the frame had no points
     # (4, 4) from the points' frame to the boxes', where the two differ.
     sensor_pose: NDArray[np.float64] | None = None
+    stamp_ns: int | None = None  # a ROS message's exact stamp, which `timestamp` rounds
+    logged_ns: int | None = None  # when a bag's recorder received the message
 
     def on_its_points(self) -> "FrameResult":
         """The same result with its boxes in the frame of the points, whose name it leaves out."""
@@ -65,6 +67,9 @@ def encode_result(result: FrameResult) -> bytes:
     for key in ("pose", "sensor_pose"):
         if (matrix := getattr(result, key)) is not None:
             line[key] = matrix.tolist()
+    for key in ("stamp_ns", "logged_ns"):
+        if (nanoseconds := getattr(result, key)) is not None:
+            line[key] = int(nanoseconds)
     return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
 
 
@@ -145,6 +150,8 @@ class _Line(BaseModel):
     pose: tuple[_Row, _Row, _Row, _Row] | None = None
     sensor_pose: tuple[_Row, _Row, _Row, _Row] | None = None
     empty: bool = False
+    stamp_ns: int | float | None = None  # pandas may save these two as floats
+    logged_ns: int | float | None = None
 
 
 class _Label(_Box):
@@ -165,8 +172,9 @@ def decode_result(
     if sensor_pose is not None and not abs(np.linalg.det(sensor_pose)) > 0.5:
         raise InputError(f"{where} has a sensor_pose that is not a rotation and a translation.")
     names = line.coordinate_frame, line.recording
+    exact = (ns if isinstance(ns, int) else None for ns in (line.stamp_ns, line.logged_ns))
     return FrameResult(
-        line.frame, boxes, line.timestamp, line.error, *names, pose, line.empty, sensor_pose
+        line.frame, boxes, line.timestamp, line.error, *names, pose, line.empty, sensor_pose, *exact
     )
 
 

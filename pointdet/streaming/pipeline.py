@@ -140,6 +140,6 @@ class Pipeline:
         elif self._spec.frame == "map" and pose is not None:
             name, sensor_pose, pose = now.pose.world, pose, np.eye(4)
             boxes = boxes.transformed(setup.model_to(sensor_pose))  # in float64, for a map's reach
-        return FrameResult(
-            first.id, boxes, first.timestamp, None, name, setup.recording, pose, empty, sensor_pose
-        )
+        place = name, setup.recording, pose, empty, sensor_pose
+        exact = first.stamp_ns, first.logged_ns
+        return FrameResult(first.id, boxes, first.timestamp, None, *place, *exact)
