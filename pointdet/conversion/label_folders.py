@@ -197,7 +197,7 @@ def named_frames(
     if holds_clouds and not frames.clouds:
         frames.summary.notes.append("no clouds, which --clouds adds")
     for result in frames:
-        cloud = frames.clouds.of(result, full_scale) if frames.clouds else None
+        cloud = frames.clouds.of(result, full_scale)[1] if frames.clouds else None
         yield flat_name(result.frame), result.on_its_points(), cloud
 
 

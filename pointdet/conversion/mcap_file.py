@@ -16,6 +16,7 @@ from pointdet.host.files import MARK
 from pointdet.results import UNNAMED, FrameResult, encode_result
 
 WORLD = "map"  # RViz's fixed frame until it is told another
+_ROUNDING = 1_000_000  # nanoseconds by which a timestamp may differ from the exact stamp
 
 
 def write_mcap(frames: ExportedFrames, path: Path) -> None:
@@ -25,17 +26,19 @@ def write_mcap(frames: ExportedFrames, path: Path) -> None:
         bag, delay = _Bag(mcap.Writer(file)), 0
         lines = []  # so that the boxes can be read back under their frames' ids
         for result in frames:
-            number = frames.summary.frames + frames.summary.failed - 1
-            stamp = number * period if result.timestamp is None else _nanoseconds(result)
-            # Players go by the time of logging, so a recording that starts earlier is put after.
-            if stamp + delay <= bag.time:
-                delay = bag.time + period - stamp
-            bag.time = stamp + delay
             frame, points = result.coordinate_frame, None
             if frames.clouds:
-                points = frames.clouds.of(result, full_scale=None)
-                frame = frame or frames.clouds.frame_name
+                cloud, points = frames.clouds.of(result, full_scale=None)
+                frame = frame or cloud.tf_frame
+                result = replace(result, stamp_ns=cloud.stamp_ns, logged_ns=cloud.logged_ns)
             frame = frame or UNNAMED
+            number = frames.summary.frames + frames.summary.failed - 1
+            stamp, logged = _times(result) or (number * period, number * period)
+            # Players go by the time of logging, so a recording that starts earlier is put after.
+            earliest = bag.time + 1 if result.logged_ns is None else bag.time
+            if logged + delay < earliest:
+                delay = bag.time + period - logged
+            bag.time = logged + delay
             if points is not None:
                 # Without clouds the file is played beside the recording, whose tree must stand.
                 if frame != WORLD:
@@ -70,13 +73,21 @@ class _Bag:
         self.writer.add_message(self._channels[topic], self.time, data, self.time)
 
 
-def _nanoseconds(result: FrameResult) -> int:
-    if not 0 <= (result.timestamp or 0) < 2**31:
+def _times(result: FrameResult) -> tuple[int, int] | None:
+    """Returns a frame's stamp and log time in nanoseconds, or None if it has no time."""
+    if result.timestamp is None:
+        return None
+    if not 0 <= result.timestamp < 2**31:
         raise InputError(
             f"Frame {result.frame!r} has the timestamp {result.timestamp}. ROS's stamps are "
             "seconds from 0 to 2,147,483,647."
         )
-    return int(Decimal(repr(result.timestamp)).scaleb(9))  # the digits as they were written
+    written = int(Decimal(repr(result.timestamp)).scaleb(9))
+    stamp, logged = result.stamp_ns or result.logged_ns, result.logged_ns
+    if stamp is None or logged is None or not (0 <= stamp < 2**31 * 10**9 and 0 <= logged < 2**63):
+        return written, written
+    edited = min(abs(stamp - written), abs(logged - written)) > _ROUNDING
+    return (written, written) if edited else (stamp, logged)
 
 
 def _cloud(stamp_ns: int, frame: str, points: NDArray[np.float32]) -> Any:

@@ -5,13 +5,16 @@ from collections import defaultdict
 import numpy as np
 import pytest
 from mcap.reader import make_reader
+from mcap.writer import Writer
 from rosbags.highlevel import AnyReader
 from scipy.spatial.transform import Rotation
 
 from pointdet.conversion import export_results
 from pointdet.errors import InputError
 from tests.evaluation.samples import box, run
-from tools.point_writers import typestore
+from tests.recordings.samples import street
+from tests.runs.fakes import detect, fake_job
+from tools.point_writers import as_records, cloud_message, typestore
 
 
 def read(path):
@@ -68,6 +71,32 @@ def test_ros_readers_get_the_boxes_with_the_recordings_stamps_frame_and_clouds(t
     assert (placed.header.frame_id, placed.child_frame_id) == ("map", own.header.frame_id)
     assert xyz(placed.transform.translation) == [456789.125, 2, 3]
     assert placed.transform.rotation.z == pytest.approx(0.5**0.5)
+
+
+@pytest.mark.parametrize("with_clouds", [False, True])
+def test_stamps_and_log_times_are_exactly_the_recordings(tmp_path, with_clouds):
+    stamps = [1700000000_123456789 + n * 100_000_007 for n in range(3)]
+    times = [(stamp, stamp + 250_000_001) for stamp in stamps]
+    kind = "sensor_msgs/msg/PointCloud2"
+    with (bag := tmp_path / "drive.mcap").open("wb") as file:
+        writer = Writer(file)
+        writer.start()
+        channel = writer.register_channel("/a", "cdr", writer.register_schema(kind, "ros2msg", b""))
+        for stamp, logged in times:
+            data = typestore(2).serialize_cdr(cloud_message(as_records(street()), 2, stamp), kind)
+            writer.add_message(channel, logged, bytes(data), logged)
+        writer.finish()
+    detect(fake_job(bag), results := tmp_path / "r.jsonl")
+    if with_clouds:  # which also serve results that do not have the exact times
+        results.write_text(results.read_text().replace('_ns"', '"'))
+    export_results(results, tmp_path / "out.mcap", clouds=bag if with_clouds else None)
+    with AnyReader([tmp_path / "out.mcap"]) as reader:
+        found = [
+            (reader.deserialize(data, topic.msgtype).header.stamp, logged)
+            for topic, logged, data in reader.messages()
+            if topic.topic == "/pointdet/detections"
+        ]
+    assert [(stamp.sec * 10**9 + stamp.nanosec, logged) for stamp, logged in found] == times
 
 
 def test_frames_play_in_order_whatever_their_stamps(tracked, tmp_path):
