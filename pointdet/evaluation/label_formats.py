@@ -46,7 +46,7 @@ def parsing(where: File | str, expected: str) -> Iterator[None]:
     """Turns the errors that a malformed file causes into one that names the file."""
     try:
         yield
-    except (LookupError, ValueError, TypeError, AttributeError, OverflowError) as error:
+    except (LookupError, ValueError, TypeError, AttributeError, OverflowError, OSError) as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{where}: {problem!s:.200}. Expected {expected}.") from None
 

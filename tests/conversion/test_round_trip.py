@@ -1,6 +1,7 @@
 """Whatever `convert` writes is read back, and corrected labels become a data set to train on."""
 
 import json
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -9,12 +10,13 @@ import pytest
 from pointdet import viewer
 from pointdet.boxes import Boxes
 from pointdet.conversion import FORMATS, export_results
-from pointdet.errors import ConfigError, InputError
+from pointdet.errors import ConfigError, InputError, PointdetError
 from pointdet.evaluation import evaluate, open_labels
 from pointdet.evaluation.exports import FLAGS
 from pointdet.results import FrameResult, encode_result
 from tests.evaluation.samples import box, run, write_lines
 from tests.results.samples import CALIBRATION
+from tests.results.test_fuzz import mutated
 
 OUTPUTS = [(to, f"out{format.suffix}") for to, format in FORMATS.items() if format.suffix]
 OUTPUTS += [(to, out) for to in FORMATS if FORMATS[to].as_folder for out in ("out", "out.zip")]
@@ -140,3 +142,20 @@ def test_a_file_that_is_cut_short_is_refused(tracked, tmp_path, to, name):
     out.write_bytes(out.read_bytes()[:-65])
     with pytest.raises(InputError, match=name):
         open_labels(out, calib)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("to", "name"), [(to, name) for to, name in OUTPUTS if name != "out.zip"])
+def test_a_mutated_export_is_scored_or_refused(tracked, tmp_path, to, name):
+    calib = tmp_path / "camera.txt" if to == "kitti_tracking" else None
+    (tmp_path / "camera.txt").write_text(CALIBRATION)
+    export_results(tracked.results, out := tmp_path / name, to, calib=calib)
+    file = out if out.is_file() else min(out.rglob("drive*.*"))
+    content, chance, refused = file.read_bytes(), random.Random(to), 0
+    for _ in range(60):
+        file.write_bytes(mutated(content, chance))
+        try:
+            assert 0 <= evaluate(tracked.results, out, calib).mean("3d") <= 100
+        except PointdetError:
+            refused += 1
+    assert refused

@@ -22,7 +22,8 @@ def boxes_from_objects(objects: Objects, calibration: Calibration) -> Boxes:
     order = [i for i in np.argsort(-scores, kind="stable") if objects.names[i] != "DontCare"]
     centers = _transformed(np.linalg.inv(calibration.camera_from_lidar), objects.bottoms)
     centers[:, 2] += objects.sizes[:, 2] / 2
-    array = np.column_stack([centers, objects.sizes, -objects.rotations - np.pi / 2])
+    sizes = objects.sizes.clip(0)  # an object with only an image box has the size -1
+    array = np.column_stack([centers, sizes, -objects.rotations - np.pi / 2])
     boxes = Boxes.from_array(array[order], [objects.names[i] for i in order], scores[order])
     ids = objects.track_ids
     return boxes if ids is None else replace(boxes, track_ids=ids[order].clip(NO_TRACK))
