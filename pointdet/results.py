@@ -37,6 +37,7 @@ class FrameResult:
     sensor_pose: NDArray[np.float64] | None = None
     stamp_ns: int | None = None  # a ROS message's exact stamp, which `timestamp` rounds
     logged_ns: int | None = None  # when a bag's recorder received the message
+    missing_lidars: tuple[str, ...] = ()  # the topics that had no usable sweep for a merged frame
 
     def on_its_points(self) -> "FrameResult":
         """The same result with its boxes in the frame of the points, whose name it leaves out."""
@@ -62,6 +63,8 @@ def encode_result(result: FrameResult) -> bytes:
     for key in ("error", "coordinate_frame", "recording"):
         if (text := getattr(result, key)) is not None:
             line[key] = printable(text)
+    if result.missing_lidars:
+        line["missing_lidars"] = [*map(printable, result.missing_lidars)]
     if result.empty:
         line["empty"] = True
     for key in ("pose", "sensor_pose"):
@@ -152,6 +155,7 @@ class _Line(BaseModel):
     empty: bool = False
     stamp_ns: int | float | None = None  # pandas may save these two as floats
     logged_ns: int | float | None = None
+    missing_lidars: tuple[str, ...] | None = None
 
 
 class _Label(_Box):
@@ -172,9 +176,19 @@ def decode_result(
     if sensor_pose is not None and not abs(np.linalg.det(sensor_pose)) > 0.5:
         raise InputError(f"{where} has a sensor_pose that is not a rotation and a translation.")
     names = line.coordinate_frame, line.recording
-    exact = (ns if isinstance(ns, int) else None for ns in (line.stamp_ns, line.logged_ns))
+    stamp, logged = (ns if isinstance(ns, int) else None for ns in (line.stamp_ns, line.logged_ns))
     return FrameResult(
-        line.frame, boxes, line.timestamp, line.error, *names, pose, line.empty, sensor_pose, *exact
+        line.frame,
+        boxes,
+        line.timestamp,
+        line.error,
+        *names,
+        pose,
+        line.empty,
+        sensor_pose,
+        stamp,
+        logged,
+        line.missing_lidars or (),
     )
 
 

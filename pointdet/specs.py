@@ -64,7 +64,7 @@ class DetectorSpec:
 @dataclass(frozen=True)
 class RecordingSpec:
     sensor: "Path | str | Settings | dict | None" = None  # its YAML file, or the settings
-    topic: str | None = None  # in a bag or MCAP file
+    topic: str | Sequence[str] | None = None  # in a bag or MCAP file; several are merged
     layout: str | None = None  # columns of a file that does not name them, as "x,y,z,intensity"
     # None corrects what does not suit the model, True also levels what does, False does neither.
     auto_setup: bool | None = None

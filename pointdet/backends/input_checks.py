@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pointdet.backends.device_array import DeviceArray, as_device_array
 from pointdet.errors import InputError, LimitError
-from pointdet.frames import FrameInput
+from pointdet.frames import FrameInput, Sweep
 from pointdet.frames.frame import field_of, sample_of, sample_step
 from pointdet.frames.preprocess import feature_of, model_cloud
 from pointdet.graph.tensors import MAX_POINTS
@@ -78,20 +78,24 @@ def frame_intensity_problem(frame: FrameInput, info: ModelInfo) -> str | None:
     """Returns a frame's `intensity_problem`. It makes the cloud only if a sample is suspect."""
     if "intensity" not in info.point_features:
         return None
-    sweep, index = frame.sweeps[0], info.point_features.index("intensity")
+    if not any(_is_suspect(sweep, info) for sweep in frame.current_sweeps):
+        return None
+    return intensity_problem(model_cloud(frame), info)
+
+
+def _is_suspect(sweep: Sweep, info: ModelInfo) -> bool:
+    index = info.point_features.index("intensity")
     column, source = sweep.setup.features[index], sweep.sources[index]
     few = sample_of(sweep.frame.records, SAMPLED)
     if source is None or not len(few):
-        return None
+        return False
     highest = (column.limits[1] - column.zero) * column.times / column.over
     if highest <= info.intensity_max:  # The set-up clips bright returns, so only dark ones matter.
         values = field_of(few, source)
         if values[values.argmin()] >= column.zero:
-            return None
+            return False
     unclipped = column if column.high is None else replace(column, high=None)
-    if not _mostly_beyond(feature_of(few, unclipped, source), info.intensity_max):
-        return None
-    return intensity_problem(model_cloud(frame), info)
+    return _mostly_beyond(feature_of(few, unclipped, source), info.intensity_max)
 
 
 def _mostly_beyond(values: NDArray, limit: float) -> bool:

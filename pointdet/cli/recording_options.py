@@ -24,7 +24,8 @@ SensorFile = Annotated[
     Path | None, Option(metavar="YAML", help="Sensor settings, as `pointdet inspect` writes them.")
 ]
 Topic = Annotated[
-    str | None, Option(metavar="NAME", help="The lidar's topic, where a bag has several.")
+    list[str] | None,
+    Option(metavar="NAME", help="The lidar's topic in a bag. Repeat it to merge several lidars."),
 ]
 Layout = Annotated[
     str | None,

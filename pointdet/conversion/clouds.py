@@ -12,7 +12,8 @@ from pointdet.results import UNNAMED, FrameResult, printable
 from pointdet.runs.provenance import require_same_source
 from pointdet.runs.record import read_record
 from pointdet.sensor.intensity import estimate_intensity, intensity_field, unwrapped
-from pointdet.sensor.sampling import InputsInMetres, sampled_frames
+from pointdet.sensor.lidars import open_without_model
+from pointdet.sensor.sampling import sampled_frames
 from pointdet.sensor.settings import Intensity, stated_sensor
 from pointdet.specs import RecordingSpec
 
@@ -23,7 +24,7 @@ class Clouds:
     """The frames of `--clouds`, each checked against the result that asks for it."""
 
     def __init__(self, paths: Any, spec: RecordingSpec, results: Path) -> None:
-        self._inputs = InputsInMetres(paths, spec)
+        self._inputs = open_without_model(paths, spec)
         if record := read_record(results):
             require_same_source(results, record, self._inputs)
         self._stated = stated_sensor(spec).intensity or Intensity()

@@ -49,6 +49,7 @@ class Sweep:
     sources: tuple[int | None, ...]  # the field for each of `setup.features`, or None for constants
     view: CameraView | None = None
     refusal: PointdetError | None = None  # why the frame cannot be used
+    to_main: Transform | None = None  # from another lidar's sweep to the main lidar's
     # A sweep is unpacked or uploaded only once, however many frames stack it.
     unpacked: tuple[Cloud, int] | None = field(default=None, init=False, repr=False)
     uploaded: Any = field(default=None, init=False, repr=False)
@@ -67,3 +68,8 @@ class FrameInput:
     @property
     def setup(self) -> Setup:
         return self.sweeps[0].setup
+
+    @property
+    def current_sweeps(self) -> Sequence[Sweep]:
+        """The sweeps that have no age: one for each lidar. They come before the earlier ones."""
+        return self.sweeps[: 1 + list(self.ages).count(0)]

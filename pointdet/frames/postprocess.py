@@ -32,8 +32,7 @@ def frame_boxes(frame: FrameInput, passes: Sequence[Boxes], drop_own_vehicle: bo
         boxes = without_own_vehicle(boxes, sensor)
     if frame.to_result is not None:
         boxes = boxes.transformed(frame.to_result)
-    current = [sweep for sweep, age in zip(frame.sweeps, (0, *frame.ages), strict=True) if not age]
-    no_echo = sum(unpack(sweep)[1] for sweep in current)
+    no_echo = sum(unpack(sweep)[1] for sweep in frame.current_sweeps)
     return replace(boxes, dropped_points=boxes.dropped_points + no_echo)
 
 

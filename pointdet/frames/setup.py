@@ -98,6 +98,10 @@ class Setup:
     vehicle: str | None = None  # the name of the coordinate frame that `to_vehicle` leads to
     to_vehicle: _StoredTransform | None = None
     notes: tuple[str, ...] = ()  # sentences that tell the user what was estimated
+    # With several lidars, the main one's set-up places the merged cloud and holds the others'.
+    topic: str | None = None
+    others: tuple["Setup", ...] = ()
+    to_main: _StoredTransform | None = None  # from another lidar's frame to the main one's
     release_0_1: bool = False  # It continues a run of release 0.1, by that release's rules.
 
     @cached_property
@@ -122,8 +126,12 @@ class Setup:
         """
         return from_sensor if self.model_to_sensor is None else from_sensor @ self.model_to_sensor
 
+    def box_frame(self, asked: str | None) -> str | None:
+        """Returns `--frame`, which for several lidars is by default the vehicle's frame."""
+        return asked or ("base_link" if self.others else None)
+
     def model_to_boxes(self, asked: str | None) -> Transform | None:
-        """Returns the transform that an engine applies to boxes, for the option `--frame`.
+        """Returns the transform that an engine applies to boxes, for `box_frame`'s answer.
 
         For "map" they stay in the model's frame, since a map's coordinates need float64.
         """
@@ -133,8 +141,11 @@ class Setup:
 
     def as_dict(self) -> dict[str, Any]:
         """Returns it as JSON data, without the path of a camera's calibration, which may move."""
-        left_out: Any = {"crop": {"camera_view"}, "release_0_1": True}
-        return _schema().dump_python(self, mode="json", exclude_none=True, exclude=left_out)
+        left_out: Any = {"crop": {"camera_view"}, "release_0_1": True, "others": True}
+        others = {"others": [other.as_dict() for other in self.others]} if self.others else {}
+        return (
+            _schema().dump_python(self, mode="json", exclude_none=True, exclude=left_out) | others
+        )
 
     @staticmethod
     def from_dict(stored: Mapping[str, Any]) -> "Setup":

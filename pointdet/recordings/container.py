@@ -1,11 +1,13 @@
 """Files of many frames: bags and packet captures."""
 
 import re
+import shlex
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from pointdet.errors import ConfigError, InputError, LimitError
@@ -83,10 +85,17 @@ def choose_topic(splits: Sequence[Container], asked: str | None) -> str | None:
         return next((name for name in counts if name.strip("/") == asked.strip("/")), None)
     if len(counts) > 1:
         choices = ", ".join(f"{name} ({count:,} frames)" for name, count in sorted(counts.items()))
+        merging = shlex.join(word for name in sorted(counts) for word in ("--topic", name))
         raise SeveralTopicsError(
-            f"{splits[0].path} has several lidars: {choices}. Pick one with --topic."
+            f"{splits[0].path} has several lidars: {choices}. Pick one with --topic, or merge "
+            f"them, the main one first: pointdet detect {shlex.quote(_whole_bag(splits))} {merging}"
         )
     return next(iter(counts), None)
+
+
+def _whole_bag(splits: Sequence[Container]) -> str:
+    """Returns the path that names a bag: its one file, or the folder of its splits."""
+    return splits[0].path if len(splits) == 1 else str(Path(splits[0].path).parent)
 
 
 def no_such_topic(container: Container, asked: str | None) -> InputError:

@@ -2,11 +2,15 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from pointdet.errors import ConfigError, InputError, LimitError, PointdetError
 from pointdet.frames import Frame
@@ -19,6 +23,7 @@ from pointdet.recordings.formats import (
     unreadable,
 )
 from pointdet.recordings.names import unique_names
+from pointdet.recordings.pairing import pair_logged
 from pointdet.recordings.paths import Paths, Search
 from pointdet.recordings.recording import Recording, group_files, group_names
 from pointdet.recordings.records import Bytes, Extent
@@ -36,6 +41,7 @@ class InContainer(NamedTuple):
 
 # A frame is a file of its own or lies in a container. An error says why a container has none.
 Location = str | InContainer | PointdetError
+Opened = Container | PointdetError  # a file of many frames, or why it cannot be opened
 
 
 class Inputs:
@@ -44,16 +50,27 @@ class Inputs:
     An unreadable frame comes back with `error` set and no points.
     """
 
-    def __init__(self, paths: Paths, topic: str | None = None, layout: str | None = None) -> None:
+    def __init__(self, paths: Paths, topics: Sequence[str] = (), layout: str | None = None) -> None:
+        """With several `topics` a frame has a sweep of each, and the first is the main lidar."""
         search = Search(paths, layout)
         self.files, self.layout = search.files, layout
         self.notes = search.notes  # what was left out of the folders and patterns given
         self.ids: list[str] = []
-        self.locations: list[Location] = []
+        self._locations: list[list[Location]] = [[] for _ in topics or [""]]  # of each lidar
+        self.locations = self._locations[0]
         self.parts: list[Recording] = []  # the separate recordings, which cover every frame
         self._timestamps = Timestamps()
-        self._index(topic)
-        self.topics = sorted({at.topic for at in self.locations if isinstance(at, InContainer)})
+        self._index(topics)
+        everywhere = chain.from_iterable(self._locations)
+        self.topics = sorted({at.topic for at in everywhere if isinstance(at, InContainer)})
+
+    @cached_property
+    def lidars(self) -> list["Inputs"]:
+        """The same frames as each lidar recorded them. One that it has no sweep for has failed."""
+        lidars = [object.__new__(Inputs) for _ in self._locations]
+        for lidar, locations in zip(lidars, self._locations, strict=True):
+            vars(lidar).update(vars(self), locations=locations)
+        return lidars
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -95,10 +112,10 @@ class Inputs:
             frame.timestamp = self._timestamps.of(location)
         return frame
 
-    def _index(self, topic: str | None) -> None:
+    def _index(self, topics: Sequence[str]) -> None:
         files, layout = self.files, self.layout
         opened = {file: _try_container(file, layout) for file in files if is_container(file)}
-        if topic and not opened:
+        if topics and not opened:
             raise ConfigError(
                 f"--topic picks a lidar in a bag or capture, but {files[0]} is a file of one "
                 "frame. Leave it out."
@@ -111,24 +128,50 @@ class Inputs:
             splits = [
                 found for found in map(opened.get, group.files) if isinstance(found, Container)
             ]
-            start, chosen = len(self), choose_topic(splits, topic)
-            for file in group.files:
-                if file not in opened:
-                    self.ids.append(names[file])
-                    self.locations.append(file)
-                elif found := _locations_in(opened[file], chosen, topic):
-                    self.ids += [f"{names[file]}_{number:06d}" for number in range(len(found))]
-                    self.locations += found
-                else:
-                    self.notes.append(f"{file} has no messages on {chosen}.")
+            start = len(self)
+            if len(topics) > 1:
+                self._add_paired({names[file]: opened.get(file) for file in group.files}, topics)
+            else:
+                chosen = choose_topic(splits, asked := next(iter(topics), None))
+                for file in group.files:
+                    self._add_file(file, names[file], opened.get(file), chosen, asked)
             containers = [*_first_split(splits), *splits]
             self.parts.append(Recording(name, range(start, len(self)), group.files, containers))
         self._check()
 
+    def _add_file(
+        self, file: str, name: str, opened: Opened | None, chosen: str | None, asked: str | None
+    ) -> None:
+        if opened is None:
+            self.ids.append(name)
+            self.locations.append(file)
+        elif found := _locations_in(opened, chosen, asked):
+            self.ids += [f"{name}_{number:06d}" for number in range(len(found))]
+            self.locations += found
+        else:
+            self.notes.append(f"{file} has no messages on {chosen}.")
+
+    def _add_paired(self, opened: Mapping[str, Opened | None], topics: Sequence[str]) -> None:
+        """Adds one recording's frames for several lidars. `opened` has its files by name."""
+        names = {split: name for name, split in opened.items() if isinstance(split, Container)}
+        rows: dict[str, list[list[Location]]] = {name: [] for name in opened}
+        for row in _paired_sweeps(list(names), topics, self.layout):
+            first = next(at for at in row if isinstance(at, InContainer))
+            rows[names[first.container]].append(row)
+        for name, file in opened.items():
+            if error := _problem_of(file, name):
+                rows[name].append([error] * len(topics))
+            self.ids += [f"{name}_{number:06d}" for number in range(len(rows[name]))]
+            for lidar, locations in enumerate(self._locations):
+                locations += [row[lidar] for row in rows[name]]
+
     def _check(self) -> None:
-        errors = [location for location in self.locations if isinstance(location, PointdetError)]
-        if len(errors) == len(self):
-            raise errors[0]
+        first = self.locations[0]
+        everywhere = chain.from_iterable(self._locations)
+        if isinstance(first, PointdetError) and all(
+            isinstance(at, PointdetError) for at in everywhere
+        ):
+            raise first
         if len(set(self.ids)) < len(self):
             [(twice, _)] = Counter(self.ids).most_common(1)
             raise InputError(
@@ -142,7 +185,7 @@ def open_recording(paths: Paths, *, topic: str | None = None, layout: str | None
     `topic` picks the lidar in a bag or capture that has several. `layout` names the columns of
     files that do not: "kitti", "nuscenes", "waymo", or a list such as "x,y,z,intensity,ring:u2".
     """
-    return Inputs(paths, topic, layout)
+    return Inputs(paths, [topic] if topic else [], layout)
 
 
 def read_location(
@@ -163,16 +206,14 @@ def open_container(path: str, layout: str | None = None) -> Container:
         raise unreadable(path, error) from None
 
 
-def _try_container(path: str, layout: str | None) -> Container | PointdetError:
+def _try_container(path: str, layout: str | None) -> Opened:
     try:
         return open_container(path, layout)
     except (InputError, LimitError) as error:
         return error
 
 
-def _locations_in(
-    container: Container | PointdetError, chosen: str | None, asked: str | None
-) -> list[Location]:
+def _locations_in(container: Opened, chosen: str | None, asked: str | None) -> list[Location]:
     """Lists a container's frames on the topic `chosen`. An unusable file is one failed frame."""
     if isinstance(container, PointdetError):
         return [container]
@@ -183,6 +224,39 @@ def _locations_in(
     if container.damage:
         locations.append(unreadable(container.path, InputError(container.damage)))
     return locations
+
+
+def _paired_sweeps(
+    splits: Sequence[Container], topics: Sequence[str], layout: str | None
+) -> list[list[Location]]:
+    """Returns the frames of a recording's splits, each with a location for every topic."""
+    sweeps = []
+    for topic in topics:
+        if splits and (chosen := choose_topic(splits, topic)) is None:
+            raise no_such_topic(splits[0], topic)
+        found = (at for split in splits for at in _locations_in(split, chosen, topic))
+        sweeps.append([at for at in found if isinstance(at, InContainer)])
+
+    def read_stamp(lidar: int, sweep: int) -> float | None:
+        with suppress(Exception):  # Reading the frame will say what is wrong.
+            return read_location(sweeps[lidar][sweep], layout).timestamp
+        return None
+
+    logged = [np.array([at.place[0] / 1e9 for at in own]) for own in sweeps]
+    gaps = [InputError(f"{topic} has no sweep at this time.") for topic in topics]
+    return [
+        [gaps[lidar] if at is None else sweeps[lidar][at] for lidar, at in enumerate(row)]
+        for row in pair_logged(logged, read_stamp)
+    ]
+
+
+def _problem_of(file: Opened | None, name: str) -> PointdetError | None:
+    """Returns why some of a file's frames cannot be had for several lidars, if they cannot."""
+    if file is None:
+        return InputError(f"{name} is a file of one frame, so it has no topics to merge.")
+    if isinstance(file, PointdetError):
+        return file
+    return unreadable(file.path, InputError(file.damage)) if file.damage else None
 
 
 def _first_split(splits: list[Container]) -> list[Container]:

@@ -14,9 +14,12 @@ class Tally:
     empty: int = 0
     dropped_points: int = 0
     boxes: Counter[str] = field(default_factory=Counter)
+    missing_lidars: Counter[str] = field(default_factory=Counter)  # frames that each one lacks
 
     def add(self, line: Line) -> None:
         self.boxes.update(line.labels)
+        if line.missing_lidars:
+            self.missing_lidars.update(line.missing_lidars)
         self.frames += 1
         self.failed += line.error is not None
         self.empty += line.empty
@@ -41,6 +44,8 @@ class Tally:
         if self.dropped_points:
             dropped = _count(self.dropped_points, "point", "points")
             text += f"; {dropped} dropped as not finite or without an echo"
+        for topic, frames in self.missing_lidars.items():
+            text += f"; {topic} is missing from {_count(frames, 'frame', 'frames')}"
         if self.failed:
             text += f"; {_count(self.failed, 'frame', 'frames')} FAILED"
         return text

@@ -1,5 +1,6 @@
 """Estimating a set-up from what the user states, what a bag says, and some of the frames."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -34,6 +35,12 @@ class Estimator:
                 "stack with --sweeps."
             )
         self.info, self.spec, self.stated = info, spec, stated_sensor(spec)
+
+    def variant(self, info: ModelInfo, spec: RecordingSpec, stated: Sensor) -> "Estimator":
+        """Returns the same estimator for another model, other options and other settings."""
+        variant = copy.copy(self)
+        variant.info, variant.spec, variant.stated = info, spec, stated
+        return variant
 
     def estimate(self, frames: Sequence[Frame], tree: FrameTree | None = None) -> Setup:
         """Returns the set-up for single sweeps. `motion.with_stacking` completes it for more.

@@ -182,8 +182,12 @@ def with_stacking(
         notes.append(f"At {1 / seconds:.3g} Hz, only {young} of {sweeps} sweeps are stacked.")
     elif in_bag:
         notes.append(f"{sweeps} sweeps are stacked, by the bag's own poses.")
+    return replace(_with_ages(setup), sweeps=sweeps, notes=tuple(notes))
+
+
+def _with_ages(setup: Setup) -> Setup:
     columns = tuple(AGES if column.name == "time" else column for column in setup.columns)
-    return replace(setup, sweeps=sweeps, columns=columns, notes=tuple(notes))
+    return replace(setup, columns=columns, others=tuple(map(_with_ages, setup.others)))
 
 
 def frame_period(inputs: Inputs, recording: Recording, motion: Motion, rate: float) -> float:

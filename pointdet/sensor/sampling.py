@@ -43,7 +43,7 @@ class InputsInMetres(Inputs):
         units = self._units
         if units is None and self._estimates:
             with suppress(InputError):  # The points can still be looked at.
-                frames = with_returns_only(sampled_frames(self, recording))
+                frames = with_returns_only(sampled_frames(self.lidars[0], recording))
                 units = estimate_units(judged_clouds(frames), None)
         return 1 / METRES[units or "m"]
 
@@ -64,18 +64,14 @@ def spread(frames: range) -> list[int]:
 
 
 def sampled_frames(inputs: Inputs, recording: Recording) -> list[Frame]:
-    """Returns frames that have points, spread over a recording and in the files' own units.
+    """Returns frames that have points, spread over a recording.
 
     If none of the spread frames has any, it returns the first few that do.
     """
-
-    def as_recorded(index: int) -> Frame:
-        return Inputs.read(inputs, index)
-
     # Splits may each need unpacking, and Ctrl-C could not stop that on another thread.
     each = map if len(recording.containers) > 1 else on_all_cores
-    frames = [frame for frame in each(as_recorded, spread(recording.frames)) if frame.has_points]
-    return frames or opening_frames(map(as_recorded, recording.frames))
+    frames = [frame for frame in each(inputs.read, spread(recording.frames)) if frame.has_points]
+    return frames or opening_frames(map(inputs.read, recording.frames))
 
 
 def opening_frames(frames: Iterable[Frame]) -> list[Frame]:
@@ -99,8 +95,8 @@ def opening_frames(frames: Iterable[Frame]) -> list[Frame]:
     return found
 
 
-def _topic_and_layout(paths: Paths, spec: RecordingSpec) -> tuple[str | None, str | None]:
+def _topic_and_layout(paths: Paths, spec: RecordingSpec) -> tuple[tuple[str, ...], str | None]:
     sensor = stated_sensor(spec)
-    if sensor.topic and not spec.topic and not any(map(is_container, find_files(paths))):
-        return None, sensor.layout  # A sensor's file also serves frames saved from its bags.
-    return sensor.topic, sensor.layout
+    if sensor.topics and not spec.topic and not any(map(is_container, find_files(paths))):
+        return (), sensor.layout  # A sensor's file also serves frames saved from its bags.
+    return sensor.topics, sensor.layout

@@ -94,10 +94,18 @@ class Intensity(Settings):
         return self
 
 
+def _one_or_several(topics: Any) -> Any:
+    if not isinstance(topics, list | tuple):
+        return topics
+    if len({str(topic).strip("/") for topic in topics}) < len(topics):
+        raise ValueError(f"{', '.join(map(str, topics))} names a lidar twice")
+    return topics if len(topics) > 1 else next(iter(topics), None)
+
+
 class Sensor(Settings):
     """What the user states about a sensor. The rest is estimated from the recording."""
 
-    topic: str | None = None
+    topic: Annotated[str | tuple[str, ...] | None, BeforeValidator(_one_or_several)] = None
     layout: str | None = None
     units: Units | None = None
     y_axis: Literal["left", "right"] | None = None  # with x forward and z up
@@ -106,6 +114,25 @@ class Sensor(Settings):
     odometry: str | None = None  # a bag's topic to take poses from
     intensity: Intensity | None = None
     crop: Crop | None = None
+    lidars: dict[str, "Sensor"] | None = None  # by topic: where each one differs from the above
+
+    @property
+    def topics(self) -> tuple[str, ...]:
+        """The topics to read, with the main lidar first. By default they are all of `lidars`."""
+        return (
+            (self.topic,) if isinstance(self.topic, str) else self.topic or (*(self.lidars or ()),)
+        )
+
+    def of_lidar(self, topic: str) -> "Sensor":
+        """Returns the settings of one lidar. A mount outside `lidars` is the main lidar's."""
+        listed = {name.strip("/"): own for name, own in (self.lidars or {}).items()}
+        own = listed.get(topic.strip("/"), Sensor())
+        mount = own.mount or (self.mount if topic == self.topics[0] else None)
+        if mount and not mount.to and (own.mount or len(self.topics) > 1):
+            mount = mount.model_copy(update={"to": "base_link"})
+        return self.updated(**vars(own)).model_copy(
+            update={"topic": topic, "lidars": None, "mount": mount}
+        )
 
     def as_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
@@ -138,7 +165,9 @@ def stated_sensor(spec: RecordingSpec) -> Sensor:
         sensor = sensor.with_camera_view(Path(spec.camera_view))
     if sensor.crop and sensor.crop.camera_view and not sensor.crop.camera_view.exists():
         raise ConfigError(f"The camera's calibration, {sensor.crop.camera_view}, does not exist.")
-    return sensor.updated(topic=spec.topic, layout=spec.layout)
+    topic = Sensor.checked({"topic": spec.topic}, "--topic").topic
+    sensor = sensor.updated(topic=topic, layout=spec.layout)
+    return sensor.of_lidar(sensor.topics[0]) if len(sensor.topics) == 1 else sensor
 
 
 def read_sensor(path: Path) -> Sensor:

@@ -18,6 +18,8 @@ def sweep_of(frame: Frame, setup: Setup) -> Sweep:
     try:
         if frame.error:
             raise InputError(frame.error)
+        if setup.topic and setup.coordinate_frame is None:
+            raise InputError(f"{setup.topic} had no points to estimate its set-up from.")
         return _bound(frame, setup)
     except (InputError, LimitError) as error:
         return Sweep(frame, setup, (), refusal=error.detached())
@@ -42,7 +44,7 @@ def is_stacked(frame: Frame) -> bool:
 
 def _bound(frame: Frame, setup: Setup) -> Sweep:
     if not len(frame.records):
-        return Sweep(frame, setup, (None,) * len(setup.features))
+        return Sweep(frame, setup, (None,) * len(setup.features), to_main=setup.to_main)
     sources = [_source_of(column, frame) for column in setup.columns]
     for column, source in zip(setup.columns, sources, strict=True):
         if column.wrap and source is not None:  # This is rare enough to be left to the host.
@@ -55,7 +57,7 @@ def _bound(frame: Frame, setup: Setup) -> Sweep:
         from pointdet.recordings.kitti import find_calibration
 
         view = find_calibration(setup.crop.camera_view, frame.id).view
-    return Sweep(frame, setup, (0, 1, 2, *sources), view)
+    return Sweep(frame, setup, (0, 1, 2, *sources), view, to_main=setup.to_main)
 
 
 def _source_of(column: Column, frame: Frame) -> int | None:

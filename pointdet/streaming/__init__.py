@@ -15,6 +15,7 @@ from pointdet.frames import Frame, Sweep
 from pointdet.recordings import Inputs
 from pointdet.recordings.records import ordinary_memory
 from pointdet.results import FrameResult
+from pointdet.sensor.lidars import merged_frame
 from pointdet.sensor.sampling import in_metres
 from pointdet.specs import RecordingSpec
 from pointdet.streaming.feed import Feed
@@ -24,7 +25,7 @@ __all__ = ["Feed", "Playback", "frame_and_boxes", "paced", "stream"]
 
 LONGEST_PAUSE = 5.0  # seconds; a longer gap, or a step back, is a break between recordings
 
-Results = Iterator[tuple[Sweep, FrameResult]]
+Results = Iterator[tuple[Sequence[Sweep], FrameResult]]
 
 
 def stream(
@@ -41,16 +42,20 @@ def stream(
     return (frame_and_boxes(*pair) for pair in (paced(results, spec.rate) if pace else results))
 
 
-def frame_and_boxes(sweep: Sweep, result: FrameResult) -> tuple[Frame, Boxes]:
-    """Returns the frame in metres, with its error if it was refused, and its boxes."""
-    frame = in_metres(sweep.frame, sweep.setup.per_metre)
+def frame_and_boxes(sweeps: Sequence[Sweep], result: FrameResult) -> tuple[Frame, Boxes]:
+    """Returns the frame in metres, with its error if it was refused, and its boxes.
+
+    Several lidars' sweeps come as one frame of the model's features, in the main lidar's frame.
+    """
+    main = sweeps[0]
+    frame = merged_frame(sweeps) if sweeps[1:] else in_metres(main.frame, main.setup.per_metre)
     return replace(frame, error=result.error) if result.error else frame, result.boxes
 
 
 def paced(results: Results, rate: float) -> Results:
     """Yields results at their recorded rate, or else at `rate`. It skips none to catch up."""
     due, previous = None, None
-    for sweep, result in results:
+    for sweeps, result in results:
         gap = 1 / rate
         if result.timestamp is not None and previous is not None:
             recorded = result.timestamp - previous
@@ -59,7 +64,7 @@ def paced(results: Results, rate: float) -> Results:
         due = now if due is None else max(now, due + gap)
         time.sleep(due - now)
         previous = result.timestamp
-        yield sweep, result
+        yield sweeps, result
 
 
 def _as_items(source: Any) -> Iterable[Any]:

@@ -16,7 +16,7 @@ from pointdet.sensor.pose_file import read_poses
 from pointdet.sensor.sampling import opening_frames
 from pointdet.sensor.sweeps import is_stacked
 from pointdet.specs import RecordingSpec
-from pointdet.streaming.pipeline import Observation, Pipeline
+from pointdet.streaming.pipeline import Observation, Pipeline, observation
 
 MAX_HELD = 1000  # frames that are searched for points to estimate a set-up from
 
@@ -44,7 +44,7 @@ class Feed:
 
     def results(
         self, clouds: Iterable[Any], start: int = 0, stop: int | None = None
-    ) -> Iterator[tuple[Sweep, FrameResult]]:
+    ) -> Iterator[tuple[Sequence[Sweep], FrameResult]]:
         """Yields the sweep and the result of each cloud from `start` to `stop`.
 
         Unless `clouds` has a length, each one is answered before the next is asked for.
@@ -88,8 +88,7 @@ class Feed:
 
     def _observe(self, index: int, frame: Frame) -> Observation:
         setup, motion = self._kept or self._estimate_from(frame)
-        sweep = self.pipeline.sweep(frame, setup)
-        return Observation([sweep], motion.time(index, frame), motion.at(index, frame))
+        return observation([self.pipeline.sweep(frame, setup)], index, motion)
 
     def _estimate_from(self, frame: Frame) -> tuple[Setup, Motion]:
         """Returns a set-up for one frame, which is kept if that frame has enough points."""

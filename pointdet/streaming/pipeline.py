@@ -9,23 +9,25 @@ import numpy as np
 from pointdet.backends.loaded_engine import LoadedEngine, in_flight
 from pointdet.boxes import Boxes
 from pointdet.errors import InputError, LimitError, PointdetError
-from pointdet.frames import MAX_SWEEP_AGE, Frame, FrameInput, Setup, Sweep
+from pointdet.frames import MAX_SWEEP_AGE, Frame, FrameInput, Setup, Sweep, Transform
 from pointdet.frames.preprocess import has_points_in_range, model_cloud
 from pointdet.results import FrameResult
 from pointdet.sensor.geometry import LEAST_POINTS
-from pointdet.sensor.motion import Pose
+from pointdet.sensor.lidars import usable_sweeps
+from pointdet.sensor.motion import Motion, Pose
 from pointdet.sensor.sweeps import is_stacked, sweep_of
 from pointdet.specs import RecordingSpec
 
+_IDENTITY = np.eye(4)
 _NO_POSE = "There is no pose at this frame's time, which {} needs."
 
 
 class Observation(NamedTuple):
     """What the pipeline takes for one frame."""
 
-    sweeps: Sequence[Sweep]  # one for each lidar
+    sweeps: Sequence[Sweep]  # one for each lidar, with the main one first
     time: float | None  # seconds
-    pose: Pose  # of the first sweep's lidar
+    pose: Pose  # of the main lidar
 
 
 class Pipeline:
@@ -59,8 +61,8 @@ class Pipeline:
 
     def results(
         self, observations: Iterable[Observation], depth: int | None = None
-    ) -> Iterator[tuple[Sweep, FrameResult]]:
-        """Yields each frame's first sweep and its result, with `depth` frames in flight.
+    ) -> Iterator[tuple[Sequence[Sweep], FrameResult]]:
+        """Yields each frame's sweeps and its result, with `depth` frames in flight.
 
         A frame that is refused gets a result that says why.
         """
@@ -71,7 +73,7 @@ class Pipeline:
                 answer = FrameResult(
                     frame.id, boxes, frame.timestamp, str(answer), recording=sweep.setup.recording
                 )
-            yield sweep, answer
+            yield now.sweeps, answer
 
     def remember(self, now: Observation) -> list[Observation]:
         """Keeps a frame for later ones to stack, and returns those before it, newest first."""
@@ -85,10 +87,11 @@ class Pipeline:
 
     def frame_input(self, now: Observation) -> FrameInput:
         """Returns what the engine is given for a frame, and remembers the frame."""
-        earlier, first = self.remember(now), now.sweeps[0]
+        earlier, (first, *others) = self.remember(now), usable_sweeps(now.sweeps)
         if first.refusal:
             raise first.refusal.detached()
-        frame = FrameInput([first], to_result=first.setup.model_to_boxes(self._spec.frame))
+        to_result = first.setup.model_to_boxes(first.setup.box_frame(self._spec.frame))
+        frame = FrameInput([first, *others], [*map(_to_main, others)], [0] * len(others), to_result)
         if earlier and not is_stacked(first.frame):
             frame = self._stacked(frame, now, earlier)
         if self._spec.frame == "map" and now.pose.to_world is None:
@@ -112,7 +115,7 @@ class Pipeline:
         """Adds those earlier sweeps to a frame that are young enough and have a pose."""
         if now.pose.to_smooth is None:
             raise InputError(_NO_POSE.format("stacking sweeps"))
-        sweeps, poses, ages = list(frame.sweeps), [], []
+        sweeps, poses, ages = [], [], []
         for frames_back, old in enumerate(earlier, 1):
             age = frames_back / self._spec.rate
             if now.time is not None and old.time is not None:
@@ -121,25 +124,59 @@ class Pipeline:
                 for sweep in old.sweeps:
                     if not sweep.refusal:
                         sweeps.append(sweep)
-                        poses.append(old.pose.to_smooth)
+                        poses.append(old.pose.to_smooth @ _to_main(sweep))
                         ages.append(age)
         motions = np.linalg.solve(now.pose.to_smooth, np.reshape(poses, (-1, 4, 4)))
-        return FrameInput(sweeps, motions, ages, frame.to_result)
+        motions = np.concatenate([np.reshape(frame.motions, (-1, 4, 4)), motions])
+        return FrameInput([*frame.sweeps, *sweeps], motions, [*frame.ages, *ages], frame.to_result)
 
     def _result(
         self, now: Observation, frame: FrameInput, finish: Callable[[], Boxes]
     ) -> FrameResult:
-        boxes, setup, first = finish(), frame.setup, now.sweeps[0].frame
+        boxes, setup, first = finish(), frame.setup, frame.sweeps[0].frame
         if not len(boxes):
             self.require_points_in_range(frame)
-        empty = boxes.dropped_points == len(first.records) and not first.points[:, :3].any()
+        asked, frames = setup.box_frame(self._spec.frame), [sweep.frame for sweep in now.sweeps]
+        empty = boxes.dropped_points == sum(len(one.records) for one in frames)
+        empty = empty and not any(one.points[:, :3].any() for one in frames)
         name, pose, sensor_pose = setup.coordinate_frame, now.pose.to_world, None
-        if self._spec.frame == "base_link" and setup.to_vehicle is not None:
+        if asked == "base_link" and setup.to_vehicle is not None:
             name, sensor_pose = setup.vehicle, setup.to_vehicle
             pose = None if pose is None else pose @ np.linalg.inv(sensor_pose)
-        elif self._spec.frame == "map" and pose is not None:
+        elif asked == "map" and pose is not None:
             name, sensor_pose, pose = now.pose.world, pose, np.eye(4)
             boxes = boxes.transformed(setup.model_to(sensor_pose))  # in float64, for a map's reach
-        place = name, setup.recording, pose, empty, sensor_pose
-        exact = first.stamp_ns, first.logged_ns
-        return FrameResult(first.id, boxes, first.timestamp, None, *place, *exact)
+        return FrameResult(
+            first.id,
+            boxes,
+            first.timestamp,
+            coordinate_frame=name,
+            recording=setup.recording,
+            pose=pose,
+            empty=empty,
+            sensor_pose=sensor_pose,
+            stamp_ns=first.stamp_ns,
+            logged_ns=first.logged_ns,
+            missing_lidars=tuple(one.setup.topic or "" for one in now.sweeps if one.refusal),
+        )
+
+
+def observation(sweeps: Sequence[Sweep], index: int, motion: Motion) -> Observation:
+    """Returns the frame at `index` with its time and pose.
+
+    Each further lidar's sweep is also moved by the way that the vehicle made since its own stamp.
+    """
+    main, *others = usable_sweeps(sweeps)
+    pose = motion.at(index, main.frame)
+    for sweep in others:
+        then = motion.at(index, sweep.frame).to_smooth
+        same_clock = abs((sweep.frame.timestamp or 0) - (main.frame.timestamp or 0)) < MAX_SWEEP_AGE
+        if same_clock and then is not None and pose.to_smooth is not None:
+            sweep.to_main = np.asarray(
+                np.linalg.solve(pose.to_smooth, then @ _to_main(sweep)), float
+            )
+    return Observation(sweeps, motion.time(index, main.frame), pose)
+
+
+def _to_main(sweep: Sweep) -> Transform:
+    return _IDENTITY if sweep.to_main is None else sweep.to_main

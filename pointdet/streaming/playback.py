@@ -16,11 +16,13 @@ from pointdet.recordings.records import Allocate
 from pointdet.results import FrameResult
 from pointdet.sensor.estimate import Estimator, require_points_in_range
 from pointdet.sensor.frame_tree import FrameTree
+from pointdet.sensor.lidars import lidar_setups, merged_frame, merged_setup
 from pointdet.sensor.motion import Motion, find_motion, frame_period, with_stacking
 from pointdet.sensor.pose_file import read_poses
-from pointdet.sensor.sampling import open_inputs, sampled_frames
+from pointdet.sensor.sampling import open_inputs, sampled_frames, spread
+from pointdet.sensor.sweeps import sweep_of
 from pointdet.specs import RecordingSpec
-from pointdet.streaming.pipeline import Observation, Pipeline
+from pointdet.streaming.pipeline import Observation, Pipeline, observation
 
 _NAMED = 3  # recordings in one note
 
@@ -53,10 +55,9 @@ class Playback:
         self._estimator = Estimator(engine.info, spec)
         self.inputs = paths if isinstance(paths, Inputs) else open_inputs(paths, spec)
         self._poses = read_poses(spec.poses) if spec.poses else None
-        recordings, crop = self.inputs.parts, self._estimator.stated.crop
+        recordings = self.inputs.parts
         self._recordings = {
-            # A kept set-up takes the crop that is stated now, since that names a file.
-            recording: _Known(replace(kept, crop=crop)) if kept else self._estimated(recording)
+            recording: _Known(self._with_stated_crop(kept)) if kept else self._estimated(recording)
             for recording, kept in zip(recordings, _one_each(setups, recordings), strict=True)
         }
         refusals = [known.refusal for known in self._recordings.values() if known.refusal]
@@ -92,28 +93,27 @@ class Playback:
         stop: int | None = None,
         allocate: Allocate | None = None,
         method: Method | None = None,
-    ) -> Iterator[tuple[Sweep, FrameResult]]:
-        """Yields each frame's sweep and result. `ReadAhead` takes the last two arguments."""
+    ) -> Iterator[tuple[Sequence[Sweep], FrameResult]]:
+        """Yields each frame's sweeps and result. `ReadAhead` takes the last two arguments."""
         indices = range(len(self))[start:stop]
         pipeline = (
             self._pipeline_at(indices.start) if indices else Pipeline(self._engine, self._spec)
         )
 
-        def prepare(index: int, frame: Frame) -> tuple[int, Sweep]:
-            return index, self._sweep(pipeline, index, frame)
+        readers = [
+            ReadAhead(lidar, indices, allocate, method).map(partial(self._sweep, pipeline, number))
+            for number, lidar in enumerate(self.inputs.lidars)
+        ]
+        frames = zip(indices, zip(*readers, strict=True), strict=True)
+        return pipeline.results(self._observation(pipeline, *frame) for frame in frames)
 
-        sweeps = ReadAhead(self.inputs, indices, allocate, method).map(prepare)
-        return pipeline.results(
-            self._observation(pipeline, index, sweep) for index, sweep in sweeps
-        )
-
-    def detect(self, index: int) -> tuple[Sweep, FrameResult, float]:
-        """Returns one frame's sweep and result, and the seconds that it took once it was read."""
+    def detect(self, index: int) -> tuple[Sequence[Sweep], FrameResult, float]:
+        """Returns one frame's sweeps and result, and the seconds that it took once it was read."""
         pipeline = self._pipeline_at(index)
         now = self._read(pipeline, index)
         began = time.perf_counter()
-        [(sweep, result)] = pipeline.results([now])
-        return sweep, result, time.perf_counter() - began
+        [(sweeps, result)] = pipeline.results([now])
+        return sweeps, result, time.perf_counter() - began
 
     def clouds(self, index: int) -> list[Cloud]:
         """Returns what the model is given for a frame: a cloud for each pass."""
@@ -134,17 +134,20 @@ class Playback:
         return pipeline
 
     def _read(self, pipeline: Pipeline, index: int) -> Observation:
-        return self._observation(pipeline, index, self._sweep(pipeline, index, self.inputs[index]))
+        lidars = enumerate(self.inputs.lidars)
+        sweeps = [self._sweep(pipeline, number, index, lidar[index]) for number, lidar in lidars]
+        return self._observation(pipeline, index, sweeps)
 
-    def _sweep(self, pipeline: Pipeline, index: int, frame: Frame) -> Sweep:
+    def _sweep(self, pipeline: Pipeline, lidar: int, index: int, frame: Frame) -> Sweep:
         known = self._recordings[self.inputs.recording_of(index)]
         if known.refusal and not frame.error:
             frame.error = str(known.refusal)
         elif not known.from_points and frame.has_points:
             frame.error = "It could not be read when its recording's set-up was estimated."
-        return pipeline.sweep(frame, known.setup)
+        setups = known.setup, *known.setup.others
+        return pipeline.sweep(frame, setups[lidar] if lidar < len(setups) else known.setup)
 
-    def _observation(self, pipeline: Pipeline, index: int, sweep: Sweep) -> Observation:
+    def _observation(self, pipeline: Pipeline, index: int, sweeps: Sequence[Sweep]) -> Observation:
         recording = self.inputs.recording_of(index)
         known = self._recordings[recording]
         if index == recording.frames.start:
@@ -152,21 +155,42 @@ class Playback:
         if known.motion is None:
             frames = sampled_frames(self.inputs, recording) if self._poses else []
             known.motion = self._motion(known.setup, self._tree(recording), frames)
-        time, pose = known.motion.time(index, sweep.frame), known.motion.at(index, sweep.frame)
-        return Observation([sweep], time, pose)
+        return observation(sweeps, index, known.motion)
 
     def _estimated(self, recording: Recording) -> _Known:
         info, spec = self._engine.info, self._spec
         try:
-            frames, tree = sampled_frames(self.inputs, recording), self._tree(recording)
-            setup = self._estimator.estimate(frames, tree)
-            require_points_in_range(frames, setup, info)
+            samples = [sampled_frames(lidar, recording) for lidar in self.inputs.lidars]
+            frames, tree = samples[0], self._tree(recording)
+            if len(samples) > 1:
+                setup = self._merged_setup(recording, samples, tree)
+            else:
+                setup = self._estimator.estimate(frames, tree)
+                require_points_in_range(frames, setup, info)
             motion = self._motion(setup, tree, frames)
             period = partial(frame_period, self.inputs, recording, motion, spec.rate)
             setup = with_stacking(setup, motion, frames, info, spec, period)
         except (InputError, ConfigError) as error:
             return _Known(Setup(recording.name), Motion(), error)
         return _Known(replace(setup, recording=recording.name), motion, from_points=bool(frames))
+
+    def _merged_setup(
+        self, recording: Recording, samples: Sequence[Sequence[Frame]], tree: FrameTree
+    ) -> Setup:
+        setups = lidar_setups(self._estimator, samples, tree)
+
+        def merged(index: int) -> Frame:
+            frames = [lidar[index] for lidar in self.inputs.lidars]
+            return merged_frame([*map(sweep_of, frames, setups)])
+
+        frames = [frame for frame in map(merged, spread(recording.frames)) if frame.has_points]
+        return merged_setup(self._estimator, setups, frames, tree)
+
+    def _with_stated_crop(self, kept: Setup) -> Setup:
+        """Gives a kept set-up the crop that is stated now, since a stored one names no file."""
+        stated = self._estimator.stated
+        crop = (stated.of_lidar(kept.topic) if kept.topic else stated).crop
+        return replace(kept, crop=crop, others=tuple(map(self._with_stated_crop, kept.others)))
 
     def _tree(self, recording: Recording) -> FrameTree:
         return FrameTree(recording, self._estimator.stated.odometry)

@@ -16,7 +16,7 @@ from pointdet.frames import XYZ
 from pointdet.recordings import Frame, Inputs, Paths
 from pointdet.results import UNNAMED, FrameResult, printable
 from pointdet.sensor.intensity import intensity_field
-from pointdet.sensor.sampling import InputsInMetres
+from pointdet.sensor.lidars import open_without_model
 from pointdet.specs import RecordingSpec
 from pointdet.streaming import Playback, frame_and_boxes
 from pointdet.viewer.saved_results import SavedResults, check_renaming, open_boxes, with_labels
@@ -77,7 +77,7 @@ def open_scenes(
     playback = detector and Playback(
         detector.engine, paths, recording.with_sensor_of(detector.info)
     )
-    frames = playback.inputs if playback else InputsInMetres(paths, recording)
+    frames = playback.inputs if playback else open_without_model(paths, recording)
     indices = (_indices_of(only, frames) if only else range(len(frames)))[start:stop]
     if not indices:
         raise ConfigError(
@@ -136,8 +136,10 @@ def _scene(frame: Frame, boxes: Boxes, seconds: float | None = None) -> Scene:
 
 
 def _detected(playback: Playback, index: int) -> Scene:
-    sweep, result, seconds = playback.detect(index)
-    return _scene(*frame_and_boxes(sweep, result), seconds=None if result.error else seconds)
+    sweeps, result, seconds = playback.detect(index)
+    return _scene(
+        *frame_and_boxes(sweeps, result.on_its_points()), seconds=None if result.error else seconds
+    )
 
 
 def _replayed(

@@ -65,7 +65,7 @@ def test_only_our_own_file_is_replaced_and_only_when_asked(pointdet, line, name,
 @pytest.mark.parametrize(
     ("options", "status", "message"),
     [
-        ("--topic /a --topic /b", 2, "--topic is given 2 times"),
+        ("--layout kitti --layout waymo", 2, "--layout is given 2 times"),
         ("--out a.jsonl --out=b.jsonl", 2, "--out is given 2 times"),
         ("--score-threshold 0.2 --score-threshold 0.5", 1, "twice for all classes"),
         ("--score-threshold Car=0.2 --score-threshold Car=0.5", 1, "twice for Car"),

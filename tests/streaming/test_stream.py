@@ -118,18 +118,18 @@ def test_an_endless_driver_that_refills_one_buffer_and_starts_blank():
 
 
 @pytest.mark.parametrize("failing", [False, True])
-def test_only_a_few_frames_are_alive_at_once(failing, tmp_path):
+def test_only_a_few_frames_are_alive_at_once(failing, tmp_path, monkeypatch):
     for index in range(100):
         data = np.float32([5, 0, 0, 1]).tobytes()
         (tmp_path / f"{index}.bin").write_bytes(data[:-1] if failing and index > 2 else data)
     alive = weakref.WeakSet()
 
-    class Watched(Inputs):
-        def read(self, index, data=None):
-            alive.add(frame := super().read(index, data))
-            return frame
+    def watched(self, index, data=None, read=Inputs.read):
+        alive.add(frame := read(self, index, data))
+        return frame
 
-    counts = [len(alive) for _ in MarkerDetector().stream(Watched(tmp_path))]
+    monkeypatch.setattr(Inputs, "read", watched)
+    counts = [len(alive) for _ in MarkerDetector().stream(tmp_path)]
     assert len(counts) == 100 and 1 < max(counts) <= THREADS + 8
 
 

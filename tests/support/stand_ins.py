@@ -17,6 +17,7 @@ from tests.importers import caffe_net, mmdet3d_configs, openpcdet_configs, pair_
 from tests.importers.plain_mmdet3d import Plain
 from tests.importers.samples import onnx_model, tiny_checkpoint
 from tests.results.samples import CALIBRATION
+from tests.sensor.test_lidars import split_bag
 from tests.support.networks import cloud, seeded_weights
 from tools.point_writers import as_records, write_mcap
 
@@ -40,6 +41,8 @@ class StandIns:
         for index in range(2, 6):  # the viewer's page starts at the fifth
             self._write(f"drive/{index:06}.bin", self.points[::40].tobytes())
         write_mcap(folder / "drive.mcap", {"/lidar/points": [as_records(self.points)]})
+
+        split_bag(folder / "two_lidars.mcap", points[::20])
 
         self._write(f"training/calib/{FRAME}.txt", CALIBRATION.encode())
         self._write(f"training/label_2/{FRAME}.txt", LABEL.encode())

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pointdet.checks.inspection.report import Report
-from pointdet.errors import InputError, PointdetError
+from pointdet.errors import ConfigError, InputError, PointdetError
 from pointdet.frames import Setup
 from pointdet.frames.preprocess import count_in_range, model_cloud
 from pointdet.recordings import Frame, Inputs, Paths, open_recording
@@ -33,12 +33,14 @@ def inspect_recording(paths: Paths, info: ModelInfo, spec: RecordingSpec | None 
     Whatever stops the survey goes into `errors`, beside all that was found before it.
     """
     stated, files = stated_sensor(spec or RecordingSpec()), find_files(paths)
+    if len(stated.topics) > 1:
+        raise ConfigError(f"`inspect` takes one lidar at a time. Add --topic {stated.topics[0]}.")
     report = Report(info.name, len(files))
     for file in [file for file in files if suffix(file) in CONTAINERS][:1]:
         with suppress(PointdetError):  # opening the recording reports it
             report.topics = open_container(file, stated.layout).topics
     try:
-        inputs = open_recording(paths, topic=stated.topic, layout=stated.layout)
+        inputs = open_recording(paths, topic=next(iter(stated.topics), None), layout=stated.layout)
         recording, *others = inputs.parts
         report.notes += inputs.notes
         if others:

@@ -1,0 +1,125 @@
+"""Several lidars as one sensor: their sweeps are moved into the first one's frame and merged."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from pointdet.errors import InputError
+from pointdet.frames import XYZ, Frame, FrameInput, Setup, Sweep, Transform
+from pointdet.frames.preprocess import model_cloud
+from pointdet.recordings import Inputs, Paths, Recording
+from pointdet.recordings.records import Bytes
+from pointdet.sensor.estimate import Estimator
+from pointdet.sensor.frame_tree import FrameTree
+from pointdet.sensor.sampling import InputsInMetres, sampled_frames
+from pointdet.sensor.settings import Intensity, stated_sensor
+from pointdet.sensor.sweeps import sweep_of
+from pointdet.specs import ModelInfo, RecordingSpec
+
+_NO_MODEL = ModelInfo("the viewer", (), (*XYZ, "intensity"), ())
+
+
+def lidar_setups(
+    estimator: Estimator, samples: Sequence[Sequence[Frame]], tree: FrameTree
+) -> list[Setup]:
+    """Returns each lidar's units, columns and crop, and its place relative to the main lidar.
+
+    `samples` has some frames with points for each of the stated topics, the main one first.
+    """
+    setups: list[Setup] = []
+    for topic, frames in zip(estimator.stated.topics, samples, strict=True):
+        # With no height for the ground, a mount is taken as it is stated or as the bag has it.
+        alone = estimator.variant(
+            replace(estimator.info, ground_z=None),
+            replace(estimator.spec, frame="base_link", all_round=False),
+            estimator.stated.of_lidar(topic),
+        )
+        setup = replace(alone.estimate(frames, tree), topic=topic, to_model=None)
+        if not frames:
+            setup = replace(setup, coordinate_frame=None)  # All its sweeps are then refused.
+        elif setups:
+            setup = replace(setup, to_main=_to_main(setup, setups[0], frames, tree))
+        setups.append(setup)
+    return setups
+
+
+def merged_setup(
+    estimator: Estimator, setups: Sequence[Setup], merged: Sequence[Frame], tree: FrameTree
+) -> Setup:
+    """Returns the main lidar's set-up with the others' in it, levelled by the `merged` frames."""
+    main, info = setups[0], estimator.info
+    as_features = {
+        "units": "m",
+        "crop": None,
+        "intensity": Intensity(full_scale=info.intensity_max),
+    }
+    stated = estimator.stated.of_lidar(estimator.stated.topics[0]).model_copy(update=as_features)
+    spec = replace(estimator.spec, frame=estimator.spec.frame or "base_link")
+    whole = estimator.variant(info, spec, stated).estimate(merged, tree)
+    notes = [f"{len(setups)} lidars are merged.", *whole.notes]
+    for setup in setups:
+        notes += [f"{setup.topic}: {note}" for note in setup.notes if note not in whole.notes]
+    main = replace(main, to_model=whole.to_model, passes=whole.passes)
+    return replace(main, others=tuple(setups[1:]), notes=tuple(notes))
+
+
+def merged_frame(sweeps: Sequence[Sweep]) -> Frame:
+    """Returns the features of several lidars' sweeps as one frame, in the main lidar's frame."""
+    main, *others = usable_sweeps(sweeps)
+    if main.refusal:
+        return replace(main.frame, error=str(main.refusal))
+    unlevelled = replace(main, setup=replace(main.setup, to_model=None))
+    motions = [sweep.to_main for sweep in others if sweep.to_main is not None]
+    cloud = model_cloud(FrameInput([unlevelled, *others], motions, [0] * len(others)))
+    return replace(main.frame, records=cloud, fields=tuple(c.name for c in main.setup.features))
+
+
+def usable_sweeps(sweeps: Sequence[Sweep]) -> list[Sweep]:
+    """Returns a frame's sweeps without those of the lidars that have dropped out.
+
+    The main lidar's sweep places the whole frame, so an empty one stands in for it if need be. It
+    stays refused only if all the others are too.
+    """
+    main, others = sweeps[0], [sweep for sweep in sweeps[1:] if not sweep.refusal]
+    if main.refusal and others:
+        nothing = np.zeros((0, 3), np.float32)
+        stand_in = replace(others[0].frame, records=nothing, fields=XYZ)
+        main = sweep_of(replace(stand_in, tf_frame=main.setup.coordinate_frame), main.setup)
+    return [main, *others]
+
+
+def open_without_model(paths: Paths, spec: RecordingSpec) -> Inputs:
+    """Opens frames in metres, to look at or to export. Several lidars come as one cloud."""
+    several = len(stated_sensor(spec).topics) > 1
+    return _MergedInputs(paths, spec) if several else InputsInMetres(paths, spec)
+
+
+class _MergedInputs(Inputs):
+    def __init__(self, paths: Paths, spec: RecordingSpec) -> None:
+        self._estimator = Estimator(_NO_MODEL, replace(spec, static=False))
+        super().__init__(paths, self._estimator.stated.topics, self._estimator.stated.layout)
+        self._setups = cache(self._estimated)
+
+    def read(self, index: int, data: Bytes | None = None) -> Frame:
+        frames = [lidar[index] for lidar in self.lidars]
+        return merged_frame([*map(sweep_of, frames, self._setups(self.recording_of(index)))])
+
+    def _estimated(self, recording: Recording) -> list[Setup]:
+        samples = [sampled_frames(lidar, recording) for lidar in self.lidars]
+        return lidar_setups(self._estimator, samples, FrameTree(recording))
+
+
+def _to_main(lidar: Setup, main: Setup, frames: Sequence[Frame], tree: FrameTree) -> Transform:
+    if lidar.to_vehicle is not None and main.to_vehicle is not None:
+        return np.asarray(np.linalg.solve(main.to_vehicle, lidar.to_vehicle), float)
+    chain = tree.chains(lidar.coordinate_frame).get((main.coordinate_frame or "").strip("/"))
+    for frame in frames:
+        if chain and (transform := chain.at(frame.timestamp)) is not None:
+            return transform
+    unplaced = lidar if lidar.to_vehicle is None else main
+    raise InputError(
+        f"The bag's transforms do not say where {unplaced.topic} is on the vehicle, so its points "
+        "cannot be merged. Give each lidar's `mount` under `lidars` in a sensor file."
+    )
