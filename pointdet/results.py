@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired
 
 import numpy as np
 import orjson
 from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12
 
 from pointdet.boxes import NO_TRACK, Boxes
 from pointdet.errors import InputError, LimitError
@@ -21,6 +21,9 @@ MAX_MAGNITUDE = 1e9
 UNNAMED = "sensor"  # the coordinate frame of points whose file names none
 # Pi rounds down at five decimals (and up at four), so a written yaw stays in [-pi, pi).
 _SCALE = 1e5
+_POSES = "pose", "sensor_pose", "smooth_pose"
+_MARKS = "filled", "unconfirmed"  # of tracked boxes; written only where they are true
+_LATEST_SECOND = 1e11  # in the year 5138, but in 1973 if it counts milliseconds
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class FrameResult:
     stamp_ns: int | None = None  # a ROS message's exact stamp, which `timestamp` rounds
     logged_ns: int | None = None  # when a bag's recorder received the message
     missing_lidars: tuple[str, ...] = ()  # the topics that had no usable sweep for a merged frame
+    # (4, 4) to a fixed frame that may drift but never jumps, where that differs from `pose`.
+    smooth_pose: NDArray[np.float64] | None = None
 
     def on_its_points(self) -> "FrameResult":
         """The same result with its boxes in the frame of the points, whose name it leaves out."""
@@ -49,11 +54,12 @@ class FrameResult:
             coordinate_frame=None,
             pose=None if self.pose is None else self.pose @ self.sensor_pose,
             sensor_pose=None,
+            smooth_pose=None if self.smooth_pose is None else self.smooth_pose @ self.sensor_pose,
         )
 
 
 def encode_result(result: FrameResult) -> bytes:
-    """The frame's line, with its newline."""
+    """Returns the frame's line of JSON, with its newline."""
     boxes = result.boxes
     line: dict[str, object] = {"frame": printable(result.frame), "boxes": _encoded(boxes)}
     if result.timestamp is not None:
@@ -67,7 +73,7 @@ def encode_result(result: FrameResult) -> bytes:
         line["missing_lidars"] = [*map(printable, result.missing_lidars)]
     if result.empty:
         line["empty"] = True
-    for key in ("pose", "sensor_pose"):
+    for key in _POSES:
         if (matrix := getattr(result, key)) is not None:
             line[key] = matrix.tolist()
     for key in ("stamp_ns", "logged_ns"):
@@ -77,30 +83,33 @@ def encode_result(result: FrameResult) -> bytes:
 
 
 def _encoded(boxes: Boxes) -> orjson.Fragment:
-    """Numbers are put into a form for each box: a dictionary for each takes twice as long."""
+    """The boxes as JSON, from a template for each: a dictionary for each takes twice as long."""
     columns = [boxes.scores[:, None], boxes.centers, boxes.sizes, boxes.yaws[:, None]]
     if boxes.velocities is not None:
         columns.append(boxes.velocities)
-    by_class = _forms(tuple(boxes.classes), boxes.velocities is not None)
-    forms = [*map(by_class.__getitem__, boxes.class_ids.tolist())]
-    if not forms:
+    by_class = _templates(tuple(boxes.classes), boxes.velocities is not None)
+    templates = [by_class[class_id] for class_id in boxes.class_ids.tolist()]
+    if not templates:
         return orjson.Fragment(b"[]")
     if boxes.track_ids is not None:
-        for index, track_id in enumerate(boxes.track_ids.tolist()):
-            if track_id != NO_TRACK:
-                forms[index] += b',"track_id":%d' % track_id
-    if boxes.filled is not None:
-        for index in np.flatnonzero(boxes.filled).tolist():
-            forms[index] += b',"filled":true'
+        templates = [
+            template + (b',"track_id":null' if id == NO_TRACK else b',"track_id":%d' % id)
+            for template, id in zip(templates, boxes.track_ids.tolist(), strict=True)
+        ]
+    for mark in _MARKS:
+        if (marked := getattr(boxes, mark)) is not None:
+            for index in marked.nonzero()[0].tolist():
+                templates[index] += b',"%b":true' % mark.encode()
     values = _rounded(np.concatenate(columns, axis=1)).ravel()
     numbers = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
-    return orjson.Fragment((b"[{" + b"},{".join(forms) + b"}]") % tuple(numbers))
+    return orjson.Fragment((b"[{" + b"},{".join(templates) + b"}]") % tuple(numbers))
 
 
 @lru_cache(maxsize=256)
-def _forms(classes: tuple[str, ...], velocity: bool) -> list[bytes]:
+def _templates(classes: tuple[str, ...], velocity: bool) -> list[bytes]:
     rest = b',"score":%b,"center":[%b,%b,%b],"size":[%b,%b,%b],"yaw":%b'
-    rest += b',"velocity":[%b,%b]' * velocity
+    if velocity:
+        rest += b',"velocity":[%b,%b]'
     return [b'"label":' + orjson.dumps(label).replace(b"%", b"%%") + rest for label in classes]
 
 
@@ -129,16 +138,22 @@ _Row = tuple[_Number, _Number, _Number, _Number]
 _STRICT = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
 
 
-class _Box(BaseModel):
-    model_config = _STRICT
+class _Label(TypedDict):
+    """Boxes are checked as dictionaries, which is twice as fast as making an object of each."""
+
     label: Annotated[str, StringConstraints(strip_whitespace=True)]
-    score: _Number
+    score: NotRequired[_Number]
     center: tuple[_Number, _Number, _Number]
     size: tuple[_Length, _Length, _Length]
     yaw: _Number
-    velocity: tuple[_Number, _Number] | None = None
-    track_id: Annotated[int, Field(ge=NO_TRACK, lt=1 << 63)] | None = None
-    filled: bool = False
+    velocity: NotRequired[tuple[_Number, _Number] | None]
+    track_id: NotRequired[Annotated[int, Field(ge=NO_TRACK, lt=1 << 63)] | None]
+    filled: NotRequired[bool]
+    unconfirmed: NotRequired[bool]
+
+
+class _Box(_Label):
+    score: _Number  # type: ignore[misc]
 
 
 class _Line(BaseModel):
@@ -152,14 +167,11 @@ class _Line(BaseModel):
     recording: str | None = None
     pose: tuple[_Row, _Row, _Row, _Row] | None = None
     sensor_pose: tuple[_Row, _Row, _Row, _Row] | None = None
+    smooth_pose: tuple[_Row, _Row, _Row, _Row] | None = None
     empty: bool = False
     stamp_ns: int | float | None = None  # pandas may save these two as floats
     logged_ns: int | float | None = None
     missing_lidars: tuple[str, ...] | None = None
-
-
-class _Label(_Box):
-    score: _Number = 1.0
 
 
 class _LabelLine(_Line):
@@ -169,31 +181,36 @@ class _LabelLine(_Line):
 def decode_result(
     text: str | bytes, where: str = "The line", need_scores: bool = True
 ) -> FrameResult:
-    """One line. Keys that it does not know are passed over; `where` names it in an error."""
+    """Parses one line, passing over unknown keys. `where` names the line in an error."""
     line = _validated(text, where, need_scores)
-    boxes = _as_boxes(line, where)
-    pose, sensor_pose = (None if m is None else np.array(m) for m in (line.pose, line.sensor_pose))
-    if sensor_pose is not None and not abs(np.linalg.det(sensor_pose)) > 0.5:
+    poses = {key: np.array(rows) for key in _POSES if (rows := getattr(line, key)) is not None}
+    if "sensor_pose" in poses and not abs(np.linalg.det(poses["sensor_pose"])) > 0.5:
         raise InputError(f"{where} has a sensor_pose that is not a rotation and a translation.")
-    names = line.coordinate_frame, line.recording
     stamp, logged = (ns if isinstance(ns, int) else None for ns in (line.stamp_ns, line.logged_ns))
     return FrameResult(
         line.frame,
-        boxes,
-        line.timestamp,
+        _as_boxes(line, where),
+        _in_seconds(line.timestamp),
         line.error,
-        *names,
-        pose,
-        line.empty,
-        sensor_pose,
-        stamp,
-        logged,
-        line.missing_lidars or (),
+        line.coordinate_frame,
+        line.recording,
+        empty=line.empty,
+        **poses,
+        stamp_ns=stamp,
+        logged_ns=logged,
+        missing_lidars=line.missing_lidars or (),
     )
 
 
+def _in_seconds(timestamp: float | None) -> float | None:
+    """pandas writes the time since 1970 back in milliseconds, and other tools in finer units."""
+    while timestamp is not None and timestamp > _LATEST_SECOND:
+        timestamp /= 1000
+    return timestamp
+
+
 def frame_of(text: str | bytes, where: str) -> str:
-    """The id in a line that is checked, but whose boxes are not wanted."""
+    """Checks a line, and returns its frame's id without building its boxes."""
     return _validated(text, where, True).frame
 
 
@@ -210,23 +227,23 @@ def _validated(text: str | bytes, where: str, need_scores: bool) -> _Line:
 
 
 def _as_boxes(line: _Line, where: str) -> Boxes:
-    found = sorted(line.boxes, key=attrgetter("score"), reverse=True)
+    found = sorted(line.boxes, key=lambda box: -box.get("score", 1.0))
     values: list[float] = []
     for box in found:
-        values += (*box.center, *box.size, box.yaw, box.score)
+        values += (*box["center"], *box["size"], box["yaw"], box.get("score", 1.0))
     table = np.fromiter(values, np.float64, len(values)).reshape(-1, 8)
-    boxes = Boxes.from_array(table[:, :7], [box.label for box in found], table[:, 7])
+    boxes = Boxes.from_array(table[:, :7], [box["label"] for box in found], table[:, 7])
     extras: dict[str, Any] = {"dropped_points": line.dropped_points} if line.dropped_points else {}
-    if velocities := [box.velocity for box in found if box.velocity is not None]:
+    if velocities := [box["velocity"] for box in found if box.get("velocity")]:
         if len(velocities) < len(found):
             raise InputError(
                 f"{where} gives a velocity for some boxes only. Give it for all or none."
             )
         extras["velocities"] = np.array(velocities, np.float32)
-    if any(box.track_id is not None or box.filled for box in found):
-        ids = [NO_TRACK if box.track_id is None else box.track_id for box in found]
-        extras["track_ids"] = np.array(ids, np.int64)
-        extras["filled"] = np.array([box.filled for box in found])
+    if any("track_id" in box for box in found):
+        ids = [box.get("track_id") for box in found]
+        extras["track_ids"] = np.array([NO_TRACK if id is None else id for id in ids], np.int64)
+        extras |= {mark: np.array([box.get(mark, False) for box in found]) for mark in _MARKS}
     return replace(boxes, **extras) if extras else boxes
 
 
@@ -254,7 +271,7 @@ def iter_results(path: Path | str, need_scores: bool = True) -> Iterator[FrameRe
 
 
 def unique_frames(results: Iterable[FrameResult], path: Path | str) -> Iterator[FrameResult]:
-    """`results` as they are, but an id that comes again is refused."""
+    """Yields `results` as they are, but refuses a frame id that comes twice."""
     seen = set()
     for result in results:
         if result.frame in seen:

@@ -40,6 +40,7 @@ class Boxes:
     dropped_points: int = 0  # input points left out because a value was NaN or infinite
     track_ids: NDArray[np.int64] | None = None  # (N,) the same for one object in every frame
     filled: NDArray[np.bool_] | None = None  # (N,) not detected, but put into a gap of its track
+    unconfirmed: NDArray[np.bool_] | None = None  # (N,) confident, but not shown to be an object
 
     @classmethod
     def empty(cls, classes: tuple[str, ...] = ()) -> "Boxes":
@@ -50,7 +51,7 @@ class Boxes:
     def from_array(
         cls, array: ArrayLike, labels: Sequence[str], scores: ArrayLike | None = None
     ) -> "Boxes":
-        """From (N, 7) rows `x y z length width height yaw`, kept in order. Scores default to 1."""
+        """Boxes from (N, 7) rows `x y z length width height yaw`, in order. Scores default to 1."""
         rows = np.asarray(array, np.float64) if np.size(array) else np.zeros((0, 7))
         scores = np.asarray(np.ones(len(labels)) if scores is None else scores, np.float32)
         if rows.shape != (len(labels), 7) or scores.shape != (len(labels),):
@@ -65,7 +66,7 @@ class Boxes:
 
     @classmethod
     def from_rows(cls, rows: NDArray, classes: tuple[str, ...], dropped_points: int = 0) -> "Boxes":
-        """From an engine's `boxes`: centre, size, yaw, score, class and, optionally, velocity."""
+        """Boxes from an engine's rows: centre, size, yaw, score, class and perhaps velocity."""
         geometry = rows[:, :3], rows[:, 3:6], rows[:, 6]
         class_ids = rows[:, 8].astype(np.int32)
         velocities = rows[:, 9:] if rows.shape[1] > 9 else None
@@ -73,8 +74,8 @@ class Boxes:
 
     @classmethod
     def from_outputs(cls, outputs: Mapping[str, NDArray], classes: tuple[str, ...]) -> "Boxes":
-        """From one frame's outputs. With no point in range there are no boxes, however low the
-        threshold: they would come from the empty map's own scores."""
+        """Boxes from an engine's outputs for one frame. With no point in range there are none,
+        however low the threshold: they would come from the empty map's own scores."""
         rows = outputs["boxes"][: 0 if outputs.get("voxel_num") == 0 else None]
         return cls.from_rows(rows, classes, int(outputs.get("dropped_point_num", 0)))
 
@@ -95,7 +96,7 @@ class Boxes:
 
     @property
     def corners(self) -> NDArray[np.float64]:
-        """(N, 8, 3) the floor's, anticlockwise from the front left, then the roof's above them."""
+        """(N, 8, 3) the floor's corners, anticlockwise from the front left, then the roof's."""
         local = _CORNERS * self.sizes[:, None] / 2
         turned = (local[..., 0] + 1j * local[..., 1]) * np.exp(1j * self.yaws)[:, None]
         return np.stack([turned.real, turned.imag, local[..., 2]], -1) + self.centers[:, None]
@@ -143,7 +144,11 @@ class Boxes:
         columns |= zip(names, [*self.centers.T, *self.sizes.T, self.yaws], strict=True)
         if self.velocities is not None:
             columns |= zip(("vx", "vy"), self.velocities.T, strict=True)
-        extras = {"track_id": self.track_ids, "filled": self.filled}
+        extras = {
+            "track_id": self.track_ids,
+            "filled": self.filled,
+            "unconfirmed": self.unconfirmed,
+        }
         return columns | {name: values for name, values in extras.items() if values is not None}
 
     def rows(self) -> list[dict[str, Any]]:
@@ -176,7 +181,7 @@ class Boxes:
 
 
 def compact(centers: NDArray[np.float64]) -> NDArray[Any]:
-    """As float32, unless they lie as far from the origin as a map's coordinates do."""
+    """Returns the centres as float32, unless they are as large as a map's coordinates."""
     return (
         centers if np.abs(centers).max(initial=0) > _FLOAT32_REACH else centers.astype(np.float32)
     )

@@ -57,15 +57,35 @@ def test_saved_variants_are_written_back_as_the_original(tmp_path, content):
 def test_tracks_and_the_sensors_place_are_written_and_read_back():
     boxes = make_boxes(*[("Car", score, 0, 0, 0, 1, 1, 1, 0) for score in (0.9, 0.8, 0.7)])
     boxes = replace(boxes, track_ids=np.array([0, -1, 7]), filled=np.array([False, False, True]))
+    boxes = replace(boxes, unconfirmed=np.array([True, False, False]))
     pose = np.eye(4)
     pose[:3, 3] = 456_789.123456, 5_432_109.876543, 112.5
     line = encode_result(FrameResult("a", boxes, None, None, "os_sensor", "drive.mcap", pose, True))
-    written = [(box.get("track_id"), box.get("filled")) for box in json.loads(line)["boxes"]]
-    assert written == [(0, None), (None, None), (7, True)]
+    written = [
+        (box["track_id"], box.get("filled"), box.get("unconfirmed"))
+        for box in json.loads(line)["boxes"]
+    ]
+    assert written == [(0, None, True), (None, None, None), (7, True, None)]
     back = decode_result(line)
     assert back.boxes.rows() == boxes.rows()
     assert (back.coordinate_frame, back.recording, back.empty) == ("os_sensor", "drive.mcap", True)
     np.testing.assert_array_equal(back.pose, pose)
+
+
+def test_a_smooth_pose_is_read_back_and_follows_the_boxes_to_their_points():
+    mount, smooth = np.eye(4), np.eye(4)
+    mount[2, 3], smooth[0, 3] = 2, 30
+    result = FrameResult("a", Boxes.empty(), pose=np.eye(4), sensor_pose=mount, smooth_pose=smooth)
+    back = decode_result(encode_result(result))
+    np.testing.assert_array_equal(back.smooth_pose, smooth)
+    np.testing.assert_array_equal(back.on_its_points().smooth_pose[:3, 3], [30, 0, 2])
+
+
+def test_only_labels_may_lack_a_score():
+    line = b'{"frame":"a","boxes":[{"label":"Car","center":[1,2,3],"size":[4,2,1],"yaw":0}]}'
+    assert decode_result(line, need_scores=False).boxes.scores.tolist() == [1]
+    with pytest.raises(InputError, match="score"):
+        decode_result(line)
 
 
 def test_written_yaw_stays_in_the_half_open_range():
@@ -96,12 +116,13 @@ def test_boxes_from_elsewhere_are_sorted_and_wrapped():
         (FIRST_FORMAT[:-20], "line 3 .*--resume"),
         (FIRST_FORMAT.replace(b"[1.0,2.0,3.0]", b"[1.0,2.0]"), "line 3 .*boxes.0.center"),
         (FIRST_FORMAT.replace(b"0.91", b"NaN"), "line 1 .*score"),
+        (FIRST_FORMAT.replace(b"0.91", b'"0.91"'), "line 1 .*score"),
         (FIRST_FORMAT.replace(b"[4.0", b"[-4.0"), "size"),
         (FIRST_FORMAT.replace(b'"000002"', b"2"), "line 2 .*frame"),
         (FIRST_FORMAT.decode().encode("utf-16"), "not UTF-8"),
         (b"[" * 100_000 + b"\n", "line 1"),
     ],
-    ids=["cut", "center", "nan", "size", "frame", "utf-16", "nested"],
+    ids=["cut", "center", "nan", "text", "size", "frame", "utf-16", "nested"],
 )
 def test_errors_name_the_line_and_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
