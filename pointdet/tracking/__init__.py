@@ -9,16 +9,14 @@ from pointdet.errors import ConfigError, InputError
 from pointdet.host.files import atomic_path, refuse_overwrite
 from pointdet.results import FrameResult, encode_result
 from pointdet.specs import RecordingSpec
-from pointdet.tracking.association import associate
 from pointdet.tracking.inputs import Results, open_results
-from pointdet.tracking.linking import link
-from pointdet.tracking.refining import refine
-from pointdet.tracking.sightings import Sightings, World
-from pointdet.tracking.stretches import Stretch, recordings, stretches_of
+from pointdet.tracking.live import Tracker
+from pointdet.tracking.offline import track_stretch
+from pointdet.tracking.stretches import recordings, stretches_of
 from pointdet.tracking.summary import Summary, Track
-from pointdet.tracking.support import confidences, doubles, supported
+from pointdet.tracking.table import CONFIDENT_SCORE, check_confident_score
 
-__all__ = ["Summary", "Track", "Tracked", "track", "track_file"]
+__all__ = ["Summary", "Track", "Tracked", "Tracker", "track", "track_file"]
 
 
 @dataclass(frozen=True)
@@ -38,14 +36,18 @@ class Tracked:
 
 
 def track(
-    results: Results, *, poses: Path | str | None = None, rate: float = RecordingSpec.rate
+    results: Results,
+    *,
+    poses: Path | str | None = None,
+    rate: float | None = None,
+    confident_score: float = CONFIDENT_SCORE,
 ) -> Tracked:
     """Track a results file, or `FrameResult`s, `(frame, boxes)` pairs or `Boxes` in order.
 
     `poses` is a file of the sensor's poses, in place of the results' own. `rate` is the number of
-    frames a second, for those without timestamps.
+    frames a second, for those without timestamps. Every box from `confident_score` up gets an id.
     """
-    summary = Summary(RecordingSpec(rate=rate).rate)
+    summary = _new_summary(rate, confident_score)
     return Tracked(list(_tracked(open_results(results, poses), summary)), summary)
 
 
@@ -54,11 +56,12 @@ def track_file(
     out: Path | str | None = None,
     *,
     poses: Path | str | None = None,
-    rate: float = RecordingSpec.rate,
+    rate: float | None = None,
+    confident_score: float = CONFIDENT_SCORE,
     overwrite: bool = False,
 ) -> Summary:
     """As `track`, holding one recording at a time. Without `out`, objects are only counted."""
-    summary = Summary(RecordingSpec(rate=rate).rate)
+    summary = _new_summary(rate, confident_score)
     frames = _tracked(open_results(results, poses), summary)
     if out is None:
         for _ in frames:
@@ -68,34 +71,25 @@ def track_file(
     return summary
 
 
+def _new_summary(rate: float | None, confident_score: float) -> Summary:
+    checked_rate = None if rate is None else RecordingSpec(rate=rate).rate
+    return Summary(checked_rate, check_confident_score(confident_score))
+
+
 def _tracked(results: Iterable[FrameResult], summary: Summary) -> Iterator[FrameResult]:
     for recording in recordings(results):
         summary.add_recording(recording)
+        # Two sensors' frames may alternate, so each frame takes its boxes from its own stretch.
+        sources: dict[int, Iterator[Boxes]] = {}
         for stretch in stretches_of(recording, summary.rate):
-            world, first_id = World(stretch), len(summary.objects) + 1
-            seen = world.sightings()
-            objects = _objects(seen, stretch)
-            summary.add_stretch(stretch, world.classes, seen, objects)
-            for place, boxes in zip(stretch.places, world.boxes(objects, first_id), strict=True):
-                recording[place] = replace(recording[place], boxes=boxes)
-        for result in recording:
-            yield result if result.error is None else replace(result, boxes=Boxes.empty())
+            sources |= dict.fromkeys(stretch.indices, track_stretch(stretch, summary))
+        for index, result in enumerate(recording):
+            boxes = next(sources[index]) if index in sources else Boxes.empty()
+            if result.boxes.dropped_points:
+                boxes = replace(boxes, dropped_points=result.boxes.dropped_points)
+            yield replace(result, boxes=boxes)
     if not summary.frames:
         raise InputError("There is no frame to track. Expected the results of `pointdet detect`.")
-
-
-def _objects(seen: Sightings, stretch: Stretch) -> Sightings:
-    """The rows of each object in turn, in the order of their first appearance."""
-    if not len(seen):
-        return seen
-    rows = replace(seen, confidences=confidences(seen))
-    rows = rows.by_track(associate(rows, stretch.times, still=stretch.has_poses))
-    rows = rows.by_track(link(rows))
-    rows = rows.only(supported(rows, len(stretch.times)))
-    if not len(rows):
-        return rows
-    rows = refine(rows, stretch.times)
-    return rows.only(~doubles(rows))
 
 
 def _write(frames: Iterable[FrameResult], path: Path, sources: list[Path], overwrite: bool) -> None:

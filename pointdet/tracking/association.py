@@ -1,153 +1,326 @@
-"""From frame to frame: a Kalman filter for each object, and an assignment of boxes to them.
+"""The online tracker: a Kalman filter for each track, and each frame's boxes assigned to them.
 
-A frame is too little work for NumPy, so the stretch is cut into legs that all advance together.
-Each leg runs on into the next and overrules that one's first frames, which only warm it up.
+The live tracker and the offline one both run this. Nothing here knows a class: a box's size stands
+in for it. Costs are negative log-likelihoods. The loops are compiled, since a frame is too little
+work for NumPy, whose calls alone would take longer than reading the frame's line.
 """
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from pointdet.tracking import noise
-from pointdet.tracking.pairing import assigned, chains, spans
-from pointdet.tracking.sightings import Sightings
+from pointdet.boxes import NO_TRACK
+from pointdet.tracking.table import ROW, Table, compiled
 
-LEG, WARM_UP = 48, 16  # frames
-COAST = 6  # frames for which an object is looked for; `linking` bridges longer gaps
-FIRST_COAST = 3  # for one that was seen once, and could be anywhere soon after
+# The measurement noise, as standard deviations.
+POSITION_NOISE = 0.03  # metres on each axis, for a small box of full confidence
+POSITION_NOISE_BY_LENGTH = 0.01
+WEAK_NOISE = 3.5  # how many times more a box of no confidence is off
+PARTIAL_VIEW = 0.25  # of its length, by which a box slides when its object is too near to see whole
+SIZE_NOISE = 0.15  # of the logarithm of a side
+HEIGHT_NOISE = 0.35  # metres
+NO_CONFIDENCE = -2.2  # log-odds
+HALF_CONFIDENCE = 5.0  # above those
+
+# The process noise.
+ACCELERATION_NOISE = 2.0  # m²/s³: the variance that a velocity gains in a second
+YAW_NOISE = 0.0025  # rad²/s³: the same for the yaw rate of a sensor that has no poses
+
+# By how many m/s a new track's velocity may differ from that of the others.
+FIRST_SPEED = 6.0
+FIRST_SPEED_BY_LENGTH = 5.0  # more along its heading, for each metre of its length up to 5
+SENSOR_SPEED = 10.0  # more in any direction, until it is known how the others move
+
+GATE = 9.0  # the highest cost of the distance alone
+MATCH_GAIN = 2.0  # what a match saves over a new track
+CONFIDENT_GAIN = 3.0  # and more, for the confidence of either box
+FIRST_GAIN = 0.5  # and for a track's first two boxes, if confident: their match is never sharp
+# Between slow frames every match is less sharp, and still better than a new track.
+SLOW_GAIN = 1.0  # times the logarithm of the step, in `USUAL_STEP`s
+MISS_COST = 0.5  # for each frame since the track's last box
+TURN_COST = 2.0  # of a quarter turn
+CLASS_COST = 3.5
+HIGHEST_SHAPE_COST = 10.0  # one badly shaped box need not end a track
+MOST_MISSES = 5  # frames; offline, `linking` bridges longer gaps
+MOST_FIRST_MISSES = 2  # for a track of one box, which could be anywhere soon after
 LONGEST_STEP = 2.5  # seconds
-FIRST_SPEED = 6.0  # m/s by which a new object's velocity may differ from the rest's, any way
-FIRST_SPEED_BY_LENGTH = 5.0  # and along its heading, for each metre of its length up to 5
-SENSOR_SPEED = 10.0  # and any way, until it is known how the rest move
+USUAL_STEP = 0.1
+_BID_STEP = 0.02  # the assignment's cost is within this of the lowest, for each match
 
-# Costs are negative log-likelihoods.
-GATE = 9.0  # of the distance alone
-WORTH = 2.0  # what a match saves over a new track
-SURE_WORTH = 3.0  # and more, for the confidence of either box
-MISS_COST = 0.5  # for each frame since the object was seen
-LOOKS_CAP = 10.0  # one badly shaped box need not end a track
-_USUAL_STEP = 0.1  # seconds
+# The evidence that a track is an object. A box gives any log-odds above 0, and the following.
+BOX_EVIDENCE = 1.75
+TURN_EVIDENCE = -6.0  # for a quarter turn since the last box: a false box has no steady axis
+MISS_EVIDENCE = -3.0  # for a gap, and again for each frame of it: false tracks flicker
+MOTION_EVIDENCE, WALKING = 1.0, 1.0  # from this many m/s over the ground, unlike a post or a hedge
+# The blind spot around a lidar gives weak false boxes that travel with it, so there they prove
+# nothing.
+BLIND_SPOT = 1.5  # box lengths from the sensor
+ESTABLISHED = 60.0  # a track with this much loses no more, however it fades
 
-
-class _Pairs(NamedTuple):
-    """An object's latest box, a box that may be its next, and the filter's forecast for that."""
-
-    old: NDArray[np.intp]  # (P,) rows
-    new: NDArray[np.intp]
-    offsets: NDArray[np.complex128]  # of the new box from the forecast
-    covariances: NDArray[np.float64]  # (4, P) as `_Filters.covariances`
-
-
-def associate(seen: Sightings, times: NDArray[np.float64], still: bool) -> NDArray[np.intp]:
-    """For each row of `seen`, which is by frame and then by x, the first row of its track."""
-    filters = _Filters(seen, times)
-    bounds = np.searchsorted(seen.frames, np.arange(len(times) + 1))
-    starts = np.arange(0, max(len(times) - WARM_UP, 1), LEG)
-    # Most things stand still, so without poses a new one is taken to move like the rest.
-    common = np.zeros(len(starts), complex)
-    doubt = np.full(len(starts), FIRST_SPEED**2 + (0 if still else SENSOR_SPEED**2))
-    previous, continued = np.full(len(seen), -1), np.zeros(len(seen), bool)
-    ends = np.zeros(0, np.intp)  # each open track's latest row
-    for step in range(min(LEG + WARM_UP, len(times))):
-        frames = starts[starts + step < len(times)] + step
-        legs, rows = spans(bounds[frames], bounds[frames + 1])
-        filters.start(rows, common[legs], doubt[legs])
-        previous[rows], continued[rows] = -1, False
-
-        due = seen.frames[ends] + (step - seen.frames[ends]) % LEG
-        coast = np.where(previous[ends] < 0, FIRST_COAST, COAST)
-        open_ = ~continued[ends] & (due - seen.frames[ends] <= coast) & (due < len(times))
-        ends, due = ends[open_], due[open_]
-        pairs = filters.candidates(ends, due)
-        best = assigned(pairs.old, pairs.new, filters.costs(pairs), seen.frames[pairs.new])
-        pairs = _Pairs._make(column[..., best] for column in pairs)
-        filters.update(pairs)
-        previous[pairs.new], continued[pairs.old] = pairs.old, True
-        ends = np.concatenate([ends, rows])
-
-        if not still:
-            settled = pairs.new[previous[pairs.old] >= 0]
-            legs, medians = _medians((seen.frames[settled] - step) // LEG, filters.drifts[settled])
-            common[legs], doubt[legs] = medians, FIRST_SPEED**2
-    return chains(previous)
+# A constant-velocity filter, whose covariance is the same on both axes.
+FILTER = np.dtype(
+    [
+        ("position", "c16"),
+        # A model's own velocities move a track first, and this is what they leave unexplained:
+        # all of its motion where there are none, and the sensor's where there are no poses.
+        ("velocity", "c16"),
+        ("position_variance", "f8"),
+        ("covariance", "f8"),
+        ("velocity_variance", "f8"),
+        ("time", "f8"),  # of the track's last box
+        ("evidence", "f8"),
+        ("confident", "?"),  # one of its boxes was
+        ("id", "i8"),  # for the caller's use; it starts as `NO_TRACK`
+        ("hits", "i8"),
+        ("misses", "i8"),  # since the last box
+    ]
+)
 
 
-class _Filters:
-    """What is known of an object just after each of its boxes.
+class Associator:
+    """Holds the open tracks, as a filter and the last box of each."""
 
-    A model's own velocities move it first. Its `drift` is what they leave unexplained: all of
-    its motion where there are none, and the sensor's where there are no poses.
+    def __init__(self) -> None:
+        self.filters, self.last_boxes = np.zeros(0, FILTER), np.zeros(0, ROW)
+        self.started = 0  # tracks, and so the next one's number
+
+    def step(self, boxes: Table, time: float, posed: bool) -> None:
+        """Sets `track`, `evidence` and `duplicate` of a frame's boxes.
+
+        `time` is in seconds, and later than the last. `posed` says that the boxes are in a frame
+        that stands still.
+        """
+        self.filters, self.last_boxes, self.started = _step(
+            self.filters, self.last_boxes, self.started, boxes, time, posed
+        )
+
+
+@register_jitable
+def confidence(boxes: Any) -> Any:
+    """Scores on a scale from 0 to 1, for one row or a table."""
+    above = np.maximum(boxes["log_odds"] - NO_CONFIDENCE, 0.0)
+    return above / (above + HALF_CONFIDENCE)
+
+
+@register_jitable
+def measurement_noise(boxes: Any, lengths: Any) -> Any:
+    """The variance of a box's position, in m² on each axis."""
+    best = POSITION_NOISE + POSITION_NOISE_BY_LENGTH * lengths
+    return (best * (1 + WEAK_NOISE * (1 - confidence(boxes)))) ** 2
+
+
+@register_jitable
+def process_noise(boxes: Any, posed: bool) -> Any:
+    """In m²/s³. Without poses, each turn of the sensor throws distant objects sideways."""
+    return ACCELERATION_NOISE + (0.0 if posed else YAW_NOISE) * boxes["range"] ** 2
+
+
+@compiled
+def _step(
+    filters: NDArray, last_boxes: Table, started: int, boxes: Table, time: float, posed: bool
+) -> tuple[NDArray, Table, int]:
+    """Returns the open tracks, those of `boxes` first and in their order."""
+    matches = _assign(*_candidates(filters, last_boxes, boxes, time, posed), len(filters))
+    room = len(boxes) + len(filters)
+    new_filters, new_boxes = np.zeros(room, filters.dtype), np.empty(room, boxes.dtype)
+    missed = np.ones(len(filters), np.bool_)
+    common, common_variance = _common_velocity(filters, posed)
+    for index, match in enumerate(matches):
+        box, state = boxes[index], new_filters[index]
+        if match < 0:
+            _start(state, box, time, common, common_variance)
+            box["track"], box["evidence"] = started, _evidence(state, box, box, posed)
+            started += 1
+        else:
+            new_filters[index], missed[match] = filters[match], False
+            last = last_boxes[match]
+            box["track"], box["evidence"] = last["track"], _evidence(state, last, box, posed)
+            _update(state, last, box, time, posed)
+        state["evidence"] += box["evidence"]
+        state["confident"] |= box["confident"]
+    _mark_duplicates(boxes, new_filters)
+    for index, box in enumerate(boxes):
+        new_boxes[index] = box
+
+    count = len(boxes)
+    for index, state in enumerate(filters):
+        allowed = MOST_MISSES if state["hits"] > 1 else MOST_FIRST_MISSES
+        if missed[index] and state["misses"] < allowed:
+            state["misses"] += 1
+            new_filters[count], new_boxes[count] = state, last_boxes[index]
+            count += 1
+    return new_filters[:count], new_boxes[:count], started
+
+
+@register_jitable
+def _start(state: Any, box: Any, time: float, velocity: complex, variance: float) -> None:
+    state["position"], state["velocity"] = box["position"], velocity
+    state["position_variance"], state["velocity_variance"] = _position_noise(box), variance
+    state["time"], state["hits"], state["id"] = time, 1, NO_TRACK
+
+
+@register_jitable
+def _predict(state: Any, last: Any, dt: float, posed: bool) -> tuple[complex, float, float, float]:
+    """The position after `dt` seconds, its variance, the covariance and the velocity's variance.
+
+    The model's velocity moves it for half of that time, and the next box's for the other half.
     """
-
-    def __init__(self, seen: Sightings, times: NDArray[np.float64]) -> None:
-        self._seen, self._times = seen, times
-        self._jitter, self._agility = noise.jitter(seen), noise.agility(seen)
-        self._looks = noise.looks(seen)
-        self._order = seen.frames + 1j * seen.places.real  # complex numbers sort as pairs do
-        # By frame: how far a box may lie from where its object is looked for.
-        self._worst_jitter, self._top_speeds = np.zeros((2, len(times)))
-        np.maximum.at(self._worst_jitter, seen.frames, self._jitter)
-        np.maximum.at(self._top_speeds, seen.frames, np.abs(seen.velocities))
-        # Between slow frames every match is less sharp, and still better than a new object.
-        slowness = np.log(np.maximum(np.diff(times, prepend=times[0]) / _USUAL_STEP, 1))
-        self._worth = WORTH / 2 + SURE_WORTH * seen.confidences + slowness[seen.frames]
-        self.places, self.drifts = np.zeros((2, len(seen)), complex)
-        # On one axis: of the place, of place and drift, and of the drift. Then a new object's
-        # further variance along its heading.
-        self.covariances = np.zeros((4, len(seen)))
-
-    def start(self, rows: NDArray[np.intp], drifts: NDArray, doubt: NDArray) -> None:
-        along = FIRST_SPEED_BY_LENGTH * np.minimum(self._seen.sizes[rows, 0], 5)
-        self.places[rows], self.drifts[rows] = self._seen.places[rows], drifts
-        self.covariances[:, rows] = self._jitter[rows], 0 * doubt, doubt, along**2
-
-    def candidates(self, ends: NDArray[np.intp], frames: NDArray[np.intp]) -> _Pairs:
-        """Each of `ends` with the boxes within its reach, in its one of `frames`."""
-        seen = self._seen
-        dt = self._times[frames] - seen.times[ends]
-        recent = dt <= LONGEST_STEP
-        ends, frames, dt = ends[recent], frames[recent], dt[recent]
-        pp, pv, vv, along = self.covariances[:, ends]
-        gained = self._agility[ends] * dt
-        pp = pp + dt * (2 * pv + dt * (vv + gained / 3))
-        forecast = np.array([pp, pv + dt * (vv + gained / 2), vv + gained, along * dt**2])
-        places = self.places[ends] + (self.drifts[ends] + seen.velocities[ends] / 2) * dt
-        reach = np.sqrt(2 * GATE * (pp + forecast[3] + self._worst_jitter[frames]))
-        wide = reach + self._top_speeds[frames] * dt / 2
-        edges = (frames + 1j * (places.real + side) for side in (-wide, wide))
-        i, new = spans(*(np.searchsorted(self._order, edge) for edge in edges))
-        offsets = seen.places[new] - seen.velocities[new] * (dt / 2)[i] - places[i]
-        near = np.flatnonzero(np.abs(offsets) < reach[i])
-        return _Pairs(ends[i[near]], new[near], offsets[near], forecast[:, i[near]])
-
-    def costs(self, pairs: _Pairs) -> NDArray[np.float64]:
-        """Negative where a match is better than none."""
-        seen, (old, new, offsets, covariances) = self._seen, pairs
-        across = covariances[0] + self._jitter[new]
-        ahead, local = across + covariances[3], offsets * seen.headings[old].conj()
-        distances = (local.real**2 / ahead + local.imag**2 / across) / 2
-        unlike = self._looks[old] - self._looks[new]
-        costs = distances + np.log(ahead * across) / 2 - self._worth[old] - self._worth[new]
-        costs += np.minimum(np.einsum("pk,pk->p", unlike, unlike), LOOKS_CAP)
-        costs += noise.CLASS_COST * (seen.class_ids[old] != seen.class_ids[new])
-        costs += MISS_COST * (seen.frames[new] - seen.frames[old] - 1)
-        return np.where(distances > GATE, 0, costs)
-
-    def update(self, pairs: _Pairs) -> None:
-        old, new, offsets, (pp, pv, vv, _) = pairs
-        jitter = self._jitter[new]
-        place_gain, drift_gain = pp / (pp + jitter), pv / (pp + jitter)
-        self.places[new] -= (1 - place_gain) * offsets
-        self.drifts[new] = self.drifts[old] + drift_gain * offsets
-        left = place_gain * jitter, drift_gain * jitter, vv - drift_gain * pv, 0 * jitter
-        self.covariances[:, new] = left
+    gained = process_noise(last, posed) * dt
+    covariance, velocity_variance = state["covariance"], state["velocity_variance"]
+    return (
+        state["position"] + (state["velocity"] + last["velocity"] / 2) * dt,
+        state["position_variance"] + dt * (2 * covariance + dt * (velocity_variance + gained / 3)),
+        covariance + dt * (velocity_variance + gained / 2),
+        velocity_variance + gained,
+    )
 
 
-def _medians(groups: NDArray[np.intp], values: NDArray) -> tuple[NDArray[np.intp], NDArray]:
-    """The groups that have three values or more, and the median of each on either axis."""
-    counts = np.bincount(groups)
-    large = np.flatnonzero(counts >= 3)
-    middles = (np.cumsum(counts) - (counts + 1) // 2)[large]
-    x, y = (np.sort(groups + 1j * axis).imag[middles] for axis in (values.real, values.imag))
-    return large, x + 1j * y
+@register_jitable
+def _update(state: Any, last: Any, box: Any, time: float, posed: bool) -> None:
+    dt, noise = time - state["time"], _position_noise(box)
+    position, variance, covariance, velocity_variance = _predict(state, last, dt, posed)
+    innovation = box["position"] - box["velocity"] * dt / 2 - position
+    position_gain, velocity_gain = variance / (variance + noise), covariance / (variance + noise)
+    state["position"] = box["position"] - (1 - position_gain) * innovation
+    state["velocity"] += velocity_gain * innovation
+    state["position_variance"], state["covariance"] = position_gain * noise, velocity_gain * noise
+    state["velocity_variance"] = velocity_variance - velocity_gain * covariance
+    state["time"], state["hits"], state["misses"] = time, state["hits"] + 1, 0
+
+
+@register_jitable
+def _position_noise(box: Any) -> float:
+    """The measurement noise, with more for an object within two lengths of the sensor."""
+    length = box["size"][0]
+    return measurement_noise(box, length) + (PARTIAL_VIEW * max(length - box["range"] / 2, 0)) ** 2
+
+
+@register_jitable
+def _common_velocity(filters: NDArray, posed: bool) -> tuple[complex, float]:
+    """The velocity that a new track starts with, and its variance.
+
+    Most things stand still, so without poses it is the geometric median of the other tracks'.
+    """
+    median = 0j
+    if posed:
+        return median, FIRST_SPEED**2
+    for _ in range(6):
+        total, weights, count = 0j, 0.0, 0
+        for state in filters:
+            if state["hits"] > 2 and state["misses"] == 0:
+                weight = 1 / max(abs(state["velocity"] - median), 0.5)
+                total += weight * state["velocity"]
+                weights, count = weights + weight, count + 1
+        if count < 3:
+            return median, FIRST_SPEED**2 + SENSOR_SPEED**2
+        median = total / weights
+    return median, FIRST_SPEED**2
+
+
+@register_jitable
+def _candidates(
+    filters: NDArray, last_boxes: Table, boxes: Table, time: float, posed: bool
+) -> tuple[list[int], list[int], list[float]]:
+    """The tracks that each box may continue, and what each match would gain, as a sparse matrix.
+
+    Box `i` has the entries from `starts[i]` up to `starts[i + 1]`.
+    """
+    # For each track: its predicted position, and that one's variance across and along its heading.
+    positions, variances = np.empty(len(filters), np.complex128), np.empty((len(filters), 2))
+    for index, state in enumerate(filters):
+        last, dt = last_boxes[index], time - state["time"]
+        positions[index], variance, _, _ = _predict(state, last, dt, posed)
+        first_speed = FIRST_SPEED_BY_LENGTH * min(last["size"][0], 5) if state["hits"] == 1 else 0
+        variances[index, 0], variances[index, 1] = variance, variance + (first_speed * dt) ** 2
+
+    starts, tracks, gains = [0], [], []
+    for box in boxes:
+        noise = _position_noise(box)
+        for index, state in enumerate(filters):
+            last, dt = last_boxes[index], time - state["time"]
+            offset = box["position"] - box["velocity"] * (dt / 2) - positions[index]
+            across, along = variances[index, 0] + noise, variances[index, 1] + noise
+            reach = np.sqrt(2 * GATE * along) + box["size"][0] / 2
+            if dt > LONGEST_STEP or abs(offset.real) > reach or abs(offset.imag) > reach:
+                continue
+            offset *= last["heading"].conjugate()
+            # A box that grows at one end moves its centre by half as much.
+            ahead = max(abs(offset.real) - abs(box["size"][0] - last["size"][0]) / 2, 0)
+            distance = (ahead**2 / along + offset.imag**2 / across) / 2
+            if distance > GATE:
+                continue
+            gain = MATCH_GAIN + CONFIDENT_GAIN * (confidence(last) + confidence(box))
+            gain += SLOW_GAIN * np.log(max(dt / (state["misses"] + 1) / USUAL_STEP, 1))
+            if state["hits"] == 1 and last["confident"] and box["confident"]:
+                gain += FIRST_GAIN
+            gain -= distance + np.log(along * across) / 2 + MISS_COST * state["misses"]
+            gain -= _appearance_cost(last, box)
+            if gain > 0:
+                tracks.append(index)
+                gains.append(gain)
+        starts.append(len(tracks))
+    return starts, tracks, gains
+
+
+@register_jitable
+def _appearance_cost(last: Any, box: Any) -> float:
+    """The cost of the differences in size, height, axis and class between two boxes."""
+    cost = ((box["z"] - last["z"]) / HEIGHT_NOISE) ** 2 / 2
+    cost += TURN_COST * (box["heading"] * last["heading"].conjugate()).imag ** 2
+    for side in range(3):
+        ratio = max(box["size"][side], 0.01) / max(last["size"][side], 0.01)
+        cost += (np.log(ratio) / SIZE_NOISE) ** 2 / 2
+    return min(cost, HIGHEST_SHAPE_COST) + (
+        CLASS_COST if box["class_id"] != last["class_id"] else 0
+    )
+
+
+@register_jitable
+def _assign(starts: list[int], tracks: list[int], gains: list[float], count: int) -> NDArray:
+    """For each box, one of `count` tracks or -1, for the highest total gain: Bertsekas' auction."""
+    matches, owners, prices = np.full(len(starts) - 1, -1), np.full(count, -1), np.zeros(count)
+    for box in range(len(matches)):
+        bidder = box
+        while bidder >= 0:
+            choice, best, second = -1, 0.0, 0.0
+            for entry in range(starts[bidder], starts[bidder + 1]):
+                profit = gains[entry] - prices[tracks[entry]]
+                if profit > best:
+                    choice, best, second = tracks[entry], profit, best
+                else:
+                    second = max(second, profit)
+            matches[bidder] = choice
+            if choice < 0:
+                break
+            prices[choice] += best - second + _BID_STEP
+            owners[choice], bidder = bidder, owners[choice]
+    return matches
+
+
+@register_jitable
+def _evidence(state: Any, last: Any, box: Any, posed: bool) -> float:
+    """What a box, and the gap before it, add to its track's evidence."""
+    turn = abs((box["heading"] * last["heading"].conjugate()).imag)
+    evidence = TURN_EVIDENCE * turn
+    if box["confident"] or box["range"] > BLIND_SPOT * box["size"][0]:
+        evidence += BOX_EVIDENCE + max(box["log_odds"], 0)
+        if posed and state["hits"] > 3 and abs(state["velocity"] + last["velocity"]) > WALKING:
+            evidence += MOTION_EVIDENCE
+    if state["misses"]:
+        evidence += MISS_EVIDENCE * (state["misses"] + 1)
+    return evidence if state["evidence"] < ESTABLISHED else max(evidence, 0)
+
+
+@register_jitable
+def _mark_duplicates(boxes: Table, filters: NDArray) -> None:
+    """Marks the boxes that lie in a stronger track's of like size, as a van found also as a car."""
+    for index, box in enumerate(boxes):
+        for other_index, other in enumerate(boxes):
+            if filters[other_index]["evidence"] > filters[index]["evidence"]:
+                size = other["size"]
+                offset = (box["position"] - other["position"]) * other["heading"].conjugate()
+                if abs(offset.real) < size[0] / 2 and abs(offset.imag) < size[1] / 2:
+                    level = abs(box["z"] - other["z"]) < size[2] / 2
+                    box["duplicate"] |= level and box["size"][0] > size[0] / 3

@@ -17,7 +17,11 @@ Results = Path | str | Iterable["FrameResult | tuple[Frame, Boxes] | Boxes"]
 
 
 def open_results(results: Results, poses: Path | str | None) -> Iterator[FrameResult]:
-    """Nothing is read before the first frame is asked for."""
+    """Yields each frame's result, with the pose that it is tracked by.
+
+    This is the one place where a run gets its poses: from the file `poses`, or else the results'
+    own. Nothing is read before the first frame is asked for.
+    """
     given = iter_results(results) if isinstance(results, Path | str) else results
     frames = (_as_result(item, index) for index, item in enumerate(given))
     yield from frames if poses is None else _with_poses(list(frames), poses)
@@ -33,7 +37,7 @@ def _as_result(item: "FrameResult | tuple[Frame, Boxes] | Boxes", index: int) ->
 
 
 def _with_poses(results: list[FrameResult], path: Path | str) -> Iterator[FrameResult]:
-    """Rows are matched to frames as `detect --poses` matches them."""
+    """Yields the results with a file's poses, matched to frames as `detect --poses` does it."""
     from pointdet.frames import XYZ, Frame  # the readers are slow to import
     from pointdet.sensor.motion import from_file
     from pointdet.sensor.pose_file import read_poses
@@ -45,4 +49,4 @@ def _with_poses(results: list[FrameResult], path: Path | str) -> Iterator[FrameR
         pose = motion.pose(index, frame)
         if pose is not None and result.sensor_pose is not None:
             pose = pose @ np.linalg.inv(result.sensor_pose)
-        yield replace(result, pose=pose, timestamp=motion.time(index, frame))
+        yield replace(result, pose=pose, smooth_pose=None, timestamp=motion.time(index, frame))

@@ -1,136 +1,171 @@
-"""From a track's boxes to the object's: gaps filled, one class, one size and a steady course."""
-
-from dataclasses import replace
+"""From a track's boxes to its object's: gaps filled, one class, one size and a smooth course."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pointdet.tracking import noise
-from pointdet.tracking.linking import main_classes
-from pointdet.tracking.pairing import spans
-from pointdet.tracking.sightings import Sightings
-from pointdet.tracking.smoothing import smooth
+from pointdet.tracking.association import confidence, measurement_noise, process_noise
+from pointdet.tracking.smoothing import Tracks, smooth
+from pointdet.tracking.stretches import Stretch
 
-LONGEST_FILL = 1.0  # seconds without a box
+LONGEST_FILL = 1.15  # seconds between the two boxes around a gap
+LONGEST_SMOOTHED_STEP = 0.45  # seconds between frames
+RIGID_LENGTH = 1.2  # metres; a shorter object may be a walker, whose box changes with each stride
+SIZE_POWER = 8  # of a box's confidence, which gives its weight in the size
 MOVING = 0.5  # m/s
-AGILITIES = (0.002, 0.03, 0.3, 3.0, 30.0)  # times the usual, from parked to swerving
-LEAST_JITTER = 0.3  # of the usual variance: a detector's error drifts, and would pass for motion
-BOUNCE = 3.0  # times the agility, for heights, which a pitching sensor shakes
-TURNING = 1.0  # the agility of a heading's axis
-BEND_DEGREE = 3  # a parabola speeds up or brakes; a turn needs the next term too
-BEND_PROOF = 4.0  # the chi-squared from which a term counts
-SAME_VELOCITY, SAME_PLACE = 0.2, 0.4  # m/s and m within which a model's velocities fit a track
+SLIDE = 0.06  # of its length, by which a parked object's box slides as more of it is seen
+NOISE_FACTORS = (0.002, 0.03, 0.3, 3.0, 30.0)  # of the process noise, from parked to swerving
+LEAST_NOISE = 0.3  # of the measurement noise: a detector's error drifts, and would pass for motion
+HEIGHT_FACTOR = 3.0  # of the process noise, for heights, which a pitching sensor shakes
+AXIS_NOISE = 0.5  # the process noise of a box's axis
+CURVE_DEGREE = 3  # a parabola speeds up or brakes; a turn needs the next term too
+CURVE_PROOF = 4.0  # the chi-squared from which a term counts
+VELOCITY_BIAS, POSITION_BIAS = 0.2, 0.4  # m/s and m within which a model's velocities fit a track
+REVERSING = 4.0  # m/s; nothing goes backwards for long at this, or at its own length a second
 
 
-def refine(seen: Sightings, times: NDArray[np.float64]) -> Sightings:
-    """`seen` is by track, and `times` are those of all frames."""
-    weights = (seen.confidences + 0.05) ** 2
-    sizes = seen.sums(seen.sizes * weights[:, None]) / seen.sums(weights)[:, None]
-    seen = replace(seen, sizes=sizes[seen.tracks], class_ids=main_classes(seen)[seen.tracks])
-    rows = _with_gaps(seen, times)
-    weights = ~rows.filled / noise.jitter(rows)
-    places, velocities = _parked(rows, weights, *_course(rows, weights))
-    heights = smooth(rows, rows.heights, weights, BOUNCE * noise.agility(rows)).values
-    headings = _headings(rows, weights)
-    return replace(rows, places=places, velocities=velocities, heights=heights, headings=headings)
+def refine(seen: Tracks, stretch: Stretch, still: bool) -> Tracks:
+    """Returns the tracks' final rows. `still` says that the frame they are in does not move."""
+    seen.rows["class_id"] = seen.for_rows(main_classes(seen))
+    tracks = _with_gaps_filled(seen, stretch.times)
+    rows = tracks.rows
+    detected = {name: rows[name].copy() for name in ("position", "z", "size", "heading")}
+    sizes = tracks.for_rows(mean_sizes(tracks))
+    sizes = np.where(sizes[:, :1] < RIGID_LENGTH, rows["size"], sizes)
+    # A box that holds a part of its object is off centre, frame after frame, by what it lacks.
+    variances = measurement_noise(rows, sizes[:, 0]) + (sizes[:, 0] - rows["size"][:, 0]) ** 2 / 2
+    rows["size"] = sizes
+    weights = np.where(rows["given"], 1 / variances, 0)
+    noise = process_noise(rows, stretch.has_poses)
+    rows["position"], rows["velocity"] = _parked(tracks, weights, *_course(tracks, weights, noise))
+    rows["z"] = smooth(tracks, rows["z"], weights, HEIGHT_FACTOR * noise).values.real
+    rows["heading"] = _headings(tracks, weights, still)
+
+    # Where frames are far apart, a box's neighbours tell it only which end is its front.
+    slow = tracks.durations > LONGEST_SMOOTHED_STEP * (tracks.counts - 1)
+    unmoved = np.flatnonzero(tracks.for_rows(slow) & rows["given"])
+    detected["heading"][(detected["heading"] * rows["heading"].conj()).real < 0] *= -1
+    for name, values in detected.items():
+        rows[name][unmoved] = values[unmoved]
+    return tracks
 
 
-def _with_gaps(seen: Sightings, times: NDArray[np.float64]) -> Sightings:
+def mean_sizes(tracks: Tracks) -> NDArray[np.float64]:
+    """(T, 3) each track's size. The best scores come with the fullest views, so they count most."""
+    weights = np.where(tracks.rows["given"], (confidence(tracks.rows) + 0.05) ** SIZE_POWER, 0)
+    return tracks.means(tracks.rows["size"], weights.astype(np.float64)[:, None])
+
+
+def main_classes(tracks: Tracks) -> NDArray[np.intp]:
+    """For each track, the class that has the most of its confidence."""
+    class_ids, weights = tracks.rows["class_id"], confidence(tracks.rows) + 1e-3
+    present = np.flatnonzero(np.bincount(class_ids))
+    return present[np.argmax([tracks.sums(weights * (class_ids == one)) for one in present], 0)]
+
+
+def _with_gaps_filled(seen: Tracks, times: NDArray[np.float64]) -> Tracks:
     """Each frame of a short gap gets a copy of the row before it, at the lower of two scores."""
-    missed = np.diff(seen.frames) - 1
-    unseen = np.diff(seen.times) * missed / np.maximum(missed + 1, 1)
-    short = (np.diff(seen.tracks) == 0) & (unseen < LONGEST_FILL + 1e-3)
-    sources, steps = spans(np.zeros(len(seen), np.intp), 1 + np.append(missed * short, 0))
-    rows, filled = seen[sources], steps > 0
-    scores = np.minimum(rows.scores, seen.scores[sources + filled])
-    frames = rows.frames + steps
-    return replace(rows, frames=frames, times=times[frames], scores=scores, filled=filled)
+    missed = np.diff(seen.rows["frame"]) - 1
+    short = (np.diff(seen.rows["track"]) == 0) & (np.diff(seen.times) < LONGEST_FILL)
+    copies = 1 + np.append(np.where(short, missed, 0), 0)
+    sources = np.repeat(np.arange(len(copies)), copies)
+    steps = np.arange(len(sources)) - np.repeat(np.cumsum(copies) - copies, copies)
+    rows = seen.rows.take(sources)
+    rows["frame"] += steps
+    rows["given"] = steps == 0
+    rows["filled"] |= steps > 0
+    rows["score"] = np.minimum(rows["score"], seen.rows["score"][sources + (steps > 0)])
+    return Tracks(rows, times)
 
 
-def _course(rows: Sightings, weights: NDArray[np.float64]) -> tuple[NDArray, NDArray]:
-    """Places and velocities. Each track is as agile and as noisy as its boxes make likeliest."""
-    # The smoother takes a track's ends to be unaccelerated, so a steady bend goes apart.
-    bend, bend_rate = _steady_bend(rows, weights)
-    places, usual, counts = rows.places - bend, noise.agility(rows), rows.sums(~rows.filled * 1.0)
+def _course(tracks: Tracks, weights: NDArray, noise: NDArray) -> tuple[NDArray, NDArray]:
+    """Positions and velocities. Each track gets the two noises that make its boxes likeliest."""
+    rows = tracks.rows
+    # The smoother takes a track's ends to be unaccelerated, so a steady curve is fitted apart.
+    curve, curve_rate = _steady_curve(tracks, weights)
+    positions, counts = rows["position"] - curve, tracks.sums(np.sign(weights))
     costs = []
-    for factor in AGILITIES:
-        *_, misfits, freedoms = smooth(rows, places, weights, usual * factor)
-        jitter = np.maximum(misfits / counts, LEAST_JITTER)
-        costs.append(misfits / jitter + np.maximum(counts - 2, 0) * np.log(jitter) + freedoms)
-    agility = usual * np.array(AGILITIES)[np.argmin(costs, axis=0)][rows.tracks]
-    fit = smooth(rows, places, weights, agility)
-    if rows.has_velocity.any():
-        own = rows.velocities - bend_rate
-        fit = smooth(rows, places, weights, agility, own, _trust(rows, own - fit.rates))
-    return fit.values + bend, fit.rates + bend_rate
+    for factor in NOISE_FACTORS:
+        fit = smooth(tracks, positions, weights, noise * factor)
+        scale = np.maximum(fit.misfits / counts, LEAST_NOISE)
+        cost = fit.misfits / scale + np.maximum(counts - 2, 0) * np.log(scale)
+        costs.append(cost + fit.log_variances)
+    noise = noise * tracks.for_rows(np.take(NOISE_FACTORS, np.argmin(costs, axis=0)))
+    fit = smooth(tracks, positions, weights, noise)
+    if rows["has_velocity"].any():
+        own = rows["velocity"] - curve_rate
+        own_weights = _velocity_weights(tracks, own - fit.rates)
+        fit = smooth(tracks, positions, weights, noise, own, own_weights)
+    return fit.values + curve, fit.rates + curve_rate
 
 
 def _parked(
-    rows: Sightings, weights: NDArray, places: NDArray, velocities: NDArray
+    tracks: Tracks, weights: NDArray, positions: NDArray, velocities: NDArray
 ) -> tuple[NDArray, NDArray]:
-    """A slow track that stays within its boxes' jitter stands still.
+    """Positions and velocities, with each slow track that stays within its noise held still."""
+    middles = tracks.for_rows(tracks.means(positions, weights))
+    excess = np.abs(positions - middles) ** 2 - (SLIDE * tracks.rows["size"][:, 0]) ** 2 / 2
+    within = tracks.sums(weights * excess) < tracks.sums(np.sign(weights))
+    slow = tracks.sums(np.abs(velocities)) < MOVING * tracks.counts
+    parked = tracks.for_rows(within & slow)
+    return np.where(parked, middles, positions), np.where(parked, 0, velocities)
 
-    A box slides a little as the sensor sees more of its object, which is no motion.
-    """
-    middles = (rows.sums(weights * places) / rows.sums(weights))[rows.tracks]
-    within = rows.sums(weights * np.abs(places - middles) ** 2 - ~rows.filled) < 0
-    parked = (within & (rows.sums(np.abs(velocities) - MOVING) < 0))[rows.tracks]
-    return np.where(parked, middles, places), np.where(parked, 0, velocities)
 
-
-def _steady_bend(rows: Sightings, weights: NDArray) -> tuple[NDArray, NDArray]:
-    """Each track's steady acceleration or turn and its rate, where that leaves only jitter.
+def _steady_curve(tracks: Tracks, weights: NDArray) -> tuple[NDArray, NDArray]:
+    """Each track's steady acceleration or turn and its rate, where that leaves only noise.
 
     These are the terms past the linear one, in polynomials that are orthogonal over the track.
     """
 
-    def total(values: NDArray) -> NDArray:
-        return rows.sums(weights * values)[rows.tracks]
+    def coefficients(values: NDArray, basis: NDArray) -> NDArray:
+        weighted = weights * basis
+        return tracks.sums(weighted * values) / (tracks.sums(weighted * basis) + 1e-9)
 
-    def part_along(values: NDArray, basis: NDArray) -> NDArray:
-        return total(basis * values) / (total(basis**2) + 1e-9)
-
-    level = np.ones(len(rows))
-    times = rows.times - part_along(rows.times, level)
-    terms = [(level, 0 * level), (times, level)]  # each polynomial, and its rate
-    for _ in range(2, BEND_DEGREE + 1):
+    ones, zeros = np.ones(len(weights)), np.zeros(len(weights))
+    times = tracks.times - tracks.for_rows(tracks.means(tracks.times, weights))
+    terms = [(ones, zeros), (times, ones)]  # each polynomial, and its rate
+    for _ in range(2, CURVE_DEGREE + 1):
         term, rate = times * terms[-1][0], terms[-1][0] + times * terms[-1][1]
         for lower, lower_rate in terms[-2:]:
-            share = part_along(term, lower)
+            share = tracks.for_rows(coefficients(term, lower))
             term, rate = term - share * lower, rate - share * lower_rate
         terms.append((term, rate))
-    rest, bend, bend_rate = rows.places, 0 * rows.places, 0 * rows.places
+    residuals, curve, curve_rate = tracks.rows["position"], zeros, zeros
     for degree, (term, rate) in enumerate(terms):
-        size = part_along(rest, term)
-        rest = rest - size * term
+        size = coefficients(residuals, term)
+        residuals = residuals - tracks.for_rows(size) * term
         if degree > 1:
-            proof = np.abs(size) ** 2 * total(term**2)
-            size *= 1 - BEND_PROOF / np.maximum(proof, BEND_PROOF)
-            bend, bend_rate = bend + size * term, bend_rate + size * rate
-    steady = (rows.sums(weights * np.abs(rest) ** 2 - 2 * ~rows.filled) < 0)[rows.tracks]
-    return steady * bend, steady * bend_rate
+            proof = np.abs(size) ** 2 * tracks.sums(weights * term**2)
+            size = tracks.for_rows(size * (1 - CURVE_PROOF / np.maximum(proof, CURVE_PROOF)))
+            curve, curve_rate = curve + size * term, curve_rate + size * rate
+    misfits = tracks.sums(weights * np.abs(residuals) ** 2) / 2
+    steady = tracks.for_rows(misfits < tracks.sums(np.sign(weights)))
+    return np.where(steady, curve, 0), np.where(steady, curve_rate, 0)
 
 
-def _trust(rows: Sightings, errors: NDArray[np.complex128]) -> NDArray[np.float64]:
+def _velocity_weights(tracks: Tracks, errors: NDArray[np.complex128]) -> NDArray[np.float64]:
     """The weight of each of the model's velocities, by how they differ from the boxes' motion.
 
     They are over the ground, so they do not fit where an unknown motion of the sensor is mixed
     in, nor where the model saw single sweeps. A short track cannot contradict them.
     """
-    given = rows.has_velocity & ~rows.filled
-    counts = np.maximum(rows.sums(given * 1.0), 1)
-    bias = rows.sums(errors * given) / counts
-    spread = rows.sums(np.abs(errors - bias[rows.tracks]) ** 2 * given) / counts
-    lasted = rows.times[rows.lasts] - rows.times[rows.firsts]
-    fitting = (np.abs(bias) - SAME_VELOCITY) * lasted <= SAME_PLACE
-    return given * (fitting / (0.05 + spread))[rows.tracks]
+    given = tracks.rows["has_velocity"] & tracks.rows["given"]
+    shares = given + 1e-9
+    bias = tracks.means(errors, shares)
+    variance = tracks.means(np.abs(errors - tracks.for_rows(bias)) ** 2, shares)
+    fitting = (np.abs(bias) - VELOCITY_BIAS) * tracks.durations <= POSITION_BIAS
+    return np.where(given & tracks.for_rows(fitting), tracks.for_rows(1 / (0.05 + variance)), 0)
 
 
-def _headings(rows: Sightings, weights: NDArray[np.float64]) -> NDArray[np.complex128]:
-    """A box's axis is smoothed, and its front is the end that most of the track's boxes name."""
-    axes = rows.headings**2
-    course = smooth(rows, axes, weights, TURNING).values
+def _headings(tracks: Tracks, weights: NDArray, still: bool) -> NDArray[np.complex128]:
+    """Smooths each box's axis. The front is the end that the boxes name, or that leads at speed."""
+    rows = tracks.rows
+    axes = rows["heading"] ** 2  # squared, since detectors mix up front and back
+    course = smooth(tracks, axes, weights, AXIS_NOISE).values
     weights = weights / (1 + np.abs(axes - course) ** 4 / 0.1)  # one box set sideways is no turn
-    headings = np.exp(0.5j * np.unwrap(np.angle(smooth(rows, axes, weights, TURNING).values)))
-    votes = rows.sums(weights * (rows.headings * headings.conj()).real)
-    return headings * np.where(votes < 0, -1, 1)[rows.tracks]
+    headings = np.exp(0.5j * np.unwrap(np.angle(smooth(tracks, axes, weights, AXIS_NOISE).values)))
+    votes = tracks.means((rows["heading"] * headings.conj()).real, weights)
+    speeds = tracks.means((rows["velocity"] * headings.conj()).real, weights)
+    motion = speeds / rows["size"][tracks.firsts, 0].clip(1, REVERSING)
+    if not still:  # A parked car seems to go backwards, so motion only settles a split vote.
+        motion = motion.clip(-1 / 3, 1 / 3)
+    return np.where(tracks.for_rows(votes + motion < 0), -headings, headings)

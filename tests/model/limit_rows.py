@@ -73,7 +73,7 @@ ROWS = {
     "settings.MAX_YAML_TEXT": "characters",
     "settings.MAX_YAML_VALUES": "YAML values",
     "specs.MAX_SWEEPS": "Stacked sweeps",
-    "tracking.sightings.MAX_BOXES": "Boxes in a frame that is tracked",
+    "tracking.table.MAX_BOXES": "Boxes in a frame that is tracked",
     "weights.checkpoint.MAX_PICKLE_BYTES": "its size in a zip",
     "weights.inert_pickle.MAX_INSTRUCTIONS": "Instructions in a checkpoint",
     "weights.tensors.MAX_BYTES": "A weights file",

@@ -1,5 +1,7 @@
 """Results as they really come: several recordings, odd clocks, failed frames, files and poses."""
 
+import json
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +13,8 @@ from pointdet.cli import make_app
 from pointdet.errors import PointdetError
 from pointdet.frames import XYZ, Frame
 from pointdet.results import read_results
-from pointdet.tracking import track
-from pointdet.tracking.sightings import MAX_BOXES
+from pointdet.tracking import offline, smoothing, track, track_file
+from pointdet.tracking.table import MAX_BOXES
 from tests.tracking.drives import PERSON, arc, drive, ids_of, pose_of, speed_errors, straight, write
 
 CAR, PARKED = straight(10, 8), straight(20 - 6j)
@@ -76,6 +78,98 @@ def test_without_a_clock_frames_come_at_the_rate(stamp):
     slower = track(frames, rate=5)
     assert slower.objects[0].speed == pytest.approx(4, abs=0.1)
     assert "taken to come 5 a second" in str(slower.summary)
+
+
+def test_gaps_in_frame_numbers_count_as_time_unless_there_is_a_clock_or_a_rate():
+    numbers = [950, 952, 954, 957, 959, 961, 965, 967, 969, 971]
+    timed = each(drive([CAR], np.subtract(numbers, 950) / 10), frame=lambda i, _: f"a{numbers[i]}")
+    frames = each(timed, timestamp=lambda *_: None)
+    tracked = track(frames)
+    assert tracked.objects[0].speed == pytest.approx(8, abs=0.2)
+    assert "Gaps in the frames' numbers count as time" in str(tracked.summary)
+    slower = each(timed, timestamp=lambda _, r: 2 * r.timestamp)
+    assert track(slower, rate=50).objects[0].speed == pytest.approx(4, abs=0.1)
+
+    evenly = each(drive([CAR]), timestamp=lambda *_: None, frame=lambda i, _: f"{2 * i:06}")
+    dated = each(evenly, frame=lambda i, _: str(1_700_000_000_000 + 100 * i))
+    for tracked in (track(evenly, rate=10), track(dated)):
+        assert tracked.objects[0].speed == pytest.approx(8, abs=0.1)
+        assert "Gaps" not in str(tracked.summary)
+
+
+@pytest.mark.parametrize("unit", [1e3, 1e6, 1e9])
+def test_timestamps_in_finer_units_give_the_same_objects(folder, unit):
+    frames = each(drive([CAR]), timestamp=lambda _, r: (1.7e9 + r.timestamp) * unit)
+    (car,) = track(write(folder / "in.jsonl", frames)).objects
+    assert (car.speed, car.seconds) == pytest.approx((8, 3.9), abs=0.1)
+
+
+def test_frames_too_far_apart_are_pointed_out_and_keep_their_boxes():
+    summary = track(each(drive([CAR]), timestamp=lambda i, _: 100.0 * i)).summary
+    assert (summary.objects, summary.unconfirmed) == ([], 40)
+    assert "39 frames, more than 2.5 s after" in str(summary)
+
+
+def test_a_smooth_pose_is_used_in_place_of_one_that_jumps(folder):
+    jump = pose_of(straight(6 + 3j), 0)
+    frames = drive([PARKED], sensor=SENSOR, poses=True)
+    frames[20:] = each(
+        frames[20:], pose=lambda _, r: jump @ r.pose, smooth_pose=lambda _, r: r.pose
+    )
+    tracked = track(write(folder / "in.jsonl", frames))
+    assert [(found.boxes, found.speed) for found in tracked.objects] == [(40, 0)]
+    np.testing.assert_array_equal(tracked.frames[30].pose, frames[30].pose)
+
+
+def test_a_left_handed_sensors_poses_hold_a_mirror():
+    mirror = np.diag([1.0, -1, 1, 1])
+    frames = drive([CAR, PARKED], sensor=SENSOR, poses=True)
+    mirrored = each(
+        frames, boxes=lambda _, r: r.boxes.transformed(mirror), pose=lambda _, r: r.pose @ mirror
+    )
+    for one, other in zip(track(frames).frames, track(mirrored).frames, strict=True):
+        back = other.boxes.transformed(mirror)
+        np.testing.assert_allclose(back.array, one.boxes.array, atol=1e-3)
+        np.testing.assert_allclose(back.velocities, one.boxes.velocities, atol=1e-3)
+
+
+def test_json_gives_each_object_as_data(folder):
+    passing = straight(-16 + 4j, 8)
+    frames = drive([passing, straight(9, seen=lambda index: index == 3)], poses=True, noise=0)
+    write(folder / "in.jsonl", frames)
+    printed = json.loads(run("in.jsonl --json --out out.jsonl").stdout)
+    (car,) = printed["objects"]
+    assert (car["id"], car["label"], car["moving"]) == (1, "wagon", True)
+    figures = [*car["size"], car["seconds"], car["speed"], car["nearest"]]
+    assert figures == pytest.approx([4.2, 1.8, 1.5, 3.9, 8, 4 - 1.8 / 2], abs=0.01)
+    assert 18 <= int(car["nearest_frame"]) <= 22
+    assert printed["boxes"] == {"tracked": 40, "filled": 0, "unconfirmed": 1, "weak": 0}
+
+
+def test_the_nearest_approach_is_to_the_sensor_though_the_boxes_are_in_a_map():
+    frames = drive([straight(20 + 5j)], sensor=straight(0, 10), poses=True, noise=0)
+    in_map = each(
+        frames,
+        boxes=lambda _, r: r.boxes.transformed(r.pose),
+        pose=lambda *_: np.eye(4),
+        sensor_pose=lambda _, r: r.pose,
+    )
+    assert track(in_map).objects[0].nearest == pytest.approx(5 - 1.8 / 2, abs=0.01)
+
+
+def test_a_box_takes_little_memory(folder, monkeypatch):
+    """Six million boxes must fit into 1.5 GB, of which the libraries take 0.2."""
+    for module in (offline, smoothing):
+        monkeypatch.setattr(module, "BATCH", 600)
+    crowd = drive([straight(9 * x + 9j * y) for x in range(20) for y in range(15)], [0], poses=True)
+    write(folder / "in.jsonl", each(crowd * 150, timestamp=lambda i, _: i / 10))
+    track(drive([CAR], poses=True))
+    tracemalloc.start()
+    summary = track_file("in.jsonl", "out.jsonl")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert summary.tracked == 45_000
+    assert peak / summary.tracked < 1.3e9 / 6e6
 
 
 def test_a_failed_frame_takes_its_time_and_stays_failed():
@@ -144,7 +238,7 @@ def test_the_command_prints_objects_by_class_and_writes_what_the_api_gives(folde
     frames = drive([*things, straight(-30, seen=lambda index: index == 3)], poses=True)
     write(folder / "in.jsonl", frames)
     assert run("in.jsonl --out out.jsonl").output == (
-        "3 objects in 40 frames. Boxes: 119 kept, 1 dropped, 1 filled in.\n"
+        "3 objects in 40 frames. Boxes: 119 tracked, 1 filled in, 1 unconfirmed, 0 weak.\n"
         "Class   Objects  Moving  Median m/s  Fastest m/s\n"
         "wagon         2       1         8.0          8.0\n"
         "walker        1       1         1.5          1.5\n"
@@ -153,7 +247,7 @@ def test_the_command_prints_objects_by_class_and_writes_what_the_api_gives(folde
     track("in.jsonl").save("api.jsonl")
     assert (folder / "api.jsonl").read_bytes() == (folder / "out.jsonl").read_bytes()
     assert read_results("out.jsonl")[5].boxes.labels[0] == "walker"
-    assert "119 kept, 0 dropped, 1 filled in" in run("out.jsonl").output
+    assert "119 tracked, 1 filled in, 1 unconfirmed" in run("out.jsonl").output
     assert run("in.jsonl --out out.jsonl --overwrite").exit_code == 0
 
 
@@ -183,6 +277,7 @@ def test_frames_with_no_boxes_or_only_weak_ones_give_no_objects():
         ("in.jsonl --out posed.jsonl", "add --overwrite"),
         ("in.jsonl --out mine.jsonl --overwrite", "pointdet's own"),
         ("in.jsonl --out out.csv", "pointdet convert"),
+        ("in.jsonl --out out.jsonl --confident-score 1", "between 0 and 1"),
         ("in.jsonl --out out.jsonl --rate 0", "--rate"),
         ("in.jsonl --out out.jsonl --poses two.txt", "2 poses, but the recording has 40"),
         ("turned.jsonl --out out.jsonl", "frame 000001 is not rigid"),

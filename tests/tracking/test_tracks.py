@@ -1,18 +1,17 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
-from scipy.special import expit, logit
 
-from pointdet.boxes import Boxes
-from pointdet.tracking import track
+from pointdet.boxes import NO_TRACK, Boxes
+from pointdet.tracking import offline, smoothing, track
 from tests.tracking.drives import (
     CONE,
     PERSON,
     arc,
+    changed,
     drive,
     followed,
     ids_of,
+    objects_in,
     speed_errors,
     straight,
 )
@@ -37,10 +36,6 @@ def assert_followed(tracked, things, sensor=None, share=1.0):
     assert min(map(len, ids)) >= share * len(tracked.frames)
 
 
-def changed(frames, change):
-    return [replace(r, boxes=replace(r.boxes, **change(i, r.boxes))) for i, r in enumerate(frames)]
-
-
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("velocities", [False, True])
 def test_speeds_are_over_the_ground_with_poses(seed, velocities):
@@ -63,7 +58,8 @@ def test_speeds_are_relative_without_poses_whatever_the_model_gives(velocities):
         errors = [abs(box.velocities[0] @ (1, 1j) - thing.velocity(t) + 14) for _, t, box in found]
         assert np.sqrt(np.mean(np.square(errors))) < 0.3
     assert "relative to the sensor" in str(tracked.summary)
-    assert all(found.relative for found in tracked.objects)
+    assert "Moving" not in str(tracked.summary)
+    assert {(found.relative, found.moving) for found in tracked.objects} == {(True, None)}
 
 
 def test_a_turns_speed_holds_to_the_ends_of_its_track():
@@ -72,7 +68,9 @@ def test_a_turns_speed_holds_to_the_ends_of_its_track():
     assert speed_errors(tracked.frames, turning).max() < 0.3
 
 
-def test_a_long_drive_has_no_seams():
+def test_a_long_drive_has_no_seams(monkeypatch):
+    for module in (offline, smoothing):
+        monkeypatch.setattr(module, "BATCH", 100)
     things = [arc(10j * lane, 3 + lane, 50) for lane in range(4)]
     tracked = track(drive(things, np.arange(210) / 10, miss=0.2))
     assert_followed(tracked, things, share=0.97)
@@ -132,17 +130,100 @@ def test_a_hidden_object_keeps_its_number_and_a_short_gap_is_filled(hidden, fill
     assert tracked.summary.filled == hidden * filled
 
 
-def test_flicker_and_weak_tracks_are_dropped_whatever_the_detectors_scale():
-    real = [straight(20, 5, score=0.9), straight(20j, score=0.42)]
+def test_flickering_and_weak_tracks_are_no_objects():
+    real = [straight(20, 5, score=0.9), straight(20j, score=0.52)]
     false = [
         straight(-20, score=0.9, seen=lambda index: index in (7, 8)),
-        straight(-20j, score=0.45, seen=lambda index: index % 3 == 0),
-        straight(30 + 30j, score=0.15),
+        straight(-20j, score=0.6, seen=lambda index: index % 3 == 0),
+        straight(30 + 30j, score=0.42),
     ]
     frames = drive(real + false)
     assert_followed(track(frames), real)
-    bold = changed(frames, lambda _, b: {"scores": expit(2.5 * logit(b.scores) + 3.3)})
-    assert_followed(track(bold), real)
+    assert_followed(track(frames, confident_score=0.4), [*real, false[2]])
+
+
+def test_a_tracks_fate_does_not_depend_on_the_scores_of_others():
+    modest = straight(20j, score=0.55)
+    bold = [straight(-10j * lane, 5, score=0.99999) for lane in range(1, 6)]
+    assert_followed(track(drive([modest, *bold])), [modest, *bold])
+
+
+def test_a_truck_that_passes_close_by_is_one_object_though_its_boxes_are_faint_and_slide():
+    frames = drive([straight(13 + 3j, -15.5, size=(5, 2, 2.1))], np.arange(21) / 10)
+    slides = {7: 0.7, 8: 1.9, 9: -0.7, 10: -0.5}
+    scores = {8: 0.65, 9: 0.9}
+
+    def partly_seen(index, boxes):
+        return {
+            "centers": boxes.centers + np.float32([slides.get(index, 0), 0, 0]),
+            "sizes": boxes.sizes * np.float32(0.85 if index in slides else 1),
+            "scores": np.float32([scores.get(index, 0.25)]),
+        }
+
+    (truck,) = track(changed(frames, partly_seen)).objects
+    assert (truck.boxes, truck.speed) == (21, pytest.approx(15.5, abs=0.3))
+
+
+def test_a_parked_truck_whose_box_grows_as_it_comes_into_view_stands_still():
+    def growing(index, boxes):
+        length = min(4 + 2 * (index // 4), 10)
+        return {
+            "centers": boxes.centers - np.float32([(10 - length) / 2, 0, 0]),
+            "sizes": np.float32([[length, 2.5, 3]]),
+            "scores": np.float32([0.3 + 0.06 * length]),
+        }
+
+    frames = drive([straight(30 + 4j)], sensor=straight(0, 5), poses=True)
+    (truck,) = track(changed(frames, growing)).objects
+    assert (truck.boxes, truck.speed) == (40, 0)
+    assert truck.size[0] == pytest.approx(10, abs=0.3)
+
+
+@pytest.mark.parametrize("poses", [False, True])
+def test_a_faint_box_that_travels_beside_the_sensor_is_no_object(poses):
+    sensor, escort = straight(0, 4), straight(1.5 - 3.6j, 4)
+    frames = drive([escort], sensor=sensor, poses=poses)
+    faint = changed(frames, lambda i, _: {"scores": np.float32([0.35 if i % 15 else 0.55])})
+    tracked = track(faint)
+    assert (tracked.objects, tracked.summary.unconfirmed) == ([], 3)
+    assert_followed(track(frames), [escort], sensor)
+
+
+@pytest.mark.parametrize("rate", [0.2, 2, 5, 10])
+def test_no_box_is_lost_and_every_confident_one_has_an_id(rate):
+    frames = drive(TRAFFIC, np.arange(30) / rate, TURNING, miss=0.2, clutter=12)
+    tracked = track(frames)
+    object_ids, unconfirmed = {found.id for found in tracked.objects}, 0
+    for before, after in zip(frames, tracked.frames, strict=True):
+        boxes = after.boxes[~after.boxes.filled]
+        assert sorted(boxes.scores) == sorted(before.boxes.scores)
+        ids = boxes.track_ids[boxes.track_ids != NO_TRACK].tolist()
+        assert len(set(ids)) == len(ids)
+        assert (boxes.track_ids[boxes.scores >= 0.5] != NO_TRACK).all()
+        assert set(objects_in(boxes).track_ids.tolist()) == set(ids) & object_ids
+        others = boxes[~np.isin(boxes.track_ids, list(object_ids))]
+        assert (others.unconfirmed == (others.scores >= 0.5)).all()
+        np.testing.assert_allclose(others.iou(before.boxes).max(axis=1), 1, atol=1e-4)
+        unconfirmed += others.unconfirmed.sum()
+    assert tracked.summary.unconfirmed == unconfirmed > 0
+
+
+def test_tracking_twice_loses_nothing(tmp_path):
+    once = track(drive(TRAFFIC, sensor=TURNING, poses=True, miss=0.1, clutter=8))
+    once.save(tmp_path / "once.jsonl")
+    # No box is confident now, so only the first tracking speaks for the objects.
+    for twice in (track(tmp_path / "once.jsonl", confident_score=score) for score in (0.5, 0.99)):
+        assert_followed(twice, TRAFFIC, TURNING, 0.9)
+        assert [len(r.boxes) for r in twice.frames] == [len(r.boxes) for r in once.frames]
+        assert twice.summary.filled == once.summary.filled > 0
+
+
+def test_key_frames_keep_their_boxes_as_they_were_detected():
+    frames = drive(TRAFFIC[:3], [0, 1.5, 2, 2.5], noise=0.1)
+    tracked = track(frames)
+    assert tracked.objects
+    for before, after in zip(frames, tracked.frames, strict=True):
+        np.testing.assert_allclose(after.boxes.array, before.boxes.array, atol=1e-5)
 
 
 def test_an_object_has_one_class_one_size_and_a_steady_heading():
@@ -170,9 +251,25 @@ def test_a_parked_car_stands_quite_still_and_a_creeping_one_does_not():
 
 
 def test_a_car_that_backs_up_keeps_its_front():
-    frames = changed(drive([straight(10, -2)]), lambda _, b: {"yaws": b.yaws + np.pi})
+    frames = changed(drive([straight(10, -2)], poses=True), lambda _, b: {"yaws": b.yaws + np.pi})
     boxes = track(frames).frames[20].boxes
     assert abs(boxes.yaws[0]) < 0.1 and boxes.velocities[0, 0] < -1.7
+
+
+@pytest.mark.parametrize(
+    ("poses", "height", "settled"), [(True, 1.7, True), (False, 6.5, True), (False, 1.7, False)]
+)
+def test_motion_settles_the_heading_where_the_sensors_own_is_known(poses, height, settled):
+    """From a vehicle with no poses, this is how a parked car looks. A mast does not move."""
+    backwards = changed(
+        drive([straight(38 + 3j, -9)], poses=poses),
+        lambda _, b: {
+            "yaws": b.yaws + np.pi,
+            "centers": b.centers + np.float32([0, 0, 1.75 - height]),
+        },
+    )
+    yaws = np.array([result.boxes.yaws[0] for result in track(backwards).frames])
+    np.testing.assert_allclose(np.cos(yaws), -1 if settled else 1, atol=0.05)
 
 
 def test_an_object_found_as_two_classes_counts_once_but_its_neighbours_count():
