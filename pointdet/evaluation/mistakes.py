@@ -14,6 +14,7 @@ from pointdet.evaluation.labels import Labels
 from pointdet.evaluation.matching import MATCH_DISTANCE, UNMATCHED, Matcher
 
 SCORE_THRESHOLD = 0.3
+_TRACKLESS_SCORE = 0.5  # among tracks, a box with no id was found weak, but a label scores 1
 WORST = 5  # frames that a report names
 
 
@@ -23,7 +24,7 @@ def passes_threshold(boxes: Boxes, threshold: float | None, slack: float = 0) ->
         (SCORE_THRESHOLD if threshold is None else threshold) - slack
     )
     if threshold is None and boxes.track_ids is not None:
-        passing |= boxes.track_ids != NO_TRACK
+        passing = (boxes.track_ids != NO_TRACK) | (boxes.scores >= _TRACKLESS_SCORE)
     return passing
 
 

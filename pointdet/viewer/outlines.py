@@ -57,6 +57,8 @@ def outlines(
         ):
             color, width = (colors.OVERLAY, 1.3) if in_overlay else (style.colors[label], 1.7)
             caption, segments = captions[index], edges
+            if boxes.unconfirmed is not None and boxes.unconfirmed[index]:
+                color, caption = colors.dimmed(color), f"{label}?"
             if not in_overlay:
                 segments = np.vstack([edges, *_arrow(boxes, index, edges[:4, 0].mean(axis=0))])
                 marks += _trail(scene, style, boxes, index, colors.dimmed(color))

@@ -105,6 +105,8 @@ def details(scene: Scene, box: Boxes, in_overlay: bool) -> list[tuple[str, str]]
     if not (in_overlay and scene.overlay_is_labels):
         filled = box.filled is not None and box.filled[0]
         rows.append(("Score", f"{box.scores[0]:.2f}" + (", filled in" if filled else "")))
+    if box.unconfirmed is not None and box.unconfirmed[0]:
+        rows.append(("Object", "unconfirmed"))
     rows += [
         ("Size", "{:.2f} x {:.2f} x {:.2f} m".format(*box.sizes[0])),
         ("Range", f"{np.hypot(*box.centers[0, :2]):.1f} m"),

@@ -158,7 +158,8 @@ def _replayed(
     if with_points and result.boxes.track_ids is not None:
         before = (frames.ids[i] for i in range(index - 1, -1, -1)[:TRAIL_FRAMES])
         paths = trails(result, filter(None, map(saved.get, before)))
-    return replace(scene, boxes=result.boxes, trails=paths, relative=result.pose is None)
+    relative = result.pose is None and result.smooth_pose is None
+    return replace(scene, boxes=result.boxes, trails=paths, relative=relative)
 
 
 def _compared(frames: Inputs, saved: SavedResults, scene: Scene, index: int) -> Scene:

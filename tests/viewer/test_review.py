@@ -133,6 +133,16 @@ def test_a_click_picks_the_nearest_box_along_its_ray():
     assert picked((0, 0, -1), (-1, 0, 0)) is None
 
 
+def test_an_unconfirmed_box_is_dim_and_a_weak_one_is_hidden():
+    boxes = tracked((0, 0.9, 12, 5, 0), (0, 0.6, 20, 5, 0), (0, 0.4, 30, 5, 0), ids=[1, 2, -1])
+    boxes = replace(boxes, unconfirmed=np.array([False, True, False]))
+    scene = Scene("a", np.zeros((0, 4), np.float32), boxes)
+    sure, unsure = outlines(scene, Style(CLASSES), walls=True)
+    assert (sure.caption, unsure.caption) == ("Car #1", "Car?")
+    assert sum(unsure.color) < sum(sure.color)
+    assert len(outlines(scene, Style(CLASSES, score_threshold=0.3), walls=True)) == 3
+
+
 def test_a_clicked_box_has_a_card_and_only_a_track_is_followed():
     style, eye = Style(CLASSES), np.array([12, 5, 9])
     points = np.vstack([road(50) * (1, 0, 1, 1), [(12, 5, GROUND + 1, 0)] * 3])
