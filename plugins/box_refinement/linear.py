@@ -15,6 +15,7 @@ from pointdet.graph.layer import Width, expect_spec
 from pointdet.graph.wiring import boxes_of, expect_count, expect_index, rows_of
 from pointdet.layers.convolution import Linear
 from pointdet.layers.primitives.gather_conv import check_weight
+from pointdet.layers.primitives.gather_conv.cpu import Product
 from pointdet.plugins.linear import take_linear
 
 MAX_SOURCES = 16
@@ -91,14 +92,13 @@ class SplitLinear(Linear):
         return {"rows": Spec((boxes.shape[0], self.channels))}
 
     def prepare_cpu(self, inputs: Sequence[Spec], weights: Weights) -> Callable[[Arrays], Arrays]:
-        from pointdet.layers.primitives.gather_conv.cpu import CpuGatherConv
-
-        depth = [len(weights["weight"])]
-        product = CpuGatherConv(weights, depth, table=False, residual=False, relu=self.relu)
+        product = Product(weights["weight"], weights.get("bias"), self.relu)
 
         def multiply(inputs: Arrays) -> Arrays:
-            boxes = max(int(inputs[-1]), 1)
-            return product([np.hstack([x.reshape(boxes, -1) for x in inputs[:-3]]), inputs[-1]])
+            boxes = int(inputs[-1])
+            if not boxes:
+                return [np.zeros((0, self.channels), np.float32)]
+            return [product([source.reshape(boxes, -1) for source in inputs[:-3]], boxes)]
 
         return multiply
 

@@ -1,11 +1,9 @@
 """A PointNet over all the points of each voxel."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from pointdet.errors import ConfigError
@@ -16,6 +14,7 @@ from pointdet.graph.tensors import power_of_two, product
 from pointdet.graph.wiring import expect_count, expect_index, expect_sites
 from pointdet.layers.point_columns import Feature, Triple, selection
 from pointdet.plugins.dynamic_voxels.grouping import GROUP, group_points
+from pointdet.plugins.pillar_encoder.cpu import PointNet
 from pointdet.plugins.pillar_encoder.weights import (
     Channels,
     folded_shapes,
@@ -93,31 +92,10 @@ class PoolPoints(Layer):
         return {"features": Spec((means.shape[0], self.channels[-1]))}
 
     def prepare_cpu(self, inputs: Sequence[Spec], weights: Weights) -> Callable[[Arrays], Arrays]:
-        from pointdet.layers.primitives.gather_conv.cpu import matrix_product
-
-        products = [
-            matrix_product([weights[f"weight{index}"].T], weights[f"bias{index}"])
-            for index in range(len(self.channels))
-        ]
-        return partial(self._pooled, products)
+        return PointNet(weights, self.origin, self.voxel_size).of_points
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         return self.prepare_cpu([], weights)(inputs)
-
-    def _pooled(self, products: Sequence[Any], inputs: Arrays) -> Arrays:
-        means, coords, _, point_voxel, points, _ = inputs
-        order = np.argsort(point_voxel, kind="stable")[np.count_nonzero(point_voxel < 0) :]
-        points, voxels = points[order], point_voxel[order]
-        xyz = points[:, :3]
-        centers = ((coords[:, :0:-1] + 0.5) * self.voxel_size + self.origin).astype(np.float32)
-        distances = np.linalg.norm(xyz, axis=1, keepdims=True)
-        values = np.hstack([points, xyz - means[voxels, :3], xyz - centers[voxels], distances])
-        for step in products:
-            values = np.maximum(step.run(None, {"x0": values})[0], 0)
-            largest = _largest(values, voxels, len(means))
-            if step is not products[-1]:
-                values = np.hstack([values, largest[voxels]])
-        return [largest]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
@@ -188,12 +166,3 @@ class PoolPoints(Layer):
             **shared,
             **tiles,
         )
-
-
-def _largest(values: NDArray, voxels: NDArray, count: int) -> NDArray:
-    """The maximum of each voxel's rows. `voxels` is sorted, and no value is negative."""
-    largest = np.zeros((count, values.shape[1]), np.float32)
-    starts = np.flatnonzero(np.diff(voxels, prepend=-1))
-    if len(starts):
-        largest[voxels[starts]] = np.maximum.reduceat(values, starts)
-    return largest

@@ -7,8 +7,9 @@ import numpy as np
 
 from pointdet.errors import PrecisionError
 from pointdet.graph import Arrays, Buffer, Gpu, Index, Spec, Weights, power_of_two
-from pointdet.layers.primitives.site_index import build_index, launch_ranking
-from pointdet.plugins.voxel_generator.grid import VoxelGrid
+from pointdet.host import compiled
+from pointdet.layers.primitives.site_index import find_rows, index_keys, launch_ranking
+from pointdet.plugins.voxel_generator.grid import VoxelGrid, gather_voxels
 
 # The GPU sums in 64-bit fixed point, since integer sums are the same in any order. The bits go to
 # 2^24 points, values under 2^17, and this many after the binary point.
@@ -35,21 +36,16 @@ class DynamicVoxels(VoxelGrid):
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         points = inputs[0][: int(inputs[1])]
-        finite = np.isfinite(points).all(1)
-        members, keys = self.locate(points, finite)
-        keys, voxels, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        columns = points[members].T
-        if np.abs(columns).max(initial=0) >= MAX_VALUE:
+        keys, dropped = self.locate(points)
+        coords, count, occupancy, ranks = index_keys(keys, self.grid)
+        point_voxel = find_rows(occupancy, ranks, keys)
+        if (np.abs(points) >= MAX_VALUE).take(np.flatnonzero(keys >= 0), 0).any():
             raise PrecisionError(
                 f"a point has a value past {MAX_VALUE:,}. Check the scale of the input."
             )
-        sums = np.column_stack([np.bincount(voxels, column, len(keys)) for column in columns])
-        point_voxel = np.full(len(points), -1, np.int32)
-        point_voxel[members] = voxels
-        coords, occupancy, ranks = build_index(keys, self.grid)
-        voxel_num, dropped = np.array(len(keys), np.int32), np.array((~finite).sum(), np.int32)
-        means = (sums / counts[:, None]).astype(np.float32)
-        return [means, coords, voxel_num, occupancy, ranks, point_voxel, dropped]
+        means = compiled.empty((len(coords), self.point_feature_num), np.float64)
+        gather_voxels(points, point_voxel, len(points), means)
+        return [means.astype(np.float32), coords, count, occupancy, ranks, point_voxel, dropped]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights

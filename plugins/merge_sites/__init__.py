@@ -25,7 +25,7 @@ from pointdet.graph import (
 )
 from pointdet.graph.layer import Extent2, Extent3, expect_inputs, expect_spec
 from pointdet.graph.wiring import expect_count, expect_sites, sites_of
-from pointdet.layers.primitives.site_index import build_index, find_rows, index_spec, launch_ranking
+from pointdet.layers.primitives.site_index import find_rows, index_keys, index_spec, launch_ranking
 from pointdet.plugins.sparse_conv.sites import SiteCapacity, site_specs
 
 MAX_INPUTS = 16
@@ -102,8 +102,7 @@ class SiteUnion(Pyramid):
         parts = zip(inputs[::2], inputs[1::2], self.scales, strict=True)
         cells = np.vstack([coords[: int(count), 2:] * scale for coords, count, scale in parts])
         y, x = cells[(cells < self.output_grid[1:]).all(1)].T
-        coords, *index = build_index(np.unique(y * self.output_grid[2] + x), self.output_grid)
-        return [coords, np.array(len(coords), np.int32), *index]
+        return index_keys(y * self.output_grid[2] + x, self.output_grid)
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights

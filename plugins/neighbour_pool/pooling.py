@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
-import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from pointdet.errors import ConfigError
@@ -12,13 +12,33 @@ from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, power_of_t
 from pointdet.graph.launches import padded
 from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.wiring import expect_count, expect_index
-from pointdet.host.threads import in_chunks
+from pointdet.host import compiled
+from pointdet.host.compiled.language import (
+    FLOAT,
+    Array,
+    Span,
+    Variable,
+    constant,
+    fma,
+    loop,
+    maximum,
+    minimum,
+    scratch,
+    when,
+    where,
+)
 from pointdet.layers.primitives.gather_conv import check_weight
+from pointdet.layers.primitives.gather_conv.cpu import (
+    Product,
+    multiply_tile,
+    store_vectors,
+    tile_height,
+    vectors_of,
+)
 from pointdet.plugins.neighbour_pool.ball_query import MAX_NEIGHBOURS
 from pointdet.plugins.point_sampling.points import points_of
 
 BLOCK = 64
-CHUNK = 1024  # centres that the CPU takes at once
 
 Channels = Annotated[int, Field(ge=1, le=128)]
 
@@ -58,36 +78,22 @@ class PoolNeighbours(Layer):
         return {"features": Spec((rows, self.channels[1]))}
 
     def prepare_cpu(self, inputs: Sequence[Spec], weights: Weights) -> Callable[[Arrays], Arrays]:
-        from pointdet.layers.primitives.gather_conv.cpu import matrix_product
-
-        products = [matrix_product([weights[f"weight{i}"]], weights[f"bias{i}"]) for i in (0, 1)]
-        return partial(self._pool, products)
+        second = Product(weights["weight1"], weights["bias1"], relu=True)
+        return partial(self._pool, weights["weight0"], weights["bias0"], second)
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         return self.prepare_cpu([], weights)(inputs)
 
-    def _pool(self, products: Sequence[Any], inputs: Arrays) -> Arrays:
+    def _pool(self, weight: NDArray, bias: NDArray, second: Product, inputs: Arrays) -> Arrays:
         table, centers, _, points, _, *features = inputs
-        first, second = (lambda x, one=one: one.run(None, {"x0": x})[0] for one in products)
-        output = np.empty((len(centers), self.channels[1]), np.float32)
-        vacant = np.maximum(first(np.zeros((1, points.shape[1]), np.float32)), 0)
-
-        def pool(part: slice) -> None:
-            # Starting from zero stands for the ReLU before the maximum.
-            largest = np.zeros_like(vacant if self.pool_first else second(vacant))
-            largest = largest.repeat(part.stop - part.start, 0)
-            largest[(table[:, part] < 0).all(0)] = vacant if self.pool_first else second(vacant)
-            for rows in table[:, part]:
-                own = np.flatnonzero(rows >= 0)
-                values = points[rows[own]]
-                values[:, :3] -= centers[part][own, :3]
-                values = first(values) + (features[0][rows[own]] if features else 0)
-                values = values if self.pool_first else second(np.maximum(values, 0))
-                largest[own] = np.maximum(largest[own], values)
-            output[part] = np.maximum(second(largest) if self.pool_first else largest, 0)
-
-        in_chunks(pool, len(centers), CHUNK)
-        return [output]
+        panels, hidden, columns = second.weight.shape
+        pooled = compiled.empty((len(centers), hidden if self.pool_first else panels * columns))
+        arguments = table, centers, points, features[0] if features else None, weight, bias
+        last = None if self.pool_first else (second.weight, second.bias)
+        compiled.launch(
+            _pool_rows, len(centers), 32, *arguments, last, pooled, HIDDEN=hidden, COLUMNS=columns
+        )
+        return [second([pooled], len(pooled)) if self.pool_first else pooled[:, : self.channels[1]]]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
@@ -125,3 +131,50 @@ class PoolNeighbours(Layer):
             BLOCK=BLOCK,
             stages=1,
         )
+
+
+def _pool_rows(
+    span: Span,
+    table: Array,
+    centers: Array,
+    points: Array,
+    features: Array | None,
+    weight: Array,
+    bias: Array,
+    second: tuple[Array, Array] | None,  # that layer's panels and bias, unless it comes later
+    output: Array,
+    HIDDEN: int,
+    COLUMNS: int,
+) -> None:
+    hidden, height = scratch(FLOAT, MAX_NEIGHBOURS * HIDDEN), tile_height(COLUMNS)
+    for center in span:
+        found = Variable(0)
+        hidden[0] = maximum(bias.vector(0, HIDDEN), 0)  # for a centre with no neighbour
+        for slot in loop(table.shape[0]):
+            row = table[slot, center]
+            with when(row.is_index_of(points.shape[0])):
+                total = Variable(bias.vector(0, HIDDEN))
+                for column in loop(points.shape[1]):
+                    origin = where(column < 3, centers[center, minimum(column, 2)], 0)
+                    total.set(
+                        fma(points[row, column] - origin, weight[column].vector(0, HIDDEN), total)
+                    )
+                if features is not None:
+                    total.set(total + features[row].vector(0, HIDDEN))
+                hidden[found * HIDDEN] = maximum(total, 0)
+                found.set(found + 1)
+        last = maximum(found - 1, 0)
+        if second is None:
+            output[center, 0] = hidden.vector(0, HIDDEN)
+            for slot in loop(1, found):
+                output[center, 0] = maximum(
+                    hidden.vector(slot * HIDDEN, HIDDEN), output[center].vector(0, HIDDEN)
+                )
+        for panel in () if second is None else loop(second[0].shape[0]):
+            target, starts = output[center, panel * COLUMNS :], second[1][panel * COLUMNS :]
+            target[0] = constant(0.0).to(FLOAT, COLUMNS)  # which stands for the ReLU
+            for tile in loop(0, last + 1, height):
+                rows = [hidden[minimum(tile + line, last) * HIDDEN :] for line in range(height)]
+                biases = [vectors_of(starts, COLUMNS)] * height
+                for totals in multiply_tile(rows, second[0][panel], HIDDEN, biases):
+                    store_vectors(target, list(map(maximum, totals, vectors_of(target, COLUMNS))))

@@ -22,6 +22,7 @@ from pointdet.graph.launches import padded
 from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.wiring import expect_count, expect_sites, sites_of
 from pointdet.layers.point_columns import Feature, Triple, selection
+from pointdet.plugins.pillar_encoder.cpu import PointNet
 from pointdet.plugins.pillar_encoder.weights import (
     Channels,
     folded_shapes,
@@ -116,15 +117,10 @@ class EncodePillars(PillarFeatures, Layer):
         return {"features": Spec((inputs[0].shape[0], self.channels[-1]))}
 
     def prepare_cpu(self, inputs: Sequence[Spec], weights: Weights) -> Callable[[Arrays], Arrays]:
-        from pointdet.plugins.pillar_encoder.cpu import CpuEncodePillars
-
-        return CpuEncodePillars(
-            weights,
-            self.origin,
-            self.voxel_size,
-            absolute_xyz=self.absolute_xyz,
-            distance=self.distance,
-        )
+        # The columns that this layer leaves out get weights of zero.
+        unused = 0 if self.absolute_xyz else 3, 0 if self.distance else 1
+        weights = {**weights, "weight0": np.pad(weights["weight0"], [(0, 0), unused])}
+        return PointNet(weights, self.origin, self.voxel_size).of_pillars
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         return self.prepare_cpu([], weights)(inputs)

@@ -1,4 +1,4 @@
-"""`encode_pillars` on the CPU, one slot of all pillars at a time."""
+"""The PointNet of `encode_pillars` and `pool_points` on the CPU."""
 
 from collections.abc import Sequence
 
@@ -6,58 +6,132 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.graph import Arrays, Weights
-from pointdet.layers.primitives.gather_conv.cpu import matrix_product
+from pointdet.host import compiled
+from pointdet.host.compiled.language import (
+    FLOAT,
+    Array,
+    Span,
+    Value,
+    Variable,
+    loop,
+    maximum,
+    sqrt,
+    when,
+)
+from pointdet.layers.primitives.gather_conv.cpu import Product
+
+ADDED = 7  # values: a point's offsets from its voxel's mean and centre, and its distance
 
 
-class CpuEncodePillars:
+class PointNet:
+    """One or two linear layers with ReLU on decorated points, and each voxel's maximum."""
+
     def __init__(
-        self,
-        weights: Weights,
-        origin: Sequence[float],
-        voxel_size: Sequence[float],
-        *,
-        absolute_xyz: bool,
-        distance: bool,
+        self, weights: Weights, origin: Sequence[float], voxel_size: Sequence[float]
     ) -> None:
-        self.origin, self.voxel_size = origin, voxel_size
-        self.absolute_xyz, self.distance = absolute_xyz, distance
-        # After NumPy's own product, its BLAS threads spin and halve the next layers' speed.
-        self.products = [
-            matrix_product([weights[f"weight{index}"].T], weights[f"bias{index}"])
-            for index in range(len(weights) // 2)
-        ]
+        self.space = np.array([origin, voxel_size])
+        self.first = Product(weights["weight0"].T, weights["bias0"], relu=True)
+        self.second = None
+        if "weight1" in weights:
+            of_point, of_voxel = np.vsplit(weights["weight1"].T, 2)
+            self.second = Product(of_point), Product(of_voxel, weights["bias1"], relu=True)
 
-    def __call__(self, inputs: Arrays) -> Arrays:
-        points, coords, _, counts = inputs
-        # With the fullest pillars first, those that use a slot are always the first few.
-        order = np.argsort(-counts, kind="stable")
-        counts = counts[order]
-        # All of a pillar's unused slots are alike, so one stands for them.
-        slot, pillar = np.nonzero(np.arange(points.shape[1])[:, None] <= counts)
-        ends = np.cumsum(np.bincount(slot, minlength=1))[:-1]
-        raw = points[order[pillar], slot]
-        means = _reduced(np.add, raw[:, :3], ends) / counts[:, None].astype(np.float32)
-        centers = (coords[order, :0:-1] + 0.5) * self.voxel_size + self.origin
-        values = self._decorated(raw, means[pillar], centers.astype(np.float32)[pillar])
-        values[slot == counts[pillar]] = 0
-        for product in self.products:
-            values = np.maximum(product.run(None, {"x0": values})[0], 0)
-            largest = _reduced(np.maximum, values, ends)
-            if product is not self.products[-1]:
-                values = np.concatenate([values, largest[pillar]], 1)
-        return [largest[np.argsort(order)]]
+    def of_pillars(self, inputs: Arrays) -> Arrays:
+        pillars, coords, _, counts = inputs
+        # All of a pillar's unused slots are alike, so one row of zeros stands for them.
+        ends = np.minimum(counts + 1, pillars.shape[1]).cumsum()
+        total = ends[-1] if len(ends) else 0
+        values = compiled.empty((total, pillars.shape[2] + ADDED))
+        owners = compiled.empty((total,), np.int32)
+        arguments = pillars, counts, ends, coords, self.space, values, owners
+        compiled.launch(_decorate_pillars, len(counts), 128, *arguments)
+        return [self._pooled(values, owners, len(counts))]
 
-    def _decorated(self, raw: NDArray, means: NDArray, centers: NDArray) -> NDArray:
-        xyz = raw[:, :3]
-        columns = [raw if self.absolute_xyz else raw[:, 3:], xyz - means, xyz - centers]
-        if self.distance:
-            columns.append(np.linalg.norm(xyz, axis=1, keepdims=True))
-        return np.concatenate(columns, 1)
+    def of_points(self, inputs: Arrays) -> Arrays:
+        means, coords, _, owners, points, _ = inputs
+        values = compiled.empty((len(points), points.shape[1] + ADDED))
+        arguments = points, owners, means, coords, self.space, values
+        compiled.launch(_decorate_points, len(points), 1024, *arguments)
+        return [self._pooled(values, owners, len(means))]
+
+    def _pooled(self, values: NDArray, owners: NDArray, voxels: int) -> NDArray:
+        hidden = self.first([values], len(values))
+        largest = _largest(hidden, owners, voxels)
+        if self.second is None:
+            return largest
+        # The second layer sees a point beside its voxel's maximum. That term is the same for all
+        # the voxel's points, so it can be added after their maximum, as can the bias and the ReLU.
+        of_point, of_voxel = self.second
+        terms = _largest(of_point([hidden], len(hidden)), owners, voxels)
+        return of_voxel([largest], voxels, residual=terms)
 
 
-def _reduced(function: np.ufunc, values: NDArray, ends: NDArray) -> NDArray:
-    first, *later = np.split(values, ends)
-    total = first.copy()
-    for part in later:
-        function(total[: len(part)], part, out=total[: len(part)])
-    return total
+def _decorate(point: Array, mean: Sequence[Value], site: Array, space: Array, row: Array) -> None:
+    (features,), (x, y, z) = point.shape, (point[axis] for axis in range(3))
+    for feature in loop(features):
+        row[feature] = point[feature]
+    for axis in range(3):
+        center = (site[3 - axis] + 0.5) * space[1, axis] + space[0, axis]
+        row[features + axis] = point[axis] - mean[axis]
+        row[features + 3 + axis] = point[axis] - center.to(FLOAT)
+    row[features + 6] = sqrt(x * x + y * y + z * z)
+
+
+def _decorate_pillars(
+    span: Span,
+    pillars: Array,
+    counts: Array,
+    ends: Array,
+    coords: Array,
+    space: Array,
+    values: Array,
+    owners: Array,
+) -> None:
+    for pillar in span:
+        count, last = counts[pillar], ends[pillar] - 1
+        first, sums = last + 1 - count - (count < pillars.shape[1]), [Variable(0.0) for _ in "xyz"]
+        for slot in loop(count):
+            for axis, total in enumerate(sums):
+                total.set(total + pillars[pillar, slot, axis])
+        owners[last], mean = pillar, [total / count for total in sums]
+        for column in loop(values.shape[1]):
+            values[last, column] = 0
+        for slot in loop(count):
+            owners[first + slot] = pillar
+            _decorate(pillars[pillar, slot], mean, coords[pillar], space, values[first + slot])
+
+
+def _decorate_points(
+    span: Span,
+    points: Array,
+    owners: Array,
+    means: Array,
+    coords: Array,
+    space: Array,
+    values: Array,
+) -> None:
+    for index in span:
+        for column in loop(values.shape[1]):
+            values[index, column] = 0
+        with when(owners[index] >= 0):
+            mean = [means[owners[index], axis] for axis in range(3)]
+            _decorate(points[index], mean, coords[owners[index]], space, values[index])
+
+
+def _largest(values: NDArray, owners: NDArray, voxels: int) -> NDArray:
+    """Returns the maximum of each voxel's rows. `owners` has each row's voxel, or -1."""
+    largest = compiled.empty((voxels, values.shape[1]))
+    chunk = compiled.even_chunk(voxels, voxels + 1, each=2)
+    compiled.launch(_take_largest, voxels, chunk, values, owners, largest)
+    return largest
+
+
+def _take_largest(span: Span, values: Array, owners: Array, largest: Array) -> None:
+    for voxel in span:
+        for channel in loop(values.shape[1]):
+            largest[voxel, channel] = -np.inf
+    for row in loop(values.shape[0]):
+        voxel = owners[row]
+        with when(span.holds(voxel)):
+            for channel in loop(values.shape[1]):
+                largest[voxel, channel] = maximum(values[row, channel], largest[voxel, channel])

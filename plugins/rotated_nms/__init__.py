@@ -6,7 +6,6 @@ from typing import Annotated, Any, ClassVar, TypeVar
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from pointdet.boxes.overlap import FOOTPRINT, rotated_nms
 from pointdet.errors import ConfigError
 from pointdet.graph import (
     Arrays,
@@ -20,9 +19,10 @@ from pointdet.graph import (
     ceil_div,
     power_of_two,
 )
-from pointdet.graph.kinds import CLASS, SCORE, BoxList
+from pointdet.graph.kinds import CLASS, BoxList
 from pointdet.graph.wiring import box_spec, counted_boxes
 from pointdet.layers.primitives.candidates import CandidateLimit, Score
+from pointdet.plugins.rotated_nms.cpu import suppress
 
 THREADS = 128
 
@@ -58,9 +58,8 @@ class RotatedNms(Suppression):
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         boxes = inputs[0][: int(inputs[1])]
-        boxes = boxes[boxes[:, SCORE] >= 0]
-        kept = rotated_nms(boxes[:, FOOTPRINT], self.threshold, self.max_boxes)
-        return [boxes[kept], np.array(len(kept), np.int32)]
+        one_group = np.zeros(len(boxes))
+        return suppress(boxes, one_group, [self.threshold], [self.max_boxes], self.max_boxes)
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
@@ -109,12 +108,8 @@ class ClassNms(Suppression):
         return super().infer(inputs)
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
-        boxes, stays = inputs[0][: int(inputs[1])], []
-        for label, rule in enumerate(zip(self.threshold, self._limits, strict=True)):
-            rows = np.flatnonzero((boxes[:, SCORE] >= 0) & (boxes[:, CLASS] == label))
-            stays.append(rows[rotated_nms(boxes[rows][:, FOOTPRINT], *rule)])
-        kept = np.sort(np.concatenate(stays))[: self.max_boxes]
-        return [boxes[kept], np.array(len(kept), np.int32)]
+        boxes = inputs[0][: int(inputs[1])]
+        return suppress(boxes, boxes[:, CLASS], self.threshold, self._limits, self.max_boxes)
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights

@@ -1,11 +1,10 @@
 """The coordinate work of a sparse convolution."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
 from pointdet.errors import ConfigError
@@ -14,20 +13,22 @@ from pointdet.graph.kinds import Index, Sites
 from pointdet.graph.layer import Extent3, Margin3, expect_inputs, expect_spec
 from pointdet.graph.tensors import product
 from pointdet.graph.wiring import axes_of, expect_count, expect_sites
-from pointdet.host.threads import in_chunks
+from pointdet.host import compiled
+from pointdet.host.compiled.language import Array, Span, Value, loop, maximum, minimum, where
 from pointdet.layers.convolution import check_taps
 from pointdet.layers.primitives.site_index import (
-    MAX_CELLS,
-    build_index,
-    find_rows,
+    empty_occupancy,
     index_spec,
-    key_type,
     launch_ranking,
+    occupy,
+    rank_sites,
+    row_of,
 )
 
 MAX_SITES = 1 << 24
 BLOCK = 128
 RUN = 4
+SITES = 256  # that a CPU thread takes at a time
 
 SiteCapacity = Annotated[int, Field(ge=1, le=MAX_SITES)]
 
@@ -59,16 +60,6 @@ class SparseWindow(Layer):
     @property
     def geometry(self) -> dict[str, Any]:
         return {"KERNEL": self.kernel, "STRIDE": self.stride, "PADDING": self.padding}
-
-
-def _keys(places: Sequence[NDArray], grid: Sequence[int]) -> NDArray[np.integer]:
-    """The key of every combination of z, y and x options, each (options, sites); -1 outside."""
-    z, y, x = (
-        np.where((place >= 0) & (place < size), place * np.int64(step), -MAX_CELLS)
-        for place, size, step in zip(places, grid, (grid[1] * grid[2], grid[2], 1), strict=True)
-    )
-    keys = np.maximum(z[:, None, None] + y[:, None] + x, -1).astype(key_type(grid))
-    return keys.reshape(len(z) * len(y) * len(x), -1)
 
 
 class SparseSites(SparseWindow):
@@ -103,19 +94,10 @@ class SparseSites(SparseWindow):
         return site_specs(self.output_grid, self.max_sites)
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
-        places = []
-        for axis in range(3):
-            shifted = inputs[0][: int(inputs[1]), axis + 1] + self.padding[axis]
-            place = shifted // self.stride[axis] - np.arange(self.reach[axis])[:, None]
-            places.append(
-                np.where(shifted - place * self.stride[axis] < self.kernel[axis], place, -1)
-            )
-        keys = _keys(places, self.output_grid)
-        keys = np.sort(keys[keys >= 0])
-        coords, occupancy, ranks = build_index(
-            keys[np.diff(keys, prepend=-1) > 0], self.output_grid
-        )
-        return [coords, np.array(len(coords), np.int32), occupancy, ranks]
+        grid, count = self.output_grid, int(inputs[1])
+        occupancy = empty_occupancy(grid)
+        compiled.launch(_mark_outputs, count, SITES, inputs[0], grid, occupancy, **self.geometry)
+        return rank_sites(occupancy, grid)
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
@@ -173,14 +155,9 @@ class SparseNeighbours(SparseWindow):
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         coords, count, occupancy, ranks, _ = inputs
-        table = np.empty((prod(self.kernel), int(count)), np.int32)
-
-        def fill(rows: slice) -> None:
-            corners = coords[rows, 1:] * self.stride - self.padding
-            places = [corners[:, a] + np.arange(self.kernel[a])[:, None] for a in range(3)]
-            table[:, rows] = find_rows(occupancy, ranks, _keys(places, self.grid))
-
-        in_chunks(fill, int(count), 2048)
+        table = compiled.empty((prod(self.kernel), int(count)), np.int32)
+        arguments = coords, self.grid, occupancy, ranks, table
+        compiled.launch(_find_neighbours, int(count), SITES, *arguments, **self.geometry)
         return [table]
 
     def gpu(
@@ -203,3 +180,45 @@ class SparseNeighbours(SparseWindow):
             BLOCK=BLOCK,
             **self.geometry,
         )
+
+
+def _mark_outputs(
+    span: Span, coords: Array, grid: tuple, occupancy: Array, KERNEL: Any, STRIDE: Any, PADDING: Any
+) -> None:
+    """Occupies the output cells whose windows hold an input site."""
+
+    def reached(row: Value, axis: int) -> Iterator[Value]:
+        place = coords[row, axis + 1] + PADDING[axis]
+        first = maximum(place - KERNEL[axis] + STRIDE[axis], 0) // STRIDE[axis]
+        return loop(first, minimum(place // STRIDE[axis] + 1, grid[axis]))
+
+    for row in span:
+        for z in reached(row, 0):
+            for y in reached(row, 1):
+                for x in reached(row, 2):
+                    occupy(occupancy, (z * grid[1] + y) * grid[2] + x)
+
+
+def _find_neighbours(
+    span: Span,
+    coords: Array,
+    grid: tuple,
+    occupancy: Array,
+    ranks: Array,
+    table: Array,
+    KERNEL: Any,
+    STRIDE: Any,
+    PADDING: Any,
+) -> None:
+    for line in loop(KERNEL[0] * KERNEL[1]):
+        for row in span:
+            z, y, x = (coords[row, axis + 1] * STRIDE[axis] - PADDING[axis] for axis in range(3))
+            z, y = z + line // KERNEL[1], y + line % KERNEL[1]
+            for tap in range(KERNEL[2]):
+                inside = (
+                    z.is_index_of(grid[0]) & y.is_index_of(grid[1]) & (x + tap).is_index_of(grid[2])
+                )
+                key = where(inside, (z * grid[1] + y) * grid[2] + x + tap, 0)
+                table[line * KERNEL[2] + tap, row] = where(
+                    inside, row_of(occupancy, ranks, key), -1
+                )

@@ -9,8 +9,9 @@ from pydantic import Field
 
 from pointdet.graph import Arrays, Buffer, Gpu, Spec, Weights, power_of_two
 from pointdet.graph.tensors import product
-from pointdet.layers.primitives.site_index import build_index, launch_ranking
-from pointdet.plugins.voxel_generator.grid import BLOCK, VoxelGrid
+from pointdet.host import compiled
+from pointdet.layers.primitives.site_index import find_rows, index_keys, launch_ranking
+from pointdet.plugins.voxel_generator.grid import BLOCK, VoxelGrid, gather_voxels
 
 
 class VoxelGenerator(VoxelGrid):
@@ -32,24 +33,17 @@ class VoxelGenerator(VoxelGrid):
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         points = inputs[0][: int(inputs[1])]
-        finite = np.isfinite(points).all(1)
-        members, keys = self.locate(points, finite)
-        order = np.argsort(keys, kind="stable")
-        members, keys = members[order], keys[order]
-        keys, starts, counts = np.unique(keys, return_index=True, return_counts=True)
+        keys, dropped = self.locate(points)
+        kept = keys
         if self.truncate:
-            kept = np.sort(np.argsort(members[starts])[: self.max_voxel_num])
-            keys, starts, counts = keys[kept], starts[kept], counts[kept]
-
-        counts = np.minimum(counts, self.max_point_num_per_voxel).astype(np.int32)
-        features = np.zeros((len(keys), self.max_point_num_per_voxel, points.shape[1]), np.float32)
-        voxel, slot = np.nonzero(np.arange(self.max_point_num_per_voxel) < counts[:, None])
-        features[voxel, slot] = points[members[starts[voxel] + slot]]
-        if self.output == "mean":
-            features = features.sum(1) / counts[:, None].astype(np.float32)
-        coords, occupancy, ranks = build_index(keys, self.grid)
-        voxel_num, dropped = np.array(len(keys), np.int32), np.array((~finite).sum(), np.int32)
-        return [features, coords, voxel_num, occupancy, ranks, counts, dropped]
+            inside = keys[keys >= 0]
+            kept = inside[np.sort(np.unique(inside, return_index=True)[1])[: self.max_voxel_num]]
+        coords, count, occupancy, ranks = index_keys(kept, self.grid)
+        slots = self.max_point_num_per_voxel
+        shape = (slots,) if self.output == "points" else ()
+        features = compiled.empty((len(coords), *shape, self.point_feature_num))
+        counts = gather_voxels(points, find_rows(occupancy, ranks, keys), slots, features)
+        return [features, coords, count, occupancy, ranks, counts, dropped]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights

@@ -1,7 +1,9 @@
 """What every way of making voxels shares: the grid, and which cell a point is in."""
 
 from collections.abc import Sequence
+from functools import reduce
 from math import prod
+from operator import and_
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
@@ -14,9 +16,24 @@ from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.space import Space
 from pointdet.graph.tensors import MAX_POINTS
 from pointdet.graph.wiring import expect_count
+from pointdet.host import compiled
+from pointdet.host.compiled.language import (
+    FLOAT,
+    INT,
+    Array,
+    Span,
+    Value,
+    Variable,
+    absolute,
+    constant,
+    loop,
+    when,
+    where,
+)
 from pointdet.layers.primitives.site_index import index_spec, key_type
 
 BLOCK = 256
+POINTS = 1024  # that a CPU thread takes at a time
 
 Metres = Annotated[float, Field(ge=-1e6, le=1e6)]
 Step = Annotated[float, Field(ge=1e-4, le=1e6)]
@@ -88,19 +105,15 @@ class VoxelGrid(Layer):
             "ranks": index_spec(self.grid),
         }
 
-    def locate(self, points: NDArray, finite: NDArray) -> tuple[NDArray, NDArray]:
-        """The indices and keys of the points in range."""
-        origin = np.array(self.point_cloud_range[:3], np.float32)
-        with np.errstate(over="ignore"):
-            places = (points[:, :3] - origin) / np.array(self.voxel_size, np.float32)
-        if self.ignores_z:
-            places[:, 2] = 0
-        if self.crop:
-            low, high = np.array(self.crop, np.float32).reshape(2, 3)
-            finite = finite & ((points[:, :3] > low) & (points[:, :3] < high)).all(1)
-        members = np.flatnonzero(finite & ((places >= 0) & (places < self.cells)).all(1))
-        x, y, z = places[members].astype(np.int32).T
-        return members, np.ravel_multi_index((z, y, x), self.grid)
+    def locate(self, points: NDArray) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
+        """Returns each point's key, or -1 if it is left out, and how many are not finite."""
+        keys, dropped = compiled.empty((len(points),), np.int64), np.zeros(1, np.int32)
+        corner, crop = self.point_cloud_range[:3], self.crop or (-np.inf,) * 3 + (np.inf,) * 3
+        space = np.array([corner, self.voxel_size, self.cells, crop[:3], crop[3:]], np.float32)
+        arguments = points, space, self.grid, keys, dropped
+        constants = {"FEATURES": self.point_feature_num, "IGNORE_Z": self.ignores_z}
+        compiled.launch(_locate_points, len(points), POINTS, *arguments, **constants)
+        return keys, dropped.reshape(())
 
     def launch_locating(
         self, gpu: Gpu, inputs: Sequence[Buffer], occupancy: Buffer, dropped: Buffer
@@ -129,3 +142,73 @@ class VoxelGrid(Layer):
             warps=8,
         )
         return keys
+
+
+def _locate_points(
+    span: Span,
+    points: Array,
+    space: Array,  # (5, 3): the origin, voxel size, cells, and the crop's low and high corners
+    grid: tuple,
+    keys: Array,
+    dropped: Array,
+    FEATURES: int,
+    IGNORE_Z: bool,
+) -> None:
+    origin, size, cells, low, high = ([space[row, axis] for axis in range(3)] for row in range(5))
+    not_finite = Variable(0)
+    for index in span:
+        point = [points[index, feature] for feature in range(FEATURES)]
+        kept = reduce(and_, [absolute(value) < np.inf for value in point])
+        not_finite.set(not_finite + 1 - kept)
+        places = [(point[axis] - origin[axis]) / size[axis] for axis in range(3)]
+        if IGNORE_Z:
+            places[2] = constant(0.0)
+        for axis in range(3):
+            kept &= (places[axis] >= 0) & (places[axis] < cells[axis])
+            kept &= (point[axis] > low[axis]) & (point[axis] < high[axis])
+        x, y, z = (place.to(INT) for place in places)
+        keys[index] = where(kept, (z * grid[1] + y) * grid[2] + x, -1)
+    dropped.atomic("add", 0, not_finite)
+
+
+def gather_voxels(points: NDArray, voxels: NDArray, slots: int, features: NDArray) -> NDArray:
+    """Fills `features` from the first `slots` points of each voxel, and returns how many that is.
+
+    `voxels` has each point's voxel or -1. `features` is (voxels, slots, columns) for the points
+    themselves, or (voxels, columns) for their means.
+    """
+    counts = compiled.empty((len(features),), np.int32)
+    chunk = compiled.even_chunk(len(features), len(points), each=1)
+    arguments = points, voxels, slots, features, counts
+    compiled.launch(_gather_voxels, len(features), chunk, *arguments, COLUMNS=points.shape[1])
+    return counts
+
+
+def _gather_voxels(
+    span: Span,
+    points: Array,
+    voxels: Array,
+    slots: Value,
+    features: Array,
+    counts: Array,
+    COLUMNS: int,
+) -> None:
+    """Each thread goes through all the points for its own voxels, which keeps them in order."""
+    means = len(features.shape) == 2
+    for voxel in span:
+        counts[voxel] = 0
+        for slot in [0] if means else loop(slots):
+            target = features[voxel] if means else features[voxel, slot]
+            target[0] = constant(0.0).to(FLOAT, COLUMNS)
+    for index in loop(voxels.shape[0]):
+        voxel = voxels[index]
+        with when(span.holds(voxel)):
+            slot, point = counts[voxel], points[index].vector(0, COLUMNS)
+            with when(slot < slots):
+                counts[voxel] = slot + 1
+                if means:
+                    features[voxel, 0] = features[voxel].vector(0, COLUMNS) + point
+                else:
+                    features[voxel, slot, 0] = point
+    for voxel in span if means else ():
+        features[voxel, 0] = features[voxel].vector(0, COLUMNS) / counts[voxel]

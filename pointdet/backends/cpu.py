@@ -1,6 +1,7 @@
 """The cpu backend: each layer's own CPU implementation, in FP32."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
@@ -12,9 +13,11 @@ from pointdet.backends.engine import Engine
 from pointdet.errors import InputError, LimitError, PrecisionError
 from pointdet.graph.graph import Graph
 from pointdet.graph.layer import outdates
+from pointdet.host import compiled
 from pointdet.model import Model, build_model
 from pointdet.model.config import ModelConfig
 from pointdet.passes import optimise
+from pointdet.passes.tiling import tile_convolutions
 
 
 def build(model: Model, options: BuildOptions) -> dict[str, NDArray]:
@@ -28,40 +31,50 @@ def load(engine: Engine) -> "CpuRuntime":
 
 
 class CpuRuntime:
-    def __init__(self, graph: Graph) -> None:
+    """Runs a graph. As a `reference` it takes each layer's plain `cpu` method, never a faster one."""
+
+    def __init__(self, graph: Graph, reference: bool = False) -> None:
         self.graph = graph
+        self._nodes = graph.nodes if reference else tile_convolutions(graph)
         self.steps = [
             partial(node.layer.cpu, weights=node.weights)
-            if outdates(type(node.layer), "prepare_cpu")
+            if reference or outdates(type(node.layer), "prepare_cpu")
             else node.layer.prepare_cpu(graph.input_specs(node), node.weights)
-            for node in graph.nodes
+            for node in self._nodes
         ]
-        self._last_reader = {tensor: node for node in graph.nodes for tensor in node.inputs}
+        last_readers = {tensor: node for node in self._nodes for tensor in node.inputs}
+        # For each node: the tensors that are not needed after it, and its rows that have a limit.
+        self._spent, self._limited = defaultdict(list), defaultdict(set)
+        for tensor, node in last_readers.items():
+            if graph.specs[tensor].shape:  # Counts are kept, to check later rows against limits.
+                self._spent[node].append(tensor)
+        for node in self._nodes:
+            axes = (graph.specs[tensor].rows for tensor in node.outputs)
+            self._limited[node] = {rows for rows in axes if rows and rows.limit}
 
+    @np.errstate(over="ignore", invalid="ignore")
     def evaluate(
         self,
         inputs: Mapping[str, NDArray],
         keep: Collection[str],
         seconds: dict[str, float] | None = None,
     ) -> Outputs:
-        """The tensors named in `keep`. Each layer's time is added to `seconds`."""
+        """Returns the tensors named in `keep`. Each layer's time is added to `seconds`."""
         tensors = dict(inputs)
-        for node, step in zip(self.graph.nodes, self.steps, strict=True):
+        for node, step in zip(self._nodes, self.steps, strict=True):
             began = time.perf_counter()
             try:
-                with np.errstate(over="ignore", invalid="ignore"):
-                    results = step([tensors[tensor] for tensor in node.inputs])
+                results = step([tensors[tensor] for tensor in node.inputs])
             except PrecisionError as error:
                 raise PrecisionError(f"In layer {node.name!r}, {error}") from None
             if seconds is not None:
                 seconds[node.name] = seconds.get(node.name, 0) + time.perf_counter() - began
-            tensors |= zip(node.outputs, results, strict=True)
-            for rows in {self.graph.specs[tensor].rows for tensor in node.outputs}:
-                if rows and rows.limit and (count := int(tensors[rows.count])) > rows.limit:
+            tensors.update(zip(node.outputs, results, strict=True))
+            for rows in self._limited[node]:
+                if (count := int(tensors[rows.count])) > rows.limit:
                     raise LimitError(rows.refusal(count))
-            for tensor in set(node.inputs):
-                unwanted = tensor not in keep and tensors[tensor].ndim > 0
-                if unwanted and self._last_reader[tensor] is node:
+            for tensor in self._spent[node]:
+                if tensor not in keep:
                     del tensors[tensor]
         return {tensor: tensors[tensor] for tensor in keep}
 
@@ -79,7 +92,7 @@ class CpuRuntime:
         return seconds
 
     def close(self) -> None:
-        pass
+        compiled.free_memory()
 
 
 def frame(points: NDArray, thresholds: NDArray) -> dict[str, NDArray]:
@@ -87,6 +100,6 @@ def frame(points: NDArray, thresholds: NDArray) -> dict[str, NDArray]:
     if not isinstance(points, np.ndarray):
         raise InputError("The points are on a GPU, but the backend is cpu. Copy them to the host.")
     with np.errstate(over="ignore"):
-        data = points.astype(np.float32)
+        data = np.asarray(points, np.float32)
     size = np.array(len(points), np.int32)
     return {"point_data": data, "point_size": size, "score_threshold": thresholds}

@@ -11,8 +11,6 @@ from importlib.metadata import distributions, entry_points
 from importlib.util import find_spec
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 import pointdet
 from pointdet.backends import BuildOptions
 from pointdet.backends.building import build_engine
@@ -20,6 +18,7 @@ from pointdet.backends.cuda.device import usable_device
 from pointdet.backends.engine import Engine, load_engine
 from pointdet.errors import EngineError, LimitError, WeightsError
 from pointdet.graph.registry import GROUP
+from pointdet.host.files import cache_folder
 from pointdet.model import build_model
 from pointdet.model.config import ModelConfig
 
@@ -30,10 +29,6 @@ BUILDING_PARTS = (
     "backends graph intake layers model passes plugins weights "
     "__init__.py boxes device_functions.py errors.py host scenes settings.py specs.py"
 )
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("POINTDET_CACHE") or user_cache_path("pointdet"))
 
 
 def cached_engine(config: ModelConfig, options: BuildOptions) -> Engine:

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from pointdet.errors import ConfigError, LimitError
 
 MARK = "Written by pointdet"  # for any format that has room for a comment or metadata
@@ -24,6 +26,10 @@ _STARTS = {
 _MARKED = rb"(?s).*" + MARK.encode()
 _END_BYTES = 1 << 16
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("POINTDET_CACHE") or user_cache_path("pointdet"))
 
 
 def check_file_size(path: Path, limit: int, kind: str) -> None:

@@ -1,24 +1,57 @@
-"""The threads that CPU layers share, and a cache that threads share."""
+"""How many threads this process may use, a pool of them, and a cache that threads share."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache, lru_cache
+from math import ceil
+from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may run on, or fewer if its container has a CPU limit."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([cores or 1, *_cpu_quotas()])
+
+
+def _cpu_quotas() -> Iterator[int]:
+    """Yields the limits, in whole cores, of this process's control group and of those above it."""
+    with suppress(OSError):
+        for line in OWN_CGROUPS.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if not controllers:
+                root, files = CGROUPS, ["cpu.max"]
+            elif "cpu" in controllers.split(","):  # the first version of control groups
+                root, files = CGROUPS / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+            else:
+                continue
+            own = Path(group.lstrip("/"))
+            for folder in (own, *own.parents):
+                with suppress(OSError, ValueError):  # With no limit, the quota is "max" or -1.
+                    text = " ".join((root / folder / name).read_text() for name in files)
+                    quota, period = map(int, text.split())
+                    if quota > 0:
+                        yield ceil(quota / period)
+
+
+def thread_limit() -> int:
+    """One thread for each usable core, or fewer if `OMP_NUM_THREADS` says so."""
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    cores = usable_cores()
+    return min(int(limit) or cores, cores) if limit.isdecimal() else cores
 
 
 @cache
 def _pool(process: int) -> tuple[ThreadPoolExecutor, int]:
     """One pool a process, since threads do not survive a fork, and how many may work at once."""
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    threads = (int(limit) if limit.isdigit() else 0) or usable_cores()
+    threads = thread_limit()
     return ThreadPoolExecutor(threads), threads
 
 

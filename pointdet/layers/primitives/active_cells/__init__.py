@@ -12,6 +12,7 @@ from pointdet.layers.primitives.active_cells.copies import (
     GatherRows,
     MapToRows,
     RowsToMap,
+    fill_map,
     launch_rows_to_map,
 )
 from pointdet.layers.primitives.active_cells.windows import ActiveWindow, ListWindow
@@ -22,5 +23,6 @@ __all__ = [
     "ListWindow",
     "MapToRows",
     "RowsToMap",
+    "fill_map",
     "launch_rows_to_map",
 ]

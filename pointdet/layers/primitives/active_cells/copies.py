@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, ceil_div, power_of_two
-from pointdet.layers.primitives.active_cells.windows import rows_at
+from pointdet.host import compiled
+from pointdet.host.compiled.language import Array, Span, loop, minimum, when
+from pointdet.layers.primitives.active_cells.windows import row_at
 from pointdet.layers.window import Pair
 
 CELLS = 64
@@ -26,7 +28,10 @@ class GatherRows(Layer):
         return {"rows": Spec((inputs[2].shape[1], self.width), inputs[0].dtype)}
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
-        return [_take(inputs[0], self.width, inputs[2][self.tap])]
+        source, rows = inputs[0].reshape(-1, self.width), inputs[2][self.tap]
+        output = compiled.empty((len(rows), self.width))
+        compiled.launch(_gather_rows, len(rows), 256, source, rows, output)
+        return [output]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
@@ -50,10 +55,14 @@ class GatherRows(Layer):
         )
 
 
-def _take(source: NDArray, width: int, rows: NDArray) -> NDArray:
-    values = np.zeros((*rows.shape, width), np.float32)
-    values[rows >= 0] = source.reshape(-1, width)[rows[rows >= 0]]
-    return values
+def _gather_rows(span: Span, source: Array, rows: Array, output: Array) -> None:
+    for index in span:
+        row = rows[index]
+        for channel in loop(output.shape[1]):
+            output[index, channel] = 0
+        with when(row >= 0):
+            for channel in loop(output.shape[1]):
+                output[index, channel] = source[row, channel]
 
 
 class MapToRows(Layer):
@@ -113,11 +122,10 @@ class RowsToMap(Layer):
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         parts = [range(*part) for part in self.channels]
-        dense = np.empty((sum(map(len, parts)), *self.size), np.float32)
-        cells = np.indices(self.size, sparse=True)
-        for index, channels in enumerate(parts):
-            rows = rows_at(inputs[len(parts) + index], self.scales[index], self.size, *cells)
-            dense[channels] = _take(inputs[index], len(channels), rows).transpose(2, 0, 1)
+        dense = compiled.empty((sum(map(len, parts)), *self.size))
+        for index, channels in enumerate(self.channels):
+            cell_rows, scale = inputs[len(parts) + index], self.scales[index]
+            fill_map(inputs[index], cell_rows, scale, dense[slice(*channels)])
         return [dense]
 
     def gpu(
@@ -126,6 +134,25 @@ class RowsToMap(Layer):
         for index, (scale, channels) in enumerate(zip(self.scales, self.channels, strict=True)):
             cell_rows = inputs[len(self.scales) + index]
             launch_rows_to_map(gpu, inputs[index], cell_rows, scale, outputs[0], range(*channels))
+
+
+def fill_map(rows: NDArray, cell_rows: NDArray, scale: Pair, dense: NDArray) -> None:
+    """Writes rows into a plain map (channels, height, width), on the CPU."""
+    arguments = rows.reshape(-1, len(dense)), cell_rows, np.zeros(len(dense), np.float32), dense
+    compiled.launch(_fill_map, dense.shape[1], 2, *arguments, SCALE=scale)
+
+
+def _fill_map(
+    span: Span, rows: Array, cell_rows: Array, zeros: Array, dense: Array, SCALE: Pair
+) -> None:
+    channels, _, width = dense.shape
+    for y in span:
+        for first in loop(0, channels, 8):  # More lines at once would evict each other.
+            for x in loop(width):
+                row = row_at(cell_rows, SCALE, y, x)
+                values = rows[row].unless(row < 0, zeros)
+                for channel in loop(first, minimum(first + 8, channels)):
+                    dense[channel, y, x] = values[channel]
 
 
 def launch_rows_to_map(

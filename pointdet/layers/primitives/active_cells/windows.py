@@ -8,18 +8,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.graph import Arrays, Buffer, Gpu, Index, Layer, Rows, Spec, Weights, ceil_div
+from pointdet.host import compiled
+from pointdet.host.compiled.language import (
+    INT32,
+    Array,
+    Span,
+    Value,
+    Variable,
+    loop,
+    maximum,
+    minimum,
+    when,
+)
 from pointdet.layers.window import Pair, Window
 
 PATCH = 8, 16
 
 
-def rows_at(cell_rows: NDArray, scale: Pair, size: Pair, ys: NDArray, xs: NDArray) -> NDArray:
-    """The rows of cells (ys, xs) in a map of `size`; -1 outside it."""
-    inside = (ys >= 0) & (ys < size[0]) & (xs >= 0) & (xs < size[1])
-    rows = cell_rows.take(ys // scale[0] * cell_rows.shape[1] + xs // scale[1], mode="clip")
-    if scale != (1, 1):
-        rows = (rows * scale[0] + ys % scale[0]) * scale[1] + xs % scale[1]
-    return np.where(inside, rows, -1).astype(np.int32, copy=False)
+def row_at(cell_rows: Any, scale: Pair, y: Any, x: Any) -> Any:
+    """The row of a cell inside a map, or a negative number. It serves NumPy and CPU kernels."""
+    row = cell_rows[y // scale[0], x // scale[1]]
+    return (row * scale[0] + y % scale[0]) * scale[1] + x % scale[1]
 
 
 class OverMaps(Layer):
@@ -30,13 +39,30 @@ class OverMaps(Layer):
     scales: tuple[Pair, ...]
 
     def table(self, maps: Arrays, ys: NDArray, xs: NDArray) -> NDArray[np.int32]:
-        return np.stack(
-            [
-                rows_at(cell_rows, scale, self.size, *position)
-                for cell_rows, scale in zip(maps, self.scales, strict=True)
-                for position in self.window.positions(ys, xs)
-            ]
-        )
+        """Returns the table of the output cells (ys, xs) in NumPy, for use while building a model."""
+        taps = []
+        for cell_rows, scale in zip(maps, self.scales, strict=True):
+            for y, x in self.window.positions(ys, xs):
+                inside = (y >= 0) & (y < self.size[0]) & (x >= 0) & (x < self.size[1])
+                taps.append(np.where(inside, row_at(cell_rows, scale, y * inside, x * inside), -1))
+        return np.stack(taps, dtype=np.int32)
+
+    def fill_table(
+        self, maps: Arrays, cells: NDArray, table: NDArray, numbering: tuple | None = None
+    ) -> None:
+        """Writes the table of a frame's listed `cells`, each `y * width + x` or -1."""
+        arguments = tuple(maps), cells, self.size, self.window.size[1], self.window.padding
+        compiled.launch(_fill_table, len(cells), 256, *arguments, table, numbering, **self._steps)
+
+    @property
+    def _steps(self) -> dict[str, Any]:
+        window = self.window
+        return {
+            "KERNEL": window.kernel,
+            "STRIDE": window.stride,
+            "DILATION": window.dilation,
+            "SCALES": self.scales or ((1, 1),),
+        }
 
     @property
     def geometry(self) -> dict[str, Any]:
@@ -64,15 +90,15 @@ class ActiveWindow(OverMaps):
         }
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
-        active = np.zeros(self.window.size, bool)
-        for cell_rows, scale, first in zip(inputs, self.scales, self.first_active, strict=True):
-            occupied = (cell_rows >= first // prod(scale)).repeat(scale[0], 0).repeat(scale[1], 1)
-            for seen in self.window.views(occupied[: self.size[0], : self.size[1]], False):
-                active |= seen
-        ys, xs = np.divmod(np.flatnonzero(active).astype(np.int32), self.window.size[1])
-        table = np.concatenate([weights["table"], self.table(inputs, ys, xs)], 1)
-        cell_rows = weights["cell_rows"].copy()
-        cell_rows[active] = np.arange(self.background, table.shape[1])
+        window, known = self.window, self.background
+        active, cell_rows = np.zeros(window.size, bool), compiled.empty(window.size, np.int32)
+        maps = tuple(inputs), self.first_active, self.size, window.padding
+        outputs = weights["cell_rows"], cell_rows, active
+        compiled.launch(_mark_active, len(active), 4, *maps, *outputs, **self._steps)
+        cells = np.flatnonzero(active)
+        table = compiled.empty((len(weights["table"]), known + len(cells)), np.int32)
+        table[:, :known] = weights["table"]
+        self.fill_table(inputs, cells, table[:, known:], (cell_rows.reshape(-1), known))
         return [cell_rows, table, np.array(table.shape[1], np.int32)]
 
     def gpu(
@@ -118,14 +144,14 @@ class ListWindow(OverMaps):
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         listed = inputs[0][: int(inputs[1])]
-        ys, xs = np.divmod(listed, self.window.size[1])
+        maps = inputs[2:] or [np.arange(prod(self.size), dtype=np.int32).reshape(self.size)]
+        table = np.empty((len(maps) * self.window.taps, len(listed)), np.int32)
+        self.fill_table(maps, listed, table)
         if self.scales:
-            return [np.where(listed >= 0, self.table(inputs[2:], ys, xs), -1)]
-        identity = np.arange(prod(self.size)).reshape(self.size)
-        under = [rows_at(identity, (1, 1), self.size, *at) for at in self.window.positions(ys, xs)]
-        cells = np.where(listed >= 0, np.stack(under), -1).T
-        table = np.where(cells >= 0, np.arange(cells.size, dtype=np.int32).reshape(cells.shape), -1)
-        return [table.T, cells.ravel(), np.array(cells.size, np.int32)]
+            return [table]
+        cells = table.T.ravel()
+        places = np.where(cells >= 0, np.arange(len(cells), dtype=np.int32), -1)
+        return [places.reshape(table.T.shape).T, cells, np.array(len(cells), np.int32)]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
@@ -147,3 +173,65 @@ class ListWindow(OverMaps):
             BLOCK=128,
             **self.geometry,
         )
+
+
+def _mark_active(
+    span: Span,
+    maps: tuple[Array, ...],
+    first_active: tuple[Value, ...],
+    size: tuple,
+    padding: tuple,
+    background: Array,
+    cell_rows: Array,
+    active: Array,
+    KERNEL: Pair,
+    STRIDE: Pair,
+    DILATION: Pair,
+    SCALES: tuple[Pair, ...],
+) -> None:
+    """Marks the cells of some output lines that see an active cell, and copies their background."""
+    width = active.shape[1]
+    for y in span:
+        line, rows, known = active[y], cell_rows[y], background[y]
+        for x in loop(width):
+            rows[x] = known[x]
+        for source, first, scale in zip(maps, first_active, SCALES, strict=True):
+            least = (first // prod(scale)).to(INT32)
+            for tap in loop(prod(KERNEL)):
+                seen_y = y * STRIDE[0] - padding[0] + tap // KERNEL[1] * DILATION[0]
+                shift = tap % KERNEL[1] * DILATION[1] - padding[1]
+                # These are the outputs whose tap falls inside the map.
+                start = maximum(STRIDE[1] - 1 - shift, 0) // STRIDE[1]
+                stop = maximum(size[1] - shift + STRIDE[1] - 1, 0) // STRIDE[1]
+                with when(seen_y.is_index_of(size[0])):
+                    seen = source[seen_y // scale[0]]
+                    for x in loop(start, minimum(stop, width)):
+                        line[x] |= seen[(x * STRIDE[1] + shift) // scale[1]] >= least
+
+
+def _fill_table(
+    span: Span,
+    maps: tuple[Array, ...],
+    cells: Array,
+    size: tuple,
+    width: Value,  # of the output
+    padding: tuple,
+    table: Array,
+    numbering: tuple | None,  # a flat map, in which to number the cells, and the first number
+    KERNEL: Pair,
+    STRIDE: Pair,
+    DILATION: Pair,
+    SCALES: tuple[Pair, ...],
+) -> None:
+    for index in span:
+        cell = cells[index]
+        if numbering is not None:
+            numbering[0][cell] = numbering[1] + index
+        top, left = cell // width * STRIDE[0] - padding[0], cell % width * STRIDE[1] - padding[1]
+        for part, (source, scale) in enumerate(zip(maps, SCALES, strict=True)):
+            for tap, (down, across) in enumerate(np.ndindex(KERNEL), part * prod(KERNEL)):
+                y, x = top + down * DILATION[0], left + across * DILATION[1]
+                row = Variable(-1)
+                with when((cell >= 0) & y.is_index_of(size[0]) & x.is_index_of(size[1])):
+                    row.set(maximum(row_at(source, scale, y, x), -1))
+                table[tap, index] = row

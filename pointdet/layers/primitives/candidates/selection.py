@@ -13,6 +13,8 @@ from pointdet.graph.kinds import Index
 from pointdet.graph.layer import Extent2, dense_shape, expect_inputs, expect_spec
 from pointdet.graph.tensors import product
 from pointdet.graph.wiring import MAX_BOXES, axes_of, expect_count, expect_sites
+from pointdet.host import compiled
+from pointdet.host.compiled.language import Array, Span, Variable, loop, maximum, when, where
 from pointdet.layers.pointwise import sigmoid
 from pointdet.layers.primitives.candidates.gathering import layout_of
 from pointdet.layers.primitives.candidates.ranking import launch_best_keys
@@ -103,27 +105,35 @@ class SelectCandidates(Layer):
         return self._select(logits, inputs, *inputs[self._leading :])
 
     def _select(self, logits: NDArray, inputs: Arrays, ious: NDArray | None = None) -> Arrays:
-        """`logits` is (channels, places)."""
-        if not np.isfinite(logits).all():
-            raise PrecisionError("the class scores are not finite. Check the scale of the input.")
-        logits = logits.reshape(len(logits) // self._group, self._group, logits.shape[1])
-        scores = sigmoid(logits.max(1)).T
+        """Chooses among `logits` (channels, places)."""
         given = inputs[1] if self.min_score is None else self._fixed_thresholds
         thresholds = given.take(self.class_ids)
-        cells, slots = np.nonzero(scores >= thresholds.min())
-        channels, scores = (
-            slots * self._group + logits[slots, :, cells].argmax(1),
-            scores[cells, slots],
+        # A sigmoid is less than the exponential, so no logit under this one can pass.
+        with np.errstate(divide="ignore"):
+            least = np.log(thresholds.min(keepdims=True)) - np.float32(0.01)
+        groups = logits.reshape(len(logits) // self._group, self._group, logits.shape[1])
+        shape = logits.shape[1], len(groups)
+        hopeful, winners = np.zeros(shape, bool), compiled.empty(shape, np.int32)
+        best_logits = compiled.empty(shape)
+        compiled.launch(
+            _best_of_groups, shape[0], 1024, groups, least, hopeful, winners, best_logits
         )
-        passing = np.flatnonzero(scores >= thresholds[channels % len(thresholds)])
+        anchors = np.flatnonzero(hopeful)
+        channels, scores = winners.take(anchors), sigmoid(best_logits.take(anchors))
+        if np.isnan(scores).any():
+            raise PrecisionError("the class scores are not finite. Check the scale of the input.")
+        passing = np.flatnonzero(scores >= np.resize(thresholds, len(logits)).take(channels))
         if ious is not None:
-            scores = scores * ((ious.reshape(len(logits), -1)[slots, cells] + 1) / 2) ** 4
+            scores = scores * ((ious.reshape(len(groups), -1).T.flat[anchors] + 1) / 2) ** 4
+        if self._lists == 1 and len(passing) > self.max_candidates:  # Sort only those that count.
+            last = -np.partition(-scores[passing], self.max_candidates)[self.max_candidates]
+            passing = passing[~(scores[passing] < last)]
         ranked = passing[np.argsort(-scores[passing], kind="stable")]
         lists = channels[ranked] % self._lists
         firsts = [np.flatnonzero(lists == one)[: self.max_candidates] for one in range(self._lists)]
         best = ranked[np.sort(np.concatenate(firsts))]
-        count = np.array(len(best), np.int32)
-        return [cells[best].astype(np.int32), channels[best].astype(np.int32), scores[best], count]
+        cells = (anchors[best] // len(groups)).astype(np.int32)
+        return [cells, channels[best], scores[best], np.array(len(best), np.int32)]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
@@ -205,3 +215,30 @@ class SelectSites(SelectCandidates):
     ) -> None:
         coords, sites = inputs[-2:]
         self._launch(gpu, inputs, outputs, coords=coords, sites=sites, map_width=self.size[1])
+
+
+def _best_of_groups(
+    span: Span,
+    logits: Array,  # (anchors, classes, places)
+    least: Array,
+    hopeful: Array,  # (places, anchors), as are the next two
+    winners: Array,
+    best_logits: Array,
+) -> None:
+    """Marks the anchors whose best logit reaches `least`, and notes that logit and its channel.
+
+    An anchor with a logit that is not finite is marked too, and gets NaN.
+    """
+    anchors, classes, _ = logits.shape
+    for anchor in loop(anchors):
+        for place in span:
+            best, winner, zero_or_nan = Variable(-np.inf), Variable(0), Variable(0.0)
+            for label in loop(classes):
+                logit = logits[anchor, label, place]
+                winner.set(where(logit > best, label, winner))
+                best.set(maximum(best, logit))
+                zero_or_nan.set(zero_or_nan + logit * 0)
+            with when((best >= least[0]) | (zero_or_nan != 0)):
+                hopeful[place, anchor] = 1
+                winners[place, anchor] = anchor * classes + winner
+                best_logits[place, anchor] = best + zero_or_nan

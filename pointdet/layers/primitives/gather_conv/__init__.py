@@ -17,6 +17,7 @@ from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.tensors import DType
 from pointdet.graph.wiring import expect_count, expect_index, index_of
 from pointdet.layers.convolution import Linear
+from pointdet.layers.primitives.gather_conv.cpu import Product
 from pointdet.layers.primitives.gather_conv.halves import MOST_FEATURES, split_features
 from pointdet.layers.primitives.gather_conv.hopper import choose_schedule
 from pointdet.layers.primitives.gather_conv.tiles import choose_tiles
@@ -91,15 +92,34 @@ class GatherConv(Linear):
             if self.table:
                 expect_index(indexed, spec, what)
 
-    def prepare_cpu(self, inputs: Sequence[Spec], weights: Weights) -> Callable[[Arrays], Arrays]:
-        from pointdet.layers.primitives.gather_conv.cpu import CpuGatherConv
+    def operands(
+        self, inputs: Arrays
+    ) -> tuple[tuple[NDArray, ...], int, NDArray | None, NDArray | None]:
+        """Splits the inputs into the sources as (rows, width), count, table and residual."""
+        parts = len(self.widths)
+        sources = tuple(inputs[part].reshape(-1, width) for part, width in enumerate(self.widths))
+        table = inputs[parts + 1] if self.table else None
+        return sources, int(inputs[parts]), table, inputs[-1] if self.residual else None
 
-        return CpuGatherConv(
-            weights, self.widths, table=self.table, residual=self.residual, relu=self.relu
-        )
+    def prepare_cpu(self, inputs: Sequence[Spec], weights: Weights) -> Callable[[Arrays], Arrays]:
+        product = self.product(weights)
+        return lambda inputs: [product(*self.operands(inputs))]
+
+    def product(self, weights: Weights) -> Product:
+        return Product(weights["weight"], weights.get("bias"), self.relu)
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
-        return self.prepare_cpu([], weights)(inputs)
+        """The plain convolution, which the GPU's kernels and `prepare_cpu` are checked against."""
+        sources, count, table, residual = self.operands(inputs)
+        taps = len(weights["weight"]) // sum(self.widths)
+        blocks = np.split(weights["weight"], np.cumsum(np.repeat(self.widths, taps))[:-1])
+        total = np.zeros((count, self.channels), np.float32) + weights.get("bias", 0)
+        for tap, block in enumerate(blocks):
+            rows = np.arange(count) if table is None else table[tap, :count]
+            total[rows >= 0] += sources[tap // taps][rows[rows >= 0]] @ block
+        if residual is not None:
+            total += residual[:count]
+        return [np.maximum(total, 0) if self.relu else total]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights

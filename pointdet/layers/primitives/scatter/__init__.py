@@ -11,8 +11,10 @@ from pointdet.graph import Arrays, Buffer, Gpu, Layer, Network, Spec, Weights, c
 from pointdet.graph.budget import CONNECTIONS
 from pointdet.graph.layer import Extent3, expect_inputs, map_spec
 from pointdet.graph.wiring import expect_sites
-from pointdet.layers.primitives.active_cells import launch_rows_to_map
-from pointdet.layers.primitives.site_index import find_rows, index_spec
+from pointdet.host import compiled
+from pointdet.host.compiled.language import Array, Span, Value
+from pointdet.layers.primitives.active_cells import fill_map, launch_rows_to_map
+from pointdet.layers.primitives.site_index import index_spec, row_of
 
 BLOCK = 512
 
@@ -37,12 +39,12 @@ class ScatterSites(Layer):
         return {"map": map_spec(inputs[0].sizes[1] * self.grid[0], self.grid[1:])}
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
-        features = inputs[0]
-        dense = np.zeros((features.shape[1], *self.grid), np.float32)
-        for z in range(self.grid[0]):
-            (rows,) = SiteRows(grid=self.grid, z=z).cpu(inputs, {})
-            dense[:, z, rows >= 0] = features[rows[rows >= 0]].T
-        return [dense.reshape(-1, *self.grid[1:])]
+        depth, size = self.grid[0], self.grid[1:]
+        dense = compiled.empty((inputs[0].shape[1] * depth, *size))
+        for z in range(depth):
+            (cell_rows,) = SiteRows(grid=self.grid, z=z).cpu(inputs, {})
+            fill_map(inputs[0], cell_rows, (1, 1), dense[z::depth])
+        return [dense]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
@@ -67,8 +69,9 @@ class SiteRows(Layer):
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         cells = self.grid[1] * self.grid[2]
-        keys = np.arange(self.z * cells, (self.z + 1) * cells).reshape(self.grid[1:])
-        return [find_rows(inputs[1], inputs[2], keys)]
+        cell_rows = compiled.empty((cells,), np.int32)
+        compiled.launch(_site_rows, cells, 4096, *inputs[1:3], self.z * cells, cell_rows)
+        return [cell_rows.reshape(self.grid[1:])]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
@@ -89,6 +92,11 @@ class SiteRows(Layer):
             cells=cells,
             BLOCK=BLOCK,
         )
+
+
+def _site_rows(span: Span, occupancy: Array, ranks: Array, first: Value, rows: Array) -> None:
+    for cell in span:
+        rows[cell] = row_of(occupancy, ranks, first + cell)
 
 
 LAYERS = (ScatterSites,)

@@ -14,8 +14,24 @@ from numpy.typing import NDArray
 from pointdet.errors import LimitError
 from pointdet.graph import Buffer, Gpu, Spec, ceil_div, power_of_two
 from pointdet.graph.tensors import MAX_ELEMENTS, resolve
+from pointdet.host import compiled
+from pointdet.host.compiled.language import (
+    INT32,
+    Array,
+    Span,
+    Value,
+    Variable,
+    as_long_as,
+    loop,
+    lowest_bit,
+    maximum,
+    popcount,
+    when,
+    where,
+)
 
 MAX_CELLS = 1 << 32  # of a grid, whose index then takes 1 GiB
+BLOCK_WORDS, KEYS = 1 << 13, 2048  # that a CPU thread takes at a time
 
 
 def key_type(grid: Sequence[int]) -> str:
@@ -32,27 +48,96 @@ def index_spec(grid: Sequence[int]) -> Spec:
     return Spec((resolve(ceil_div(prod(grid), 128)) * 4,), "int32")
 
 
-def build_index(keys: NDArray, grid: Sequence[int]) -> tuple[NDArray, NDArray, NDArray]:
-    """Coords, occupancy and ranks for sorted, distinct `keys`."""
-    occupancy, ranks = (np.zeros(index_spec(grid).sizes, np.int32) for _ in range(2))
-    words, firsts = np.unique(keys >> 5, return_index=True)
-    occupancy[words] = np.bitwise_or.reduceat(np.int32(1) << (keys & 31).astype(np.int32), firsts)
-    ranks[words] = firsts
-    coords = np.stack([np.zeros_like(keys), *np.unravel_index(keys, grid)], 1, dtype=np.int32)
-    return coords, occupancy, ranks
+def empty_occupancy(grid: Sequence[int]) -> NDArray[np.int32]:
+    occupancy = compiled.empty(((prod(grid) + 127) // 128 * 4,), np.int32)
+    compiled.launch(_clear, len(occupancy), 4 * BLOCK_WORDS, occupancy)
+    return occupancy
+
+
+def _clear(span: Span, occupancy: Array) -> None:
+    for word in span:
+        occupancy[word] = 0
+
+
+def occupy(occupancy: Array, key: Value) -> None:
+    """Sets a cell's bit, in a CPU kernel."""
+    bit = 1 << (key & 31)
+    with when(occupancy[key >> 5] & bit == 0):
+        occupancy.atomic("or", key >> 5, bit)
+
+
+def row_of(occupancy: Array, ranks: Array, key: Value) -> Value:
+    """The row of a cell inside the grid, or -1 if it is empty, in a CPU kernel."""
+    # Shifted so that the cell's own bit is the sign, and those above it are gone.
+    bits = occupancy[key >> 5] << (63 - (key & 31))
+    rank = ranks[where(bits < 0, key >> 5, 0)]  # An empty cell's would be a cache miss for nothing.
+    return where(bits < 0, rank + popcount(bits) - 1, -1)
+
+
+def rank_sites(occupancy: NDArray, grid: Sequence[int]) -> list[NDArray]:
+    """Returns the coords, count, occupancy and ranks of the cells that are occupied."""
+    blocks = -(-len(occupancy) // BLOCK_WORDS)
+    counts = np.zeros(blocks + 1, np.int64)
+    compiled.launch(_count_bits, len(occupancy), BLOCK_WORDS, occupancy, counts[1:])
+    firsts = counts.cumsum()
+    coords, ranks = compiled.empty((firsts[-1], 4), np.int32), compiled.empty(occupancy.shape, "i4")
+    arguments = occupancy, firsts, tuple(grid), ranks, coords
+    compiled.launch(_list_sites, len(occupancy), BLOCK_WORDS, *arguments)
+    return [coords, np.array(len(coords), np.int32), occupancy, ranks]
+
+
+def _count_bits(span: Span, occupancy: Array, counts: Array) -> None:
+    total = Variable(0)
+    for word in span:
+        total.set(total + popcount(occupancy[word].to(INT32)))
+    counts[span.start // BLOCK_WORDS] = total
+
+
+def _list_sites(
+    span: Span, occupancy: Array, firsts: Array, grid: tuple, ranks: Array, coords: Array
+) -> None:
+    (_, height, width), block = grid, span.start // BLOCK_WORDS
+    row, group = Variable(firsts[block]), Variable(span.start)
+    with as_long_as(lambda: row < firsts[block + 1]):
+        with when((occupancy.vector(group, 4) != 0).as_bits() != 0):
+            for word in loop(group, group + 4):
+                bits = Variable(occupancy[word] & 0xFFFFFFFF)
+                with when(bits != 0):
+                    ranks[word] = row
+                with as_long_as(lambda: bits != 0):
+                    key = word * 32 + lowest_bit(bits)
+                    line = key // width
+                    for axis, place in enumerate([0, line // height, line % height, key % width]):
+                        coords[row, axis] = place
+                    row.set(row + 1)
+                    bits.set(bits & (bits - 1))
+        group.set(group + 4)
+
+
+def index_keys(keys: NDArray, grid: Sequence[int]) -> list[NDArray]:
+    """Returns what `rank_sites` does, for keys in any order. Those of -1 are left out."""
+    occupancy = empty_occupancy(grid)
+    compiled.launch(_occupy_keys, len(keys), KEYS, keys, occupancy)
+    return rank_sites(occupancy, grid)
+
+
+def _occupy_keys(span: Span, keys: Array, occupancy: Array) -> None:
+    for index in span:
+        with when(keys[index] >= 0):
+            occupy(occupancy, keys[index])
 
 
 def find_rows(occupancy: NDArray, ranks: NDArray, keys: NDArray) -> NDArray[np.int32]:
-    """Each key's row, or -1 where the cell is empty or the key is -1."""
-    words = keys.ravel() >> 5
-    shifted = occupancy.take(words, mode="clip") << (~keys.ravel() & 31).astype(
-        np.int32, copy=False
-    )
-    found = np.flatnonzero((words >= 0) & (shifted < 0))
-    rows = np.full(keys.size, -1, np.int32)
-    bits = np.bitwise_count(shifted.take(found).view(np.uint32))
-    rows[found] = ranks.take(words.take(found)) + bits - 1
-    return rows.reshape(keys.shape)
+    """Returns each key's row, or -1 where the cell is empty or the key is -1."""
+    rows = compiled.empty((len(keys),), np.int32)
+    compiled.launch(_find_rows, len(keys), KEYS, occupancy, ranks, keys, rows)
+    return rows
+
+
+def _find_rows(span: Span, occupancy: Array, ranks: Array, keys: Array, rows: Array) -> None:
+    for index in span:
+        key = keys[index]
+        rows[index] = where(key < 0, -1, row_of(occupancy, ranks, maximum(key, 0)))
 
 
 def launch_ranking(gpu: Gpu, occupancy: Buffer, ranks: Buffer, count: Buffer | None) -> None:

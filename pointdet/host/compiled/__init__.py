@@ -1,0 +1,113 @@
+"""Compiled, parallel loops for the cpu backend. `language` says how a kernel is written."""
+
+import os
+import weakref
+from collections import defaultdict
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from pointdet.host.compiled import compiler
+from pointdet.host.compiled.compiler import Kernel
+from pointdet.host.compiled.team import NativeKernel, Team
+from pointdet.host.threads import thread_limit
+
+CACHE_LINE = 64
+
+_teams: dict[int, Team] = {}
+_addresses: dict[object, int] = {}
+_free_blocks: defaultdict[int, list[memoryview]] = defaultdict(list)  # by their size in bytes
+_leases: dict[int, weakref.ref] = {}
+
+
+def team() -> Team:
+    """This process's threads. A forked child gets its own, since threads do not survive a fork."""
+    process = os.getpid()
+    if process not in _teams:
+        with compiler.lock:
+            _teams[process] = _teams.get(process) or Team(thread_limit())
+    return _teams[process]
+
+
+def lanes() -> int:
+    """The float32 numbers in one of the processor's vectors."""
+    return compiler.processor().lanes
+
+
+def launch(kernel: Kernel, count: int, chunk: int, *arguments: Any, **constants: Any) -> None:
+    """Runs `kernel(span, *arguments, **constants)` for each `chunk` of `count` items, on all cores.
+
+    Arguments are arrays, integers, None, or tuples of those. The kernel is compiled once for their
+    types and the values of the constants. No result may depend on how the items are divided.
+    """
+    if not count:
+        return
+    words: list[int] = []
+    copies: list[NDArray] = []
+    signature = _passed(arguments, words, copies)
+    key = kernel, signature, *constants.items()
+    if not (address := _addresses.get(key)):
+        address = _addresses[key] = compiler.compiled(kernel, signature, constants)
+    packed = np.array(words, np.int64)
+    if count <= chunk:
+        NativeKernel(address)(packed.tobytes(), 0, count, 0)
+    else:
+        team().run(address, packed, count, chunk)
+
+
+def _passed(arguments: tuple, words: list[int], copies: list[NDArray]) -> tuple:
+    """Appends a word for each argument, and returns their types."""
+    signature: list[Any] = []
+    for argument in arguments:
+        if isinstance(argument, np.ndarray):
+            if argument.strides[-1] != argument.itemsize and argument.shape[-1] > 1:
+                copies.append(argument := argument.copy())  # Only inputs can be such views.
+            words.append(id(argument))
+            signature.append((argument.dtype, argument.ndim))
+        elif isinstance(argument, tuple):
+            signature.append(_passed(argument, words, copies))
+        elif argument is None:
+            signature.append(None)
+        else:
+            words.append(argument)
+            signature.append(int)
+    return tuple(signature)
+
+
+def even_chunk(count: int, most: int, each: int = 4) -> int:
+    """A chunk of at most `most` items that gives every thread equally many, and at least `each`."""
+    threads = team().size
+    rounds = max(each, -(-count // (most * threads)))
+    return max(-(-count // (rounds * threads)), 1)
+
+
+def empty(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray:
+    """Like `np.empty`, but aligned, and in memory that is used again once no array refers to it.
+
+    Fresh memory would cost a page fault for every 4 KB, which threads must take in turns.
+    """
+    length = int(prod(shape))
+    size = 1 << max(length * np.dtype(dtype).itemsize, CACHE_LINE).bit_length()
+    free = _free_blocks[size]
+    try:
+        block = free.pop()
+    except IndexError:
+        memory = np.empty(size + CACHE_LINE, np.uint8)
+        block = memory[-memory.ctypes.data % CACHE_LINE :].data
+
+    def give_back(reference: weakref.ref) -> None:
+        del _leases[id(reference)]
+        free.append(block)
+
+    lease = np.frombuffer(block, dtype, length)  # which every view of the result keeps alive
+    reference = weakref.ref(lease, give_back)
+    _leases[id(reference)] = reference
+    return lease.reshape(shape)
+
+
+def free_memory() -> None:
+    """Gives the memory that `empty` has kept back to the system."""
+    for size in list(_free_blocks):
+        _free_blocks.pop(size, []).clear()

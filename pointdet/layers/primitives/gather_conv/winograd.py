@@ -1,0 +1,272 @@
+"""3x3 convolutions of a map on the CPU, with a quarter of the multiplications.
+
+Winograd's F(4x4, 3x3) takes the 6x6 inputs of a tile of 4x4 outputs to 36 *terms*. There the
+convolution is one matrix product for each term, and a second transform leads back to the outputs
+(Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks"). Tiles cover active cells only.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from math import ceil
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pointdet.graph import Arrays, Spec, Weights
+from pointdet.host import compiled
+from pointdet.host.compiled.language import (
+    FLOAT,
+    INT32,
+    Array,
+    Span,
+    Value,
+    Variable,
+    constant,
+    fma,
+    loop,
+    maximum,
+    minimum,
+    scratch,
+    when,
+    where,
+)
+from pointdet.layers.primitives.gather_conv import GatherConv
+from pointdet.layers.primitives.gather_conv.cpu import (
+    in_panels,
+    multiply_tile,
+    padded_to,
+    store_vectors,
+    tile_height,
+)
+
+TILE, PATCH, TERMS = 4, 6, 36  # outputs and inputs along a side, and products
+CHANNEL_STEP = 16  # Every source's width is a multiple of this, so that it is whole vectors.
+BLOCK = int(os.environ.get("BLOCK", 24))
+MODE = os.environ.get("MODE", "")
+BAND = int(os.environ.get("BAND", 8)) << 20
+PF = int(os.environ.get("PF", 1))
+
+# The polynomials are evaluated at these points and at infinity. The usual 0, 1, -1, 2 and -2 give
+# several times the rounding error.
+_POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])
+
+
+def _evaluation(coefficients: int) -> NDArray:
+    """The matrix that takes a polynomial's coefficients to its six values."""
+    return np.vstack([np.vander(_POINTS, coefficients, increasing=True), np.eye(coefficients)[-1]])
+
+
+_OTHER_POINTS = [np.delete(_POINTS, index) for index in range(len(_POINTS))]
+_GAPS = [np.prod(point - others) for point, others in zip(_POINTS, _OTHER_POINTS, strict=True)]
+FROM_INPUTS = np.array([padded_to(np.poly(r)[::-1], PATCH) for r in (*_OTHER_POINTS, _POINTS)])
+FROM_WEIGHTS = _evaluation(3) / np.array([*_GAPS, 1])[:, None]
+TO_OUTPUTS = _evaluation(TILE).T
+
+
+class WinogradConv(GatherConv):
+    """A `gather_conv` on the table of a 3x3 `ActiveWindow` of stride 1. The cpu backend makes it.
+
+    One more input follows the others: the window's `cell_rows`.
+    """
+
+    background: int  # the window's rows that are the same in every frame
+
+    def prepare_cpu(self, inputs: Sequence[Spec], weights: Weights) -> Callable[[Arrays], Arrays]:
+        return _Winograd(self, weights)
+
+
+class _Winograd:
+    def __init__(self, layer: WinogradConv, weights: Weights) -> None:
+        self.layer, self.weights, self.background = layer, weights, None
+        parts = np.split(weights["weight"], np.cumsum(layer.widths[:-1], dtype=int) * 9)
+        taps = in_panels(np.hstack([part.reshape(9, -1, layer.channels) for part in parts]))
+        self.weight = compiled.empty((TERMS, *taps.shape[1:]))
+        flat = taps.reshape(9, -1), self.weight.reshape(TERMS, -1)
+        compiled.launch(_transform_weights, taps[0].size // compiled.lanes(), 1024, *flat)
+        bias = weights.get("bias", np.zeros(0, np.float32))
+        self.bias = padded_to(bias, taps.shape[1] * taps.shape[3])
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        layer, (*inputs, cell_rows) = self.layer, inputs
+        sources, count, table, residual = layer.operands(inputs)
+        if self.background is None:
+            direct = GatherConv.product(layer, self.weights)
+            rows = direct(sources, layer.background, table, residual)
+            self.background = padded_to(rows, len(self.bias))
+        output = compiled.empty((count, len(self.bias)))
+        bands = ceil(len(cell_rows) / TILE)
+        corners = np.zeros((bands, cell_rows.shape[1]), bool)
+        compiled.launch(_place_tiles, bands, 2, cell_rows, self.background, corners, output)
+        tiles = np.flatnonzero(corners)
+        residual = None if residual is None else padded_to(residual, len(self.bias))
+        cells = cell_rows, layer.background
+        reading = sources, table, np.zeros(max(layer.widths), np.float32)
+        writing = self.bias, residual, int(layer.relu), output
+        self._run(tiles, cells, reading, writing)
+        return [output[:, : layer.channels]]
+
+    def _run(self, tiles: NDArray, cells: tuple, reading: tuple, writing: tuple) -> None:
+        _, panels, depth, columns = self.weight.shape
+        threads = compiled.team().size
+        fused = MODE == "fused" or (MODE != "staged" and self.weight.nbytes < 4 << 20)
+        if fused:
+            block = compiled.even_chunk(len(tiles), BLOCK, each=1)
+            block = -(-block // 6) * 6
+            terms, products = (_terms(threads, block, width) for width in (depth, panels * columns))
+            arguments = tiles, cells, reading, self.weight, writing, terms, products
+            compiled.launch(_all_stages, len(tiles), block, *arguments, COLUMNS=columns)
+            return
+        bands = ceil(len(tiles) * TERMS * (depth + panels * columns) * 4 / BAND)
+        for band in np.array_split(tiles, bands) if bands else ():
+            terms, products = (_terms(1, len(band), w)[0] for w in (depth, panels * columns))
+            chunk = compiled.even_chunk(len(band), 8)
+            compiled.launch(_transform_inputs, len(band), chunk, band, cells, reading, terms)
+            compiled.launch(
+                _multiply,
+                TERMS * panels,
+                1,
+                terms,
+                self.weight,
+                len(band),
+                products,
+                COLUMNS=columns,
+            )
+            compiled.launch(_transform_outputs, len(band), chunk, band, cells, products, writing)
+
+
+def _terms(copies: int, tiles: int, width: int) -> NDArray:
+    """(copies, TERMS, tiles, width), with a gap that keeps a tile's terms in different cache sets."""
+    spaced = compiled.empty((copies, TERMS, tiles * width + CHANNEL_STEP))
+    return spaced[:, :, : tiles * width].reshape(copies, TERMS, tiles, width)
+
+
+def _transformed(matrix: NDArray, square: Callable[[int, int], Value]) -> Any:
+    """Yields the row, column and value of each entry of `matrix @ square @ matrix.T`."""
+
+    def dot(factors: NDArray, values: Sequence[Value]) -> Value:
+        terms = [(float(f), value) for f, value in zip(factors, values, strict=True) if f]
+        (factor, value), *others = sorted(terms, key=lambda term: term[0] != 1)
+        total = value * factor
+        for factor, value in others:
+            total = fma(value, factor, total)
+        return total
+
+    sides, lines = range(matrix.shape[1]), []
+    for y in sides:
+        line = [square(y, x) for x in sides]
+        lines.append([dot(factors, line) for factors in matrix])
+    for x, y in np.ndindex(len(matrix), len(matrix)):
+        yield y, x, dot(matrix[y], [line[x] for line in lines])
+
+
+def _transform_weights(span: Span, taps: Array, terms: Array) -> None:
+    lanes = compiled.lanes()
+    for vector in span:
+        square = taps[0:, vector * lanes :]
+        for y, x, term in _transformed(
+            FROM_WEIGHTS, lambda y, x: square[y * 3 + x].vector(0, lanes)
+        ):
+            terms[y * PATCH + x, vector * lanes] = term
+
+
+def _place_tiles(
+    span: Span, cell_rows: Array, background: Array, corners: Array, output: Array
+) -> None:
+    """Marks the columns at which each band of four lines needs a tile, and copies the background.
+
+    A tile starts at an active cell, and not on a grid, so that fewer of its cells are wasted.
+    """
+    height, width = cell_rows.shape
+    known, bands = background.shape[0], corners.shape[0]
+    for band in span:
+        lines = [cell_rows[minimum(band * TILE + y, height - 1)] for y in range(TILE)]
+        covered = Variable(0)
+        for x in loop(width):
+            highest = maximum(maximum(lines[0][x], lines[1][x]), maximum(lines[2][x], lines[3][x]))
+            with when((highest >= known) & (x >= covered)):
+                corners[band, x] = 1
+                covered.set(x + TILE)
+        for row in loop(known * band // bands, known * (band + 1) // bands):
+            for channel in loop(0, output.shape[1], compiled.lanes()):
+                output[row, channel] = background[row].vector(channel, compiled.lanes())
+
+
+def _tile_rows(corner: Value, cell_rows: Array, background: Value) -> Array:
+    """The output rows of a tile's 16 cells, or -1 for those that are not active."""
+    (height, width), rows = cell_rows.shape, scratch(INT32, TILE * TILE)
+    top, left = corner // width * TILE, corner % width
+    for cell in loop(TILE * TILE):
+        y, x = top + cell // TILE, left + cell % TILE
+        row = cell_rows[minimum(y, height - 1), minimum(x, width - 1)]
+        rows[cell] = where((y < height) & (x < width) & (row >= background), row, -1)
+    return rows
+
+
+def _transform_inputs(span: Span, tiles: Array, cells: tuple, reading: tuple, terms: Array) -> None:
+    """Fills `terms` (TERMS, tiles, depth). An input that no active cell reads counts as zeros."""
+    (sources, table, zeros), lanes = reading, compiled.lanes()
+    patch = scratch(INT32, TERMS)
+    for tile in span:
+        rows, first_channel = _tile_rows(tiles[tile], *cells), constant(0)
+        for part, source in enumerate(sources):
+            for place in loop(TERMS):
+                patch[place] = -1
+            for cell in loop(TILE * TILE):
+                with when(rows[cell] >= 0):
+                    corner = patch[cell // TILE * PATCH + cell % TILE :]
+                    for tap in range(9):
+                        corner[tap // 3 * PATCH + tap % 3] = table[part * 9 + tap, rows[cell]]
+            inputs = [source[patch[i]].unless(patch[i] < 0, zeros) for i in range(TERMS)]
+            for channel in loop(0, source.shape[1], lanes):
+                for y, x, term in _transformed(
+                    FROM_INPUTS, lambda y, x: inputs[y * PATCH + x].vector(channel, lanes)
+                ):
+                    terms[y * PATCH + x, tile, first_channel + channel] = term
+            first_channel += source.shape[1]
+
+
+def _multiply(
+    span: Span, terms: Array, weight: Array, count: Value, products: Array, COLUMNS: int
+) -> None:
+    """An item is one panel of one term, for `count` tiles."""
+    (_, panels, depth, _), height, lanes = weight.shape, tile_height(COLUMNS), compiled.lanes()
+    zeros = [[constant(0.0).to(FLOAT, lanes)] * (COLUMNS // lanes)] * height
+    for item in span:
+        term, panel = item // panels, item % panels
+        for tile in loop(0, count, height):
+            places = [minimum(tile + line, count - 1) for line in range(height)]
+            rows = [terms[term, place] for place in places]
+            upcoming = [(weight[term, panel + 1, 0, tile // height * depth * 16 :], 16)] * (
+                PF & 1
+            ) + [(terms[term, tile + height], height)] * (PF >> 1)
+            totals = multiply_tile(rows, weight[term, panel], depth, zeros, upcoming)
+            for place, total in zip(places, totals, strict=True):
+                store_vectors(products[term, place, panel * COLUMNS :], total)
+
+
+def _transform_outputs(
+    span: Span, tiles: Array, cells: tuple, products: Array, writing: tuple
+) -> None:
+    (bias, residual, relu, output), lanes = writing, compiled.lanes()
+    lowest = where(relu != 0, 0.0, -np.inf)
+    for tile in span:
+        rows = _tile_rows(tiles[tile], *cells)
+        for channel in loop(0, output.shape[1], lanes):
+            for y, x, total in _transformed(
+                TO_OUTPUTS, lambda y, x: products[y * PATCH + x, tile].vector(channel, lanes)
+            ):
+                row = rows[y * TILE + x]
+                with when(row >= 0):
+                    total += bias.vector(channel, lanes)
+                    if residual is not None:
+                        total += residual[row].vector(channel, lanes)
+                    output[row, channel] = maximum(total, lowest)
+
+
+def _all_stages(span, tiles, cells, reading, weight, writing, terms, products, COLUMNS):
+    own, count = tiles[span.start :], span.stop - span.start
+    terms, products = terms[span.thread], products[span.thread]
+    _transform_inputs(Span(0, count), own, cells, reading, terms)
+    _multiply(Span(0, TERMS * weight.shape[1]), terms, weight, count, products, COLUMNS)
+    _transform_outputs(Span(0, count), own, cells, products, writing)
