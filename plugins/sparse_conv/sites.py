@@ -14,7 +14,7 @@ from pointdet.graph.layer import Extent3, Margin3, expect_inputs, expect_spec
 from pointdet.graph.tensors import product
 from pointdet.graph.wiring import axes_of, expect_count, expect_sites
 from pointdet.host import compiled
-from pointdet.host.compiled.language import Array, Span, Value, loop, maximum, minimum, where
+from pointdet.host.compiled.language import Array, Span, Value, loop, maximum, minimum, when, Variable, lowest_bit
 from pointdet.layers.convolution import check_taps
 from pointdet.layers.primitives.site_index import (
     empty_occupancy,
@@ -210,15 +210,24 @@ def _find_neighbours(
     STRIDE: Any,
     PADDING: Any,
 ) -> None:
+    """The sites in a run of cells along x have consecutive rows, so one rank serves a run of taps."""
+    (depth, height, width), last_word = grid, occupancy.shape[0] - 1
     for line in loop(KERNEL[0] * KERNEL[1]):
-        for row in span:
-            z, y, x = (coords[row, axis + 1] * STRIDE[axis] - PADDING[axis] for axis in range(3))
-            z, y = z + line // KERNEL[1], y + line % KERNEL[1]
-            for tap in range(KERNEL[2]):
-                inside = (
-                    z.is_index_of(grid[0]) & y.is_index_of(grid[1]) & (x + tap).is_index_of(grid[2])
-                )
-                key = where(inside, (z * grid[1] + y) * grid[2] + x + tap, 0)
-                table[line * KERNEL[2] + tap, row] = where(
-                    inside, row_of(occupancy, ranks, key), -1
-                )
+        for first in range(0, KERNEL[2], 32):
+            taps = min(KERNEL[2] - first, 32)
+            for row in span:
+                z, y, x = (coords[row, axis + 1] * STRIDE[axis] - PADDING[axis] for axis in range(3))
+                z, y, x = z + line // KERNEL[1], y + line % KERNEL[1], x + first
+                start, stop = maximum(x, 0), minimum(x + taps, width)
+                bits, found = Variable(0), Variable(0)
+                with when(z.is_index_of(depth) & y.is_index_of(height) & (start < stop)):
+                    key = (z * height + y) * width + start
+                    low, high = occupancy[key >> 5], occupancy[minimum((key >> 5) + 1, last_word)]
+                    run = (high << 32 | low & 0xFFFFFFFF) >> (key & 31) & (1 << stop - start) - 1
+                    with when(run != 0):
+                        bits.set(run << start - x)
+                        found.set(row_of(occupancy, ranks, key + lowest_bit(run)))
+                for tap in range(taps):
+                    present = bits >> tap & 1
+                    table[line * KERNEL[2] + first + tap, row] = found | present - 1
+                    found.set(found + present)

@@ -25,6 +25,8 @@ from pointdet.host.compiled.language import (
 )
 
 MAX_ROWS = int(os.environ.get("MAXR", 384))  # of one task
+PF = int(os.environ.get("CPF", 0))
+EACH = int(os.environ.get("EACH", 4))
 MIN_ROWS = 24  # fewer would not repay reading the weights
 DEPTH = int(os.environ.get("DEPTH", 128))  # rows of a panel that stay in the first-level cache
 
@@ -112,7 +114,7 @@ class Product:
         panels, depth, columns = self.weight.shape
         taps = depth // sum(source.shape[1] for source in sources)
         output = compiled.empty((count, panels * columns))
-        rows = max(compiled.even_chunk(count, MAX_ROWS, each=ceil(4 / panels)), MIN_ROWS)
+        rows = max(compiled.even_chunk(count, MAX_ROWS, each=ceil(EACH / panels)), MIN_ROWS)
         residual = None if residual is None else padded_to(residual, panels * columns)
         compiled.launch(
             _convolve,
@@ -169,7 +171,16 @@ def _convolve(
                         targets = [sums[writes[place]] for place in places]
                         starts = [t.unless(done == 0, biases) if plain else t for t in targets]
                         starts = [vectors_of(start, COLUMNS) for start in starts]
-                        totals = multiply_tile(inputs, weight[panel, done], depth, starts)
+                        upcoming = []
+                        if PF & 1:
+                            upcoming.append((weight[panel, done + depth, minimum(tile // height, COLUMNS // 16) * depth * 16 :], 16))
+                        if PF & 2:
+                            for line in range(height):
+                                place = minimum(tile + height + line, present - 1)
+                                ahead = source[reads[place], offset:]
+                                for at in loop(0, depth, 16):
+                                    ahead.prefetch(at)
+                        totals = multiply_tile(inputs, weight[panel, done], depth, starts, upcoming)
                         least = where(done + depth == weight.shape[1], lowest, -np.inf)
                         for target, total in zip(targets, totals, strict=True):
                             store_vectors(
