@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt
 
 from pointdet.errors import ConfigError
@@ -13,13 +12,28 @@ from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, ceil_div, 
 from pointdet.graph.layer import Width, expect_inputs, expect_spec
 from pointdet.graph.tensors import product
 from pointdet.graph.wiring import expect_index, rows_of
-from pointdet.host.threads import in_chunks
+from pointdet.host import compiled
+from pointdet.host.compiled.language import (
+    FLOAT,
+    Array,
+    Span,
+    Value,
+    Variable,
+    absolute,
+    constant,
+    exp,
+    fma,
+    loop,
+    maximum,
+    minimum,
+    scratch,
+    where,
+)
 from pointdet.plugins.window_sets import MAX_SET_SIZE
 
 MAX_HEAD_CHANNELS = 128
 QUERIES = 64  # of one tile
 SET_TILE = 16  # queries and keys at a time, within sets
-CHUNK_SCORES = 1 << 20  # that the CPU holds at once, on each thread
 
 Heads = Annotated[int, Field(ge=1, le=64)]
 
@@ -42,12 +56,6 @@ def head_depth(channels: int, heads: int) -> int:
             f"{MAX_HEAD_CHANNELS}."
         )
     return channels // heads
-
-
-def weighted_values(scores: NDArray, values: NDArray) -> NDArray:
-    """`softmax(scores) @ values`, which is zero where there are no keys."""
-    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
-    return np.asarray(weights @ values / np.maximum(weights.sum(-1, keepdims=True), 1))
 
 
 class DotAttention(Layer):
@@ -85,33 +93,18 @@ class DotAttention(Layer):
         return {"rows": Spec((queries, self.channels))}
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
-        depth = self.channels // self.heads
-        # Each is (heads, rows, depth).
-        queries, keys, values = (
-            rows[:, start : start + self.channels].reshape(-1, self.heads, depth).swapaxes(0, 1)
-            for rows, start in zip(inputs, self.starts, strict=False)
+        tensors = tuple(rows[:, start:] for rows, start in zip(inputs, self.starts, strict=False))
+        output = compiled.empty((len(inputs[0]), self.channels))
+        groups = len(inputs[4]) if self.set_size else -(-len(output) // compiled.lanes())
+        arguments = tensors, tuple(inputs[3:]) or None, self.heads, output
+        compiled.launch(
+            _attend,
+            groups * self.heads,
+            16 if self.set_size else 1,
+            *arguments,
+            DEPTH=self.channels // self.heads,
         )
-        queries = queries * np.float32(depth**-0.5)
-        output = np.zeros((queries.shape[1], self.heads, depth), np.float32)
-
-        def to_all(rows: slice) -> None:
-            for head in range(self.heads):
-                scores = queries[head, rows] @ keys[head].T
-                output[rows, head] = weighted_values(scores, values[head])
-
-        def in_sets(chunk: slice) -> None:
-            start, stop = inputs[4][chunk].T[:, :, None]
-            place = start + np.arange(self.set_size)
-            rows, listed = inputs[3].take(place, mode="clip"), place < stop
-            scores = queries[:, rows] @ keys[:, rows].swapaxes(2, 3)
-            mixed = weighted_values(np.where(listed[:, None], scores, -np.inf), values[:, rows])
-            output[rows[listed]] = mixed[:, listed].swapaxes(0, 1)
-
-        if self.set_size:
-            in_chunks(in_sets, len(inputs[4]), CHUNK_SCORES // (self.heads * self.set_size**2))
-        else:
-            in_chunks(to_all, len(output), max(CHUNK_SCORES // max(keys.shape[1], 1), 1))
-        return [output.reshape(-1, self.channels)]
+        return [output]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
@@ -198,3 +191,52 @@ class DotAttention(Layer):
                 QUERIES=8,
                 SHARES=shares,
             )
+
+
+def _attend(
+    span: Span,
+    tensors: tuple[Array, Array, Array],
+    sets: tuple[Array, Array] | None,  # the order, and each set's start and stop in it
+    heads: Value,
+    output: Array,
+    DEPTH: int,
+) -> None:
+    """An item is one head of a set or, with no sets, of one vector of queries.
+
+    Each lane has a query. Its softmax is summed key by key, and rescaled as the best score rises.
+    """
+    (queries, keys, values), lanes = tensors, compiled.lanes()
+    turned, zeros = scratch(FLOAT, DEPTH * lanes), constant(0.0).to(FLOAT, lanes)
+
+    def row(place: Value) -> Value:
+        return place if sets is None else sets[0][place]
+
+    for item in span:
+        group, first = item // heads, item % heads * DEPTH
+        if sets is None:
+            asking = Span(group * lanes, minimum((group + 1) * lanes, output.shape[0]))
+            asked = Span(0, keys.shape[0])
+        else:
+            asking = asked = Span(sets[1][group, 0], sets[1][group, 1])
+        for start in loop(asking.start, asking.stop, lanes):
+            for lane in loop(lanes):
+                query = queries[row(minimum(start + lane, asking.stop - 1)), first:]
+                for column in loop(DEPTH):
+                    turned[column * lanes + lane] = query[column] * DEPTH**-0.5
+            best, total = Variable(zeros - np.inf), Variable(zeros)
+            sums = [Variable(zeros) for _ in range(DEPTH)]
+            for place in asked:
+                key, value, score = keys[row(place), first:], values[row(place), first:], zeros
+                for column in range(DEPTH):
+                    score = fma(turned.vector(column * lanes, lanes), key[column], score)
+                rises, less = score > best, exp(0 - absolute(score - best))
+                old, new = where(rises, less, 1), where(rises, 1, less)
+                best.set(maximum(best, score))
+                total.set(fma(total, old, new))
+                for column, mixed in enumerate(sums):
+                    mixed.set(fma(new, value[column], mixed * old))
+            for column, mixed in enumerate(sums):
+                turned[column * lanes] = mixed / maximum(total, 1)  # which is 0 with no keys
+            for lane in loop(minimum(asking.stop - start, lanes)):
+                for column in loop(DEPTH):
+                    output[row(start + lane), first + column] = turned[column * lanes + lane]

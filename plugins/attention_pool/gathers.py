@@ -11,7 +11,7 @@ from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.tensors import product
 from pointdet.graph.wiring import expect_index, expect_sites, rows_of
 from pointdet.layers.strided import row_tiles
-from pointdet.plugins.attention.dot_product import Heads, head_depth, weighted_values
+from pointdet.plugins.attention.dot_product import Heads, head_depth
 
 
 def _pooled_rows(table: Spec, source: Spec) -> int | Rows:
@@ -85,14 +85,14 @@ class GatherAttention(Layer):
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         queries, source, table = inputs
-        depth = queries.shape[1] // self.heads
+        by_head = len(table), self.heads, queries.shape[1] // self.heads
         keys, values = np.split(_gathered(source, table), 2, 2)
-        keys, values = (
-            part.reshape(-1, len(table), self.heads, depth).swapaxes(1, 2)
-            for part in (keys + weights["offsets"], values)
-        )
-        scores = queries.reshape(-1, self.heads, 1, depth) @ keys.swapaxes(2, 3)
-        return [weighted_values(scores * np.float32(depth**-0.5), values).reshape(queries.shape)]
+        keys, values = (part.reshape(-1, *by_head) for part in (keys + weights["offsets"], values))
+        # Unlike `@`, einsum starts no BLAS threads, which would spin beside the kernels' own.
+        scores = np.einsum("rhd,rthd->rth", queries.reshape(-1, *by_head[1:]), keys)
+        shares = np.exp((scores - scores.max(1, keepdims=True)) * np.float32(by_head[2] ** -0.5))
+        mixed = np.einsum("rth,rthd->rhd", shares / shares.sum(1, keepdims=True), values)
+        return [mixed.reshape(queries.shape)]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights

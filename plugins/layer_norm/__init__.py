@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
-import numpy as np
 from pydantic import Field
 
 from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights
 from pointdet.graph.layer import expect_inputs
 from pointdet.graph.wiring import rows_of
+from pointdet.host import compiled
+from pointdet.host.compiled.language import Array, Span, Variable, loop, sqrt
 from pointdet.layers.strided import row_tiles
 
 
@@ -36,10 +37,10 @@ class LayerNorm(Layer):
         return {"result": Spec(inputs[0].shape)}
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
-        total = sum(inputs[1:], inputs[0])
-        centred = total - total.mean(1, keepdims=True)
-        spread = np.sqrt(np.square(centred).mean(1, keepdims=True) + np.float32(self.eps))
-        return [centred / spread * weights["weight"] + weights["bias"]]
+        output = compiled.empty(inputs[0].shape)
+        arguments = tuple(inputs), weights["weight"], weights["bias"], output
+        compiled.launch(_normalise, len(output), 64, *arguments, EPS=self.eps)
+        return [output]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
@@ -56,6 +57,24 @@ class LayerNorm(Layer):
             bias=gpu.constant(weights["bias"]),
             **tiles,
         )
+
+
+def _normalise(
+    span: Span, terms: tuple[Array, ...], weight: Array, bias: Array, output: Array, EPS: float
+) -> None:
+    channels = output.shape[1]
+    for index in span:
+        row, total, squares = output[index], Variable(0.0), Variable(0.0)
+        for channel in loop(channels):
+            row[channel] = sum(term[index, channel] for term in terms)
+        for channel in loop(channels):
+            total.set(total.add_in_any_order(row[channel]))
+        mean = total / channels
+        for channel in loop(channels):
+            squares.set(squares.add_in_any_order((row[channel] - mean) * (row[channel] - mean)))
+        scale = 1 / sqrt(squares / channels + EPS)
+        for channel in loop(channels):
+            row[channel] = (row[channel] - mean) * scale * weight[channel] + bias[channel]
 
 
 LAYERS = (LayerNorm,)

@@ -1,22 +1,28 @@
 """The first points within a radius of each centre."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from pointdet.graph import Arrays, Buffer, Gpu, Index, Layer, LayerType, Spec, Weights, ceil_div
 from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.wiring import axes_of, expect_count, expect_index
-from pointdet.host.threads import in_chunks
-from pointdet.plugins.point_sampling.points import points_of, squared_length
+from pointdet.host import compiled
+from pointdet.host.compiled.language import (
+    Array,
+    Span,
+    Variable,
+    as_long_as,
+    loop,
+    lowest_bit,
+    where,
+)
+from pointdet.plugins.point_sampling.points import in_vectors, points_of, squared_distances
 
 MAX_NEIGHBOURS = 64
 RUN = 128  # consecutive points that share a bounding box
-CHUNK, BATCH = 256, 4096  # centres and points that the CPU takes at once
 
 
 class Ball(LayerType):
@@ -31,14 +37,6 @@ class Ball(LayerType):
         rows = points_of(centers)
         expect_count(count, of=centers)
         return {"table": Spec((self.neighbours, rows), "int32", Index(axes_of(points)))}
-
-    def fill(self, table: NDArray, centers: NDArray, rows: NDArray) -> None:
-        """Enters each centre's next rows, while it has room. The pairs are sorted by centre."""
-        starts = np.flatnonzero(np.diff(centers, prepend=-1))
-        taken = (table[:, centers[starts]] >= 0).sum(0)
-        slots = np.arange(len(centers)) + (taken - starts).repeat(np.diff([*starts, len(centers)]))
-        first = slots < self.neighbours
-        table[slots[first], centers[first]] = rows[first]
 
 
 class BallQuery(Ball, Layer):
@@ -64,28 +62,17 @@ class BallQuery(Ball, Layer):
         return self.table_spec(centers, count, points)
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
-        from scipy.spatial import KDTree
-
-        centers, points = inputs[0][:, :3], inputs[2][:, :3]
-        rows = inputs[4][inputs[4] >= 0] if self.ordered else np.arange(len(points))
-        rows = rows[np.isfinite(points[rows]).all(1)]
+        centers, points = inputs[0], inputs[2]
+        rows = inputs[4][inputs[4] >= 0] if self.ordered else np.arange(len(points), dtype=np.int32)
         table = np.full((self.neighbours, len(centers)), -1, np.int32)
-
-        def search(tree: KDTree, batch: NDArray, waiting: NDArray, part: slice) -> None:
-            near = KDTree(centers[waiting[part]]).sparse_distance_matrix(
-                tree, self.radius * 1.001, output_type="ndarray"
-            )
-            own, other = np.divmod(np.sort(near["i"] << 32 | near["j"]), 1 << 32)
-            own, other = waiting[part][own], batch[other]
-            inside = squared_length(*(points[other] - centers[own]).T) < self.squared_radius
-            self.fill(table, own[inside], other[inside])
-
-        # A ball may hold a million points, so a centre drops out once it has its neighbours.
-        waiting = np.flatnonzero(np.isfinite(centers).all(1))
-        for batch in np.split(rows, range(BATCH, len(rows), BATCH)):
-            if len(waiting := waiting[table[-1, waiting] < 0]):
-                tree = KDTree(points[batch], balanced_tree=False)
-                in_chunks(partial(search, tree, batch, waiting), len(waiting), CHUNK)
+        arguments = (
+            centers,
+            in_vectors(points[rows]),
+            rows,
+            np.float32([self.squared_radius]),
+            table,
+        )
+        compiled.launch(_search_balls, len(centers), 32, *arguments)
         return [table]
 
     def gpu(
@@ -129,3 +116,20 @@ class BallQuery(Ball, Layer):
             warps=1,
             stages=1,
         )
+
+
+def _search_balls(
+    span: Span, centers: Array, axes: Array, rows: Array, squared_radius: Array, table: Array
+) -> None:
+    """Tries the points in order, a vector at a time, until a centre has its neighbours."""
+    limit, room = squared_radius[0], table.shape[0]
+    for center in span:
+        place = [centers[center, axis] for axis in range(3)]
+        found, stop = Variable(0), Variable(axes.shape[1])
+        for first in loop(0, stop, compiled.lanes()):
+            inside = Variable((squared_distances(axes, first, place) < limit).as_bits())
+            with as_long_as(lambda: inside != 0):
+                table[found, center] = rows[first + lowest_bit(inside)]
+                found.set(found + 1)
+                inside.set(where(found < room, inside & (inside - 1), 0))
+                stop.set(where(found < room, stop, 0))

@@ -1,6 +1,6 @@
 """The first sites around each centre, from the site index."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -8,15 +8,32 @@ from pydantic import AfterValidator
 
 from pointdet.graph import Arrays, Buffer, Gpu, Spec, Weights
 from pointdet.graph.layer import Margin3
-from pointdet.host.threads import in_chunks
+from pointdet.host import compiled
+from pointdet.host.compiled.language import (
+    INT,
+    Array,
+    Span,
+    Value,
+    Variable,
+    absolute,
+    ceil,
+    clip,
+    floor,
+    fma,
+    loop,
+    maximum,
+    minimum,
+    popcount,
+    sqrt,
+    when,
+)
+from pointdet.layers.primitives.site_index import run_of
 from pointdet.plugins.neighbour_pool.ball_query import Ball
 from pointdet.plugins.neighbour_pool.sites import OnSites
-from pointdet.plugins.point_sampling.points import fma
 
 MAX_REACH = 15  # so that a line of the window is shorter than a word of the index
 BLOCK = 4
 LINES = 32
-CHUNK = 1024  # centres that the CPU takes at once
 
 
 def _within_limit(reach: tuple[int, int, int]) -> tuple[int, int, int]:
@@ -44,31 +61,11 @@ class VoxelQuery(Ball, OnSites):
         return self.table_spec(centers, count, inputs[0])
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
-        keys = np.ravel_multi_index(tuple(inputs[0][:, 1:].T), self.grid)
         places = self.in_cells(inputs[4])
         table = np.full((self.neighbours, len(places)), -1, np.int32)
-        (depth, height, width), (reach_z, reach_y, reach_x) = self.grid, self.reach
-        steps = np.mgrid[-reach_z : reach_z + 1, -reach_y : reach_y + 1].astype(np.float32)
-        cell = np.array(self.cell, np.float32)
-
-        def search(part: slice) -> None:
-            """Each line of cells along x cuts the window and the ball in one run."""
-            at_x, at_y, at_z = places[part].T[:, :, None]
-            z, y = np.floor(at_z) + steps[0].ravel(), np.floor(at_y) + steps[1].ravel()
-            dz, dy = (z + 0.5 - at_z) * cell[2], (y + 0.5 - at_y) * cell[1]
-            left = fma(-dy, dy, fma(-dz, dz, self.squared_radius))
-            half = np.sqrt(np.maximum(left, 0)) / cell[0]
-            low = np.maximum(np.ceil(at_x - 0.5 - half), np.floor(at_x) - reach_x).clip(0)
-            high = np.minimum(np.floor(at_x - 0.5 + half), np.floor(at_x) + reach_x)
-            high = np.minimum(high, width - 1)
-            cuts = (left >= 0) & (low <= high) & (z >= 0) & (z < depth) & (y >= 0) & (y < height)
-            line = (z[cuts].astype(np.int64) * height + y[cuts].astype(np.int64)) * width
-            first = keys.searchsorted(line + low[cuts].astype(np.int64))
-            found = keys.searchsorted(line + high[cuts].astype(np.int64), "right") - first
-            rows = np.repeat(first - np.cumsum(found) + found, found) + np.arange(found.sum())
-            self.fill(table[:, part], np.repeat(np.nonzero(cuts)[0], found), rows)
-
-        in_chunks(search, len(places), CHUNK)
+        sizes = np.array([*self.cell, self.squared_radius], np.float32)
+        arguments = places, sizes, self.grid, self.reach, *inputs[2:4], table
+        compiled.launch(_search_sites, len(places), 64, *arguments)
         return [table]
 
     def gpu(
@@ -97,3 +94,41 @@ class VoxelQuery(Ball, OnSites):
             warps=1,
             stages=1,
         )
+
+
+def _search_sites(
+    span: Span,
+    places: Array,  # (centres, 3) x, y and z in cells
+    sizes: Array,  # a cell's x, y and z, then the squared radius
+    grid: tuple,
+    reach: tuple,
+    occupancy: Array,
+    ranks: Array,
+    table: Array,
+) -> None:
+    """Each line of cells along x cuts the window and the ball in one run."""
+    _, height, width = grid
+
+    def around(place: Value, axis: int) -> Iterator[Value]:
+        own = floor(clip(place, -1e6, 1e6)).to(INT)
+        return loop(maximum(own - reach[axis], 0), minimum(own + reach[axis] + 1, grid[axis]))
+
+    for center in span:
+        at_x, at_y, at_z = (places[center, axis] for axis in range(3))
+        found = Variable(0)
+        with when(absolute(at_x + at_y + at_z) < np.inf):
+            for z in around(at_z, 0):
+                for y in around(at_y, 1):
+                    dz, dy = (z + 0.5 - at_z) * sizes[2], (y + 0.5 - at_y) * sizes[1]
+                    left = fma(0 - dy, dy, fma(0 - dz, dz, sizes[3]))
+                    half = sqrt(maximum(left, 0)) / sizes[0]
+                    low = maximum(maximum(ceil(at_x - 0.5 - half), floor(at_x) - reach[2]), 0)
+                    high = minimum(
+                        minimum(floor(at_x - 0.5 + half), floor(at_x) + reach[2]), width - 1
+                    )
+                    with when((left >= 0) & (low <= high)):
+                        key = (z * height + y) * width + low.to(INT)
+                        bits, first = run_of(occupancy, ranks, key, (high - low).to(INT) + 1)
+                        for site in loop(minimum(popcount(bits), table.shape[0] - found)):
+                            table[found, center] = first + site
+                            found.set(found + 1)

@@ -9,7 +9,21 @@ from pydantic import Field
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Network, Rows, Spec, Weights
 from pointdet.graph.layer import expect_inputs
 from pointdet.graph.wiring import expect_count
-from pointdet.plugins.point_sampling.points import FAR, points_of, squared_length
+from pointdet.host import compiled
+from pointdet.host.compiled.language import (
+    FLOAT,
+    Array,
+    Span,
+    Variable,
+    as_long_as,
+    constant,
+    loop,
+    lowest_bit,
+    maximum,
+    minimum,
+    where,
+)
+from pointdet.plugins.point_sampling.points import FAR, in_vectors, points_of, squared_distances
 
 SHORTLIST = 512  # points that one round chooses among, in a warp's registers
 BINS = 128
@@ -40,18 +54,10 @@ class FarthestPoints(Layer):
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         points = inputs[0][: int(inputs[1]), :3]
         points = points[np.isfinite(points).all(1)]
-        order = np.argsort(points[:, 0])
-        x, y, z = np.ascontiguousarray(points[order].T)
-        distances, chosen = np.full(len(points), FAR, np.float32), list[int]()
-        while len(chosen) < min(self.samples, len(points)):
-            if not distances[best := int(distances.argmax())]:
-                break
-            chosen.append(best)
-            # No distance is larger than this one, so only a slab around the sample can change.
-            at, reach = points[best], np.sqrt(distances[best]) * 1.001
-            near = slice(x.searchsorted(at[0] - reach), x.searchsorted(at[0] + reach, "right"))
-            fresh = squared_length(x[near] - at[0], y[near] - at[1], z[near] - at[2])
-            distances[order[near]] = np.minimum(distances[order[near]], fresh)
+        axes, chosen = in_vectors(points), np.full(min(self.samples, len(points)), -1)
+        distances = np.where(np.isnan(axes[0]), np.float32(0), np.float32(FAR))
+        compiled.launch(_sample, len(chosen), len(chosen), axes, distances, chosen)
+        chosen = chosen[chosen >= 0]
         return [points[chosen], np.array(len(chosen), np.int32)]
 
     @property
@@ -87,3 +93,23 @@ class FarthestPoints(Layer):
             gpu.launch(sample_farthest, programs, **shared, STEP="measure", BLOCK=BLOCK, warps=2)
             gpu.launch(sample_farthest, 1, **shared, STEP="choose", BLOCK=0, warps=1)
         gpu.launch(sample_farthest, 1, **shared, STEP="finish", BLOCK=1024, warps=16)
+
+
+def _sample(span: Span, axes: Array, distances: Array, chosen: Array) -> None:
+    """Each sample depends on the one before, so one thread finds them all."""
+    lanes, best, stop = compiled.lanes(), Variable(0), Variable(span.stop)
+    for sample in loop(stop):
+        chosen[sample] = best
+        place, largest = (
+            [axes[axis, best] for axis in range(3)],
+            Variable(constant(0.0).to(FLOAT, lanes)),
+        )
+        for first in loop(0, distances.shape[0], lanes):
+            nearest = minimum(distances.vector(first, lanes), squared_distances(axes, first, place))
+            distances[first] = nearest
+            largest.set(maximum(largest, nearest))
+        farthest, start = largest.largest(), Variable(0)
+        with as_long_as(lambda: (distances.vector(start, lanes) == farthest).as_bits() == 0):
+            start.set(start + lanes)
+        best.set(start + lowest_bit((distances.vector(start, lanes) == farthest).as_bits()))
+        stop.set(where(farthest > 0, stop, 0))

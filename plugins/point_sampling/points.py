@@ -1,12 +1,14 @@
 """Lists of points, and distances between them that are the same on the CPU and the GPU."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.errors import ConfigError
 from pointdet.graph import Rows, Spec
+from pointdet.host import compiled
+from pointdet.host.compiled.language import Array, Value, fma
 
 MAX_COLUMNS = 64
 FAR = 1e10  # a point's squared distance from the samples, before there are any
@@ -25,11 +27,18 @@ def points_of(spec: Spec) -> Rows:
     return rows
 
 
-def fma(a: NDArray, b: NDArray, c: Any) -> NDArray[np.float32]:
-    """`a * b + c` with the product not rounded, as a GPU computes it."""
-    return np.asarray(np.multiply(a, b, dtype=np.float64) + c, np.float32)
+def in_vectors(points: NDArray) -> NDArray[np.float32]:
+    """Returns x, y and z as three rows, which NaN fills up to whole vectors of the processor."""
+    lanes = compiled.lanes()
+    axes = np.full((3, -(-len(points) // lanes) * lanes), np.nan, np.float32)
+    axes[:, : len(points)] = points[:, :3].T
+    return axes
 
 
-def squared_length(x: NDArray, y: NDArray, z: NDArray) -> NDArray[np.float32]:
-    """Rounds as its namesake in `kernels` does, since a last bit can decide a choice."""
+def squared_distances(axes: Array, first: Value, place: Sequence[Value]) -> Value:
+    """From `place` to a vector of points of `in_vectors`, in a CPU kernel.
+
+    It rounds as the GPU's `squared_length` does, since a last bit can decide a choice.
+    """
+    x, y, z = (axes[axis].vector(first, compiled.lanes()) - place[axis] for axis in range(3))
     return fma(z, z, fma(x, x, y * y))

@@ -14,7 +14,17 @@ from pointdet.graph.layer import Extent3, Margin3, expect_inputs, expect_spec
 from pointdet.graph.tensors import product
 from pointdet.graph.wiring import axes_of, expect_count, expect_sites
 from pointdet.host import compiled
-from pointdet.host.compiled.language import Array, Span, Value, loop, maximum, minimum, when, Variable, lowest_bit
+from pointdet.host.compiled.language import (
+    Array,
+    Span,
+    Value,
+    Variable,
+    loop,
+    maximum,
+    minimum,
+    when,
+    where,
+)
 from pointdet.layers.convolution import check_taps
 from pointdet.layers.primitives.site_index import (
     empty_occupancy,
@@ -22,7 +32,7 @@ from pointdet.layers.primitives.site_index import (
     launch_ranking,
     occupy,
     rank_sites,
-    row_of,
+    run_of,
 )
 
 MAX_SITES = 1 << 24
@@ -211,23 +221,23 @@ def _find_neighbours(
     PADDING: Any,
 ) -> None:
     """The sites in a run of cells along x have consecutive rows, so one rank serves a run of taps."""
-    (depth, height, width), last_word = grid, occupancy.shape[0] - 1
+    depth, height, width = grid
     for line in loop(KERNEL[0] * KERNEL[1]):
         for first in range(0, KERNEL[2], 32):
             taps = min(KERNEL[2] - first, 32)
             for row in span:
-                z, y, x = (coords[row, axis + 1] * STRIDE[axis] - PADDING[axis] for axis in range(3))
+                z, y, x = (
+                    coords[row, axis + 1] * STRIDE[axis] - PADDING[axis] for axis in range(3)
+                )
                 z, y, x = z + line // KERNEL[1], y + line % KERNEL[1], x + first
                 start, stop = maximum(x, 0), minimum(x + taps, width)
                 bits, found = Variable(0), Variable(0)
                 with when(z.is_index_of(depth) & y.is_index_of(height) & (start < stop)):
                     key = (z * height + y) * width + start
-                    low, high = occupancy[key >> 5], occupancy[minimum((key >> 5) + 1, last_word)]
-                    run = (high << 32 | low & 0xFFFFFFFF) >> (key & 31) & (1 << stop - start) - 1
-                    with when(run != 0):
-                        bits.set(run << start - x)
-                        found.set(row_of(occupancy, ranks, key + lowest_bit(run)))
+                    run, first_row = run_of(occupancy, ranks, key, stop - start)
+                    bits.set(run << (start - x))
+                    found.set(first_row)
                 for tap in range(taps):
-                    present = bits >> tap & 1
-                    table[line * KERNEL[2] + first + tap, row] = found | present - 1
+                    present = (bits >> tap) & 1
+                    table[line * KERNEL[2] + first + tap, row] = where(present != 0, found, -1)
                     found.set(found + present)

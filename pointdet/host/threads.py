@@ -49,30 +49,13 @@ def thread_limit() -> int:
 
 
 @cache
-def _pool(process: int) -> tuple[ThreadPoolExecutor, int]:
-    """One pool a process, since threads do not survive a fork, and how many may work at once."""
-    threads = thread_limit()
-    return ThreadPoolExecutor(threads), threads
-
-
-def in_chunks(work: Callable[[slice], None], count: int, chunk: int) -> None:
-    """Calls `work` on each `chunk` of `count` rows, on all cores. The caller's thread joins in."""
-    starts = iter(range(0, count, chunk))
-
-    def drain() -> None:
-        for start in starts:
-            work(slice(start, min(start + chunk, count)))
-
-    pool, threads = _pool(os.getpid())
-    others = [pool.submit(drain) for _ in range(min(threads - 1, count // chunk))]
-    drain()
-    for other in others:
-        if not other.cancel():
-            other.result()
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool a process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(thread_limit())
 
 
 def on_all_cores(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    return list(_pool(os.getpid())[0].map(work, items))
+    return list(_pool(os.getpid()).map(work, items))
 
 
 def shared_cache(size: int) -> Callable[[Callable[..., T]], Callable[..., T]]:

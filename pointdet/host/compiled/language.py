@@ -100,6 +100,10 @@ class Value:
         """A vector of conditions as an integer, whose lowest bit is the first lane's."""
         return Value(emit(f"zext {self.bits_as(f'i{self.lanes}')} to i64"), INT)
 
+    def largest(self) -> "Value":
+        """The largest of a vector of float32 numbers."""
+        return call(f"llvm.vector.reduce.fmax.v{self.lanes}f32", FLOAT, self)
+
     __add__ = __radd__ = _operator("add nsw", "fadd")
     __mul__ = __rmul__ = _operator("mul nsw", "fmul")
     __sub__, __rsub__ = _operator("sub nsw", "fsub"), _operator("sub nsw", "fsub", swapped=True)

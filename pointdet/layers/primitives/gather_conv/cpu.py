@@ -173,7 +173,16 @@ def _convolve(
                         starts = [vectors_of(start, COLUMNS) for start in starts]
                         upcoming = []
                         if PF & 1:
-                            upcoming.append((weight[panel, done + depth, minimum(tile // height, COLUMNS // 16) * depth * 16 :], 16))
+                            upcoming.append(
+                                (
+                                    weight[
+                                        panel,
+                                        done + depth,
+                                        minimum(tile // height, COLUMNS // 16) * depth * 16 :,
+                                    ],
+                                    16,
+                                )
+                            )
                         if PF & 2:
                             for line in range(height):
                                 place = minimum(tile + height + line, present - 1)

@@ -74,6 +74,16 @@ def row_of(occupancy: Array, ranks: Array, key: Value) -> Value:
     return where(bits < 0, rank + popcount(bits) - 1, -1)
 
 
+def run_of(occupancy: Array, ranks: Array, key: Value, cells: Value) -> tuple[Value, Value]:
+    """The bits of up to 32 cells from `key` on, and their first site's row. The others follow it."""
+    low, high = occupancy[key >> 5], occupancy[(key + cells - 1) >> 5]
+    bits = ((high << 32 | low & 0xFFFFFFFF) >> (key & 31)) & ((1 << cells) - 1)
+    first = Variable(0)
+    with when(bits != 0):
+        first.set(row_of(occupancy, ranks, key + lowest_bit(bits)))
+    return bits, first
+
+
 def rank_sites(occupancy: NDArray, grid: Sequence[int]) -> list[NDArray]:
     """Returns the coords, count, occupancy and ranks of the cells that are occupied."""
     blocks = -(-len(occupancy) // BLOCK_WORDS)
