@@ -121,7 +121,7 @@ def _decorate_points(
 def _largest(values: NDArray, owners: NDArray, voxels: int) -> NDArray:
     """Returns the maximum of each voxel's rows. `owners` has each row's voxel, or -1."""
     largest = compiled.empty((voxels, values.shape[1]))
-    chunk = compiled.even_chunk(voxels, voxels + 1, each=2)
+    chunk = compiled.even_chunk(voxels, each=2)
     compiled.launch(_take_largest, voxels, chunk, values, owners, largest)
     return largest
 

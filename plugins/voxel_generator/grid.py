@@ -178,7 +178,7 @@ def gather_voxels(points: NDArray, voxels: NDArray, slots: int, features: NDArra
     themselves, or (voxels, columns) for their means.
     """
     counts = compiled.empty((len(features),), np.int32)
-    chunk = compiled.even_chunk(len(features), len(points), each=1)
+    chunk = compiled.even_chunk(len(features), each=1)
     arguments = points, voxels, slots, features, counts
     compiled.launch(_gather_voxels, len(features), chunk, *arguments, COLUMNS=points.shape[1])
     return counts

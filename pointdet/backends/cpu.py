@@ -1,6 +1,7 @@
 """The cpu backend: each layer's own CPU implementation, in FP32."""
 
 import time
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
@@ -42,6 +43,7 @@ class CpuRuntime:
             else node.layer.prepare_cpu(graph.input_specs(node), node.weights)
             for node in self._nodes
         ]
+        weakref.finalize(self, compiled.free_memory)
         last_readers = {tensor: node for node in self._nodes for tensor in node.inputs}
         # For each node: the tensors that are not needed after it, and its rows that have a limit.
         self._spent, self._limited = defaultdict(list), defaultdict(set)
@@ -99,7 +101,8 @@ def frame(points: NDArray, thresholds: NDArray) -> dict[str, NDArray]:
     """A graph's inputs for one cloud."""
     if not isinstance(points, np.ndarray):
         raise InputError("The points are on a GPU, but the backend is cpu. Copy them to the host.")
+    data = compiled.empty(points.shape)
     with np.errstate(over="ignore"):
-        data = np.asarray(points, np.float32)
+        data[:] = points
     size = np.array(len(points), np.int32)
     return {"point_data": data, "point_size": size, "score_threshold": thresholds}

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from pointdet.backends.cpu import CpuRuntime, frame
+from pointdet.backends.cpu import frame
 from pointdet.backends.tensorrt.preparation import head_maps, prepare
 from pointdet.checks.verification import compare, describe
 from pointdet.checks.verification.differences import matching_rows
@@ -186,7 +186,7 @@ def test_the_kernels_own_trace(precision, corrupted):
     trace = interpreted_trace(
         build_model(healthy.config, healthy.tensors | changes), points, precision
     )
-    layers = LayerComparison(CpuRuntime(optimise(healthy.graph)), precision)
+    layers = LayerComparison(optimise(healthy.graph), precision)
     layers.add_frame(frame(points, thresholds_of(healthy)), trace)
     assert [layer.name for layer in layers.results if not layer.agrees] == corrupted
     assert layers.results[-1].rows.counted > 3 and all(layer.alone for layer in layers.results)

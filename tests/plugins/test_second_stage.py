@@ -250,7 +250,7 @@ def test_verify_accepts_each_layer_of_the_kernels_own_trace():
         grid={"shape": "footprint"},
         refined={"inputs": ["proposals", "logits"]},
     )
-    layers = LayerComparison(CpuRuntime(optimise(model.graph)), "fp16")
+    layers = LayerComparison(optimise(model.graph), "fp16")
     trace = interpreted_trace(model, POINTS, "fp16")
     layers.add_frame(frame(POINTS, thresholds_of(model)), trace)
     assert [layer.name for layer in layers.results if not layer.agrees] == []

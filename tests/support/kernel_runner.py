@@ -32,7 +32,7 @@ def open_detector(model, backend, precision=None):
 
 def run_reference(model, points):
     """The outputs of the layers' CPU references, with no graph pass applied."""
-    return CpuRuntime(model.graph).start(points, thresholds_of(model))()
+    return CpuRuntime(model.graph, reference=True).start(points, thresholds_of(model))()
 
 
 def run_kernels(model, points, precision="fp32"):

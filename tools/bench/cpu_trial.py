@@ -35,13 +35,13 @@ for pause in (0, 0.0003, 0.005):
 
 VARIANTS = [
     {},
-    {"MODE": "staged", "cPF": 1},
-    {"MODE": "staged", "BAND": 32 << 20, "cPF": 2},
-    {"MODE": "staged", "BAND": 32 << 20, "PF": 3, "cPF": 3},
+    {"MODE": "staged", "cPF": 0},
+    {"MODE": "staged", "BAND": 32 << 20, "cPF": 6},
+    {"MODE": "staged", "BAND": 32 << 20, "PF": 3, "cPF": 5},
     {"MODE": "staged", "BAND": 14 << 20, "PF": 3, "cEACH": 2},
     {"MODE": "fused", "cEACH": 8},
     {"MODE": "fused", "BLOCK": 48, "cDEPTH": 64},
-    {"MODE": "fused", "BLOCK": 12, "cDEPTH": 256},
+    {"MODE": "fused", "BLOCK": 12, "cDEPTH": 128},
     {"MODE": "fused", "PF": 0, "cMAX_ROWS": 128},
 ]
 for index, variant in enumerate(VARIANTS):

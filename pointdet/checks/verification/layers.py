@@ -1,4 +1,4 @@
-"""Recomputes each layer on the CPU from the engine's own inputs to it.
+"""Recomputes each layer with its plain `cpu` method, from the engine's own inputs to it.
 
 Errors then do not add up from layer to layer, so the bounds are tight and the layer that breaks
 one is the layer at fault. Nor does it matter in which order the engine stores rows.
@@ -11,11 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.backends import Outputs
-from pointdet.backends.cpu import CpuRuntime
 from pointdet.boxes.agreement import LAYER_ERROR, TENSOR_ERROR, Agreement
 from pointdet.checks.verification import differences
 from pointdet.errors import PrecisionError
-from pointdet.graph.graph import Node
+from pointdet.graph.graph import Graph, Node
 from pointdet.graph.tensors import Precision, Rows
 from pointdet.layers.primitives.active_cells import ActiveWindow
 from pointdet.layers.primitives.candidates import SelectCandidates
@@ -42,8 +41,8 @@ _NONE = Agreement(0, 0)
 
 
 class LayerComparison:
-    def __init__(self, cpu: CpuRuntime, precision: Precision) -> None:
-        self._graph, self._steps, self._precision = cpu.graph, cpu.steps, precision
+    def __init__(self, graph: Graph, precision: Precision) -> None:
+        self._graph, self._precision = graph, precision
         self._results: dict[Node, LayerResult] = {}
         self._chosen = {"score_threshold"}  # and the tensors that depend on a choice by score
         for node in self._graph.nodes:
@@ -55,14 +54,14 @@ class LayerComparison:
         return [self._results[node] for node in self._graph.nodes if node in self._results]
 
     def add_frame(self, inputs: Outputs, trace: Outputs) -> None:
-        """`trace` is what the engine made of `inputs`. The CPU fills in what it lacks."""
+        """Compares `trace`, which the engine made of `inputs`. The CPU fills in what it lacks."""
         tensors, shown = dict(inputs), {*inputs, *trace}
-        for node, step in zip(self._graph.nodes, self._steps, strict=True):
+        for node in self._graph.nodes:
             found = {name: _widened(trace[name]) for name in node.outputs if name in trace}
             result = LayerResult(node.name, node.layer.type, shown.issuperset(node.inputs))
             with np.errstate(all="ignore"):
                 try:
-                    outputs = step([tensors[name] for name in node.inputs])
+                    outputs = node.layer.cpu([tensors[name] for name in node.inputs], node.weights)
                 except (PrecisionError, IndexError) as error:  # The engine gave unusable inputs.
                     self._results.setdefault(node, result).fault = f"on the CPU, {error}"
                     return

@@ -7,7 +7,7 @@ from pointdet.checks.verification.verdict import Verdict
 
 def describe(verdict: Verdict) -> str:
     lines = [
-        f"{verdict.model}, {verdict.backend}, {verdict.precision} against cpu, fp32",
+        f"{verdict.model}, {verdict.backend}, {verdict.precision} against the fp32 reference",
         f"Frames: {', '.join(verdict.frames)}",
         "",
     ]
@@ -45,7 +45,10 @@ def _conclusion(verdict: Verdict) -> str:
             f"{hidden} Build the engine {retry}, and verify that."
         )
     if not verdict.agrees:
-        return f"DISAGREES, though no single layer diverges. Build the engine {retry}."
+        return (
+            "DISAGREES, though no single layer diverges: rounding has added up, or a graph pass "
+            f"is at fault. Build the engine {retry}."
+        )
     if verdict.backend == "cpu":
         return "Agrees. The engine's backend is cpu, so this says nothing about a GPU."
     if verdict.boxes and not verdict.boxes.counted:

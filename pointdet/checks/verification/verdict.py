@@ -1,4 +1,4 @@
-"""Runs an engine and the FP32 CPU backend on the same clouds."""
+"""Runs an engine and the plain FP32 reference on the same clouds."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -68,15 +68,17 @@ def compare(detector: Detector, model: Model, clouds: Iterable[tuple[str, NDArra
     highest = BOUNDS[detector.precision].counted_from - THRESHOLD_MARGIN
     detector.score_threshold = {k: min(v, highest) for k, v in detector.score_threshold.items()}
     thresholds = np.array(list(detector.score_threshold.values()) or [0], np.float32)
-    cpu = CpuRuntime(reference_graph(model, detector.backend))
-    layers, has_boxes = LayerComparison(cpu, detector.precision), "boxes" in cpu.graph.outputs
+    # Layers are compared in the engine's own graph. The expected boxes come from the model as it
+    # is written, so that a fault in a graph pass shows there.
+    graph, plain = reference_graph(model, detector.backend), CpuRuntime(model.graph, reference=True)
+    layers, has_boxes = LayerComparison(graph, detector.precision), "boxes" in graph.outputs
     frames, refusals, found, expected = [], [], [], []
     for name, points in clouds:
         frames.append(name)
-        outputs = cpu.start(points, thresholds)()
+        outputs = plain.start(points, thresholds)()
         try:
             trace = detector.trace(points)
-            if detector.backend != "tensorrt" and trace.keys() != cpu.graph.specs.keys():
+            if detector.backend != "tensorrt" and trace.keys() != graph.specs.keys():
                 # Another version's passes made this engine, so the tensors they added may differ.
                 trace = {k: v for k, v in trace.items() if k in model.graph.specs}
             layers.add_frame(frame(points, thresholds), trace)

@@ -1,9 +1,10 @@
 """Compiled, parallel loops for the cpu backend. `language` says how a kernel is written."""
 
 import os
+import sys
 import weakref
 from collections import defaultdict
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
@@ -76,11 +77,11 @@ def _passed(arguments: tuple, words: list[int], copies: list[NDArray]) -> tuple:
     return tuple(signature)
 
 
-def even_chunk(count: int, most: int, each: int = 4) -> int:
-    """A chunk of at most `most` items that gives every thread equally many, and at least `each`."""
+def even_chunk(count: int, each: int, most: int = sys.maxsize) -> int:
+    """A chunk of at most `most` items, of which every thread gets equally many: `each` or more."""
     threads = team().size
-    rounds = max(each, -(-count // (most * threads)))
-    return max(-(-count // (rounds * threads)), 1)
+    rounds = max(each, ceil(count / (most * threads)))
+    return max(ceil(count / (rounds * threads)), 1)
 
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray:

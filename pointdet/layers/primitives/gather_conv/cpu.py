@@ -25,10 +25,11 @@ from pointdet.host.compiled.language import (
 )
 
 MAX_ROWS = int(os.environ.get("MAXR", 384))  # of one task
-PF = int(os.environ.get("CPF", 0))
+PF = int(os.environ.get("CPF", 4))
 EACH = int(os.environ.get("EACH", 4))
+AHEAD = int(os.environ.get("AHEAD", 2))
 MIN_ROWS = 24  # fewer would not repay reading the weights
-DEPTH = int(os.environ.get("DEPTH", 128))  # rows of a panel that stay in the first-level cache
+DEPTH = int(os.environ.get("DEPTH", 256))  # rows of a panel that stay in the first-level cache
 
 
 def in_panels(weight: NDArray) -> NDArray:
@@ -114,7 +115,7 @@ class Product:
         panels, depth, columns = self.weight.shape
         taps = depth // sum(source.shape[1] for source in sources)
         output = compiled.empty((count, panels * columns))
-        rows = max(compiled.even_chunk(count, MAX_ROWS, each=ceil(EACH / panels)), MIN_ROWS)
+        rows = max(compiled.even_chunk(count, ceil(EACH / panels), MAX_ROWS), MIN_ROWS)
         residual = None if residual is None else padded_to(residual, panels * columns)
         compiled.launch(
             _convolve,
@@ -183,6 +184,8 @@ def _convolve(
                                     16,
                                 )
                             )
+                        if PF & 4:
+                            upcoming.append((source[reads[minimum(tile + height * AHEAD, present - 1)]], height))
                         if PF & 2:
                             for line in range(height):
                                 place = minimum(tile + height + line, present - 1)

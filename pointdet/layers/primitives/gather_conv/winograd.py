@@ -111,7 +111,7 @@ class _Winograd:
         threads = compiled.team().size
         fused = MODE == "fused" or (MODE != "staged" and self.weight.nbytes < 4 << 20)
         if fused:
-            block = compiled.even_chunk(len(tiles), BLOCK, each=1)
+            block = compiled.even_chunk(len(tiles), 1, BLOCK)
             block = -(-block // 6) * 6
             terms, products = (_terms(threads, block, width) for width in (depth, panels * columns))
             arguments = tiles, cells, reading, self.weight, writing, terms, products
@@ -120,7 +120,7 @@ class _Winograd:
         bands = ceil(len(tiles) * TERMS * (depth + panels * columns) * 4 / BAND)
         for band in np.array_split(tiles, bands) if bands else ():
             terms, products = (_terms(1, len(band), w)[0] for w in (depth, panels * columns))
-            chunk = compiled.even_chunk(len(band), 8)
+            chunk = compiled.even_chunk(len(band), 4, 8)
             compiled.launch(_transform_inputs, len(band), chunk, band, cells, reading, terms)
             compiled.launch(
                 _multiply,
