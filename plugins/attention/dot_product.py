@@ -13,22 +13,8 @@ from pointdet.graph.layer import Width, expect_inputs, expect_spec
 from pointdet.graph.tensors import product
 from pointdet.graph.wiring import expect_index, rows_of
 from pointdet.host import compiled
-from pointdet.host.compiled.language import (
-    FLOAT,
-    Array,
-    Span,
-    Value,
-    Variable,
-    absolute,
-    constant,
-    exp,
-    fma,
-    loop,
-    maximum,
-    minimum,
-    scratch,
-    where,
-)
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Value, Variable
 from pointdet.plugins.window_sets import MAX_SET_SIZE
 
 MAX_HEAD_CHANNELS = 128
@@ -97,13 +83,8 @@ class DotAttention(Layer):
         output = compiled.empty((len(inputs[0]), self.channels))
         groups = len(inputs[4]) if self.set_size else -(-len(output) // compiled.lanes())
         arguments = tensors, tuple(inputs[3:]) or None, self.heads, output
-        compiled.launch(
-            _attend,
-            groups * self.heads,
-            16 if self.set_size else 1,
-            *arguments,
-            DEPTH=self.channels // self.heads,
-        )
+        depth, chunk = self.channels // self.heads, 16 if self.set_size else 1
+        compiled.launch(_attend, groups * self.heads, chunk, *arguments, DEPTH=depth)
         return [output]
 
     def gpu(
@@ -206,7 +187,7 @@ def _attend(
     Each lane has a query. Its softmax is summed key by key, and rescaled as the best score rises.
     """
     (queries, keys, values), lanes = tensors, compiled.lanes()
-    turned, zeros = scratch(FLOAT, DEPTH * lanes), constant(0.0).to(FLOAT, lanes)
+    turned, zeros = cl.scratch(cl.FLOAT, DEPTH * lanes), cl.zeros(lanes)
 
     def row(place: Value) -> Value:
         return place if sets is None else sets[0][place]
@@ -214,29 +195,29 @@ def _attend(
     for item in span:
         group, first = item // heads, item % heads * DEPTH
         if sets is None:
-            asking = Span(group * lanes, minimum((group + 1) * lanes, output.shape[0]))
+            asking = Span(group * lanes, cl.minimum((group + 1) * lanes, output.shape[0]))
             asked = Span(0, keys.shape[0])
         else:
             asking = asked = Span(sets[1][group, 0], sets[1][group, 1])
-        for start in loop(asking.start, asking.stop, lanes):
-            for lane in loop(lanes):
-                query = queries[row(minimum(start + lane, asking.stop - 1)), first:]
-                for column in loop(DEPTH):
+        for start in cl.loop(asking.start, asking.stop, lanes):
+            for lane in cl.loop(lanes):
+                query = queries[row(cl.minimum(start + lane, asking.stop - 1)), first:]
+                for column in cl.loop(DEPTH):
                     turned[column * lanes + lane] = query[column] * DEPTH**-0.5
             best, total = Variable(zeros - np.inf), Variable(zeros)
             sums = [Variable(zeros) for _ in range(DEPTH)]
             for place in asked:
                 key, value, score = keys[row(place), first:], values[row(place), first:], zeros
-                for column in range(DEPTH):
-                    score = fma(turned.vector(column * lanes, lanes), key[column], score)
-                rises, less = score > best, exp(0 - absolute(score - best))
-                old, new = where(rises, less, 1), where(rises, 1, less)
-                best.set(maximum(best, score))
-                total.set(fma(total, old, new))
-                for column, mixed in enumerate(sums):
-                    mixed.set(fma(new, value[column], mixed * old))
-            for column, mixed in enumerate(sums):
-                turned[column * lanes] = mixed / maximum(total, 1)  # which is 0 with no keys
-            for lane in loop(minimum(asking.stop - start, lanes)):
-                for column in loop(DEPTH):
+                for axis in range(DEPTH):
+                    score = cl.fma(turned.vector(axis * lanes, lanes), key[axis], score)
+                rises, less = score > best, cl.exp(-cl.absolute(score - best))
+                old, new = cl.where(rises, less, 1), cl.where(rises, 1, less)
+                best.set(cl.maximum(best, score))
+                total.set(cl.fma(total, old, new))
+                for axis, mixed in enumerate(sums):
+                    mixed.set(cl.fma(new, value[axis], mixed * old))
+            for axis, mixed in enumerate(sums):
+                turned[axis * lanes] = mixed / cl.maximum(total, 1)  # which is 0 with no keys
+            for lane in cl.loop(cl.minimum(asking.stop - start, lanes)):
+                for column in cl.loop(DEPTH):
                     output[row(start + lane), first + column] = turned[column * lanes + lane]

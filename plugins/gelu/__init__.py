@@ -5,7 +5,8 @@ from typing import ClassVar
 
 from pointdet.graph import Arrays, Weights
 from pointdet.host import compiled
-from pointdet.host.compiled.language import Array, Span, absolute, constant, exp, fma, where
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span
 from pointdet.layers.pointwise import Pointwise
 
 
@@ -25,11 +26,11 @@ def _gelu(span: Span, values: Array, output: Array) -> None:
     """The normal distribution's tail is from formula 26.2.17 of Abramowitz and Stegun, to 1e-7."""
     for index in span:
         value = values[index]
-        base, series = 1 / fma(absolute(value), 0.2316419, 1), constant(0.0)
+        base, series = 1 / cl.fma(cl.absolute(value), 0.2316419, 1), cl.constant(0.0)
         for factor in (1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.319381530):
             series = (series + factor) * base
-        tail = series * exp(value * value / -2) * (2 * pi) ** -0.5
-        output[index] = value * where(value < 0, tail, 1 - tail)
+        tail = series * cl.exp(value * value / -2) * (2 * pi) ** -0.5
+        output[index] = value * cl.where(value < 0, tail, 1 - tail)
 
 
 LAYERS = (Gelu,)

@@ -10,7 +10,8 @@ from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights
 from pointdet.graph.layer import expect_inputs
 from pointdet.graph.wiring import rows_of
 from pointdet.host import compiled
-from pointdet.host.compiled.language import Array, Span, Variable, loop, sqrt
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Variable
 from pointdet.layers.strided import row_tiles
 
 
@@ -65,15 +66,15 @@ def _normalise(
     channels = output.shape[1]
     for index in span:
         row, total, squares = output[index], Variable(0.0), Variable(0.0)
-        for channel in loop(channels):
+        for channel in cl.loop(channels):
             row[channel] = sum(term[index, channel] for term in terms)
-        for channel in loop(channels):
+        for channel in cl.loop(channels):
             total.set(total.add_in_any_order(row[channel]))
         mean = total / channels
-        for channel in loop(channels):
+        for channel in cl.loop(channels):
             squares.set(squares.add_in_any_order((row[channel] - mean) * (row[channel] - mean)))
-        scale = 1 / sqrt(squares / channels + EPS)
-        for channel in loop(channels):
+        scale = 1 / cl.sqrt(squares / channels + EPS)
+        for channel in cl.loop(channels):
             row[channel] = (row[channel] - mean) * scale * weight[channel] + bias[channel]
 
 

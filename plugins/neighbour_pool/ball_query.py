@@ -10,15 +10,8 @@ from pointdet.graph import Arrays, Buffer, Gpu, Index, Layer, LayerType, Spec, W
 from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.wiring import axes_of, expect_count, expect_index
 from pointdet.host import compiled
-from pointdet.host.compiled.language import (
-    Array,
-    Span,
-    Variable,
-    as_long_as,
-    loop,
-    lowest_bit,
-    where,
-)
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Variable
 from pointdet.plugins.point_sampling.points import in_vectors, points_of, squared_distances
 
 MAX_NEIGHBOURS = 64
@@ -65,14 +58,8 @@ class BallQuery(Ball, Layer):
         centers, points = inputs[0], inputs[2]
         rows = inputs[4][inputs[4] >= 0] if self.ordered else np.arange(len(points), dtype=np.int32)
         table = np.full((self.neighbours, len(centers)), -1, np.int32)
-        arguments = (
-            centers,
-            in_vectors(points[rows]),
-            rows,
-            np.float32([self.squared_radius]),
-            table,
-        )
-        compiled.launch(_search_balls, len(centers), 32, *arguments)
+        axes, limit = in_vectors(points[rows]), np.array([self.squared_radius], np.float32)
+        compiled.launch(_search_balls, len(centers), 32, centers, axes, rows, limit, table)
         return [table]
 
     def gpu(
@@ -125,11 +112,10 @@ def _search_balls(
     limit, room = squared_radius[0], table.shape[0]
     for center in span:
         place = [centers[center, axis] for axis in range(3)]
-        found, stop = Variable(0), Variable(axes.shape[1])
-        for first in loop(0, stop, compiled.lanes()):
-            inside = Variable((squared_distances(axes, first, place) < limit).as_bits())
-            with as_long_as(lambda: inside != 0):
-                table[found, center] = rows[first + lowest_bit(inside)]
+        found = Variable(0)
+        for first in cl.loop(0, axes.shape[1], compiled.lanes()):
+            cl.break_if(found == room)
+            for lane in cl.set_bits((squared_distances(axes, first, place) < limit).as_bits()):
+                cl.break_if(found == room)
+                table[found, center] = rows[first + lane]
                 found.set(found + 1)
-                inside.set(where(found < room, inside & (inside - 1), 0))
-                stop.set(where(found < room, stop, 0))

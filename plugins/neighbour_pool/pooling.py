@@ -13,28 +13,10 @@ from pointdet.graph.launches import padded
 from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.wiring import expect_count, expect_index
 from pointdet.host import compiled
-from pointdet.host.compiled.language import (
-    FLOAT,
-    Array,
-    Span,
-    Variable,
-    constant,
-    fma,
-    loop,
-    maximum,
-    minimum,
-    scratch,
-    when,
-    where,
-)
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Value, Variable
 from pointdet.layers.primitives.gather_conv import check_weight
-from pointdet.layers.primitives.gather_conv.cpu import (
-    Product,
-    multiply_tile,
-    store_vectors,
-    tile_height,
-    vectors_of,
-)
+from pointdet.layers.primitives.gather_conv.cpu import Product, multiply_tile, tiles_of
 from pointdet.plugins.neighbour_pool.ball_query import MAX_NEIGHBOURS
 from pointdet.plugins.point_sampling.points import points_of
 
@@ -86,14 +68,13 @@ class PoolNeighbours(Layer):
 
     def _pool(self, weight: NDArray, bias: NDArray, second: Product, inputs: Arrays) -> Arrays:
         table, centers, _, points, _, *features = inputs
-        panels, hidden, columns = second.weight.shape
-        pooled = compiled.empty((len(centers), hidden if self.pool_first else panels * columns))
-        arguments = table, centers, points, features[0] if features else None, weight, bias
-        last = None if self.pool_first else (second.weight, second.bias)
-        compiled.launch(
-            _pool_rows, len(centers), 32, *arguments, last, pooled, HIDDEN=hidden, COLUMNS=columns
-        )
-        return [second([pooled], len(pooled)) if self.pool_first else pooled[:, : self.channels[1]]]
+        first_layer = centers, points, features[0] if features else None, weight, bias
+        hidden, last = self.channels
+        pooled = compiled.empty((len(centers), hidden if self.pool_first else len(second.bias)))
+        arguments = table, first_layer, None if self.pool_first else second.weight, second.bias
+        widths = {"HIDDEN": hidden, "COLUMNS": second.weight.shape[2]}
+        compiled.launch(_pool_rows, len(centers), 32, *arguments, pooled, **widths)
+        return [second([pooled], len(pooled)) if self.pool_first else pooled[:, :last]]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
@@ -133,48 +114,52 @@ class PoolNeighbours(Layer):
         )
 
 
+def _first_layer(
+    arrays: tuple, center: Value, neighbours: Array, width: int
+) -> tuple[Array, Value]:
+    """Returns the hidden rows of a centre's neighbours, one after another, and their count."""
+    centers, points, features, weight, bias = arrays
+    hidden, found = cl.scratch(cl.FLOAT, MAX_NEIGHBOURS * width), Variable(0)
+    hidden[0] = cl.maximum(bias.vector(0, width), 0)  # for a centre with no neighbour
+    for slot in cl.loop(neighbours.shape[0]):
+        row = neighbours[slot, center]
+        with cl.when(row.is_index_of(points.shape[0])):
+            total = Variable(bias.vector(0, width))
+            for column in cl.loop(points.shape[1]):
+                origin = cl.where(column < 3, centers[center, cl.minimum(column, 2)], 0)
+                offset = points[row, column] - origin
+                total.set(cl.fma(offset, weight[column].vector(0, width), total))
+            if features is not None:
+                total.set(total + features[row].vector(0, width))
+            hidden[found * width] = cl.maximum(total, 0)
+            found.set(found + 1)
+    return hidden, cl.maximum(found, 1)
+
+
 def _pool_rows(
     span: Span,
     table: Array,
-    centers: Array,
-    points: Array,
-    features: Array | None,
-    weight: Array,
+    first_layer: tuple,
+    weight: Array | None,  # the second layer's panels, unless that comes after the maximum
     bias: Array,
-    second: tuple[Array, Array] | None,  # that layer's panels and bias, unless it comes later
     output: Array,
     HIDDEN: int,
     COLUMNS: int,
 ) -> None:
-    hidden, height = scratch(FLOAT, MAX_NEIGHBOURS * HIDDEN), tile_height(COLUMNS)
+    def keep_larger(target: Array, values: Value) -> None:
+        target[0] = cl.maximum(values, target.vector(0, values.lanes))
+
     for center in span:
-        found = Variable(0)
-        hidden[0] = maximum(bias.vector(0, HIDDEN), 0)  # for a centre with no neighbour
-        for slot in loop(table.shape[0]):
-            row = table[slot, center]
-            with when(row.is_index_of(points.shape[0])):
-                total = Variable(bias.vector(0, HIDDEN))
-                for column in loop(points.shape[1]):
-                    origin = where(column < 3, centers[center, minimum(column, 2)], 0)
-                    total.set(
-                        fma(points[row, column] - origin, weight[column].vector(0, HIDDEN), total)
-                    )
-                if features is not None:
-                    total.set(total + features[row].vector(0, HIDDEN))
-                hidden[found * HIDDEN] = maximum(total, 0)
-                found.set(found + 1)
-        last = maximum(found - 1, 0)
-        if second is None:
-            output[center, 0] = hidden.vector(0, HIDDEN)
-            for slot in loop(1, found):
-                output[center, 0] = maximum(
-                    hidden.vector(slot * HIDDEN, HIDDEN), output[center].vector(0, HIDDEN)
-                )
-        for panel in () if second is None else loop(second[0].shape[0]):
-            target, starts = output[center, panel * COLUMNS :], second[1][panel * COLUMNS :]
-            target[0] = constant(0.0).to(FLOAT, COLUMNS)  # which stands for the ReLU
-            for tile in loop(0, last + 1, height):
-                rows = [hidden[minimum(tile + line, last) * HIDDEN :] for line in range(height)]
-                biases = [vectors_of(starts, COLUMNS)] * height
-                for totals in multiply_tile(rows, second[0][panel], HIDDEN, biases):
-                    store_vectors(target, list(map(maximum, totals, vectors_of(target, COLUMNS))))
+        hidden, count = _first_layer(first_layer, center, table, HIDDEN)
+        for channel in cl.loop(output.shape[1]):
+            output[center, channel] = 0  # Starting from zero stands for the ReLU.
+        if weight is None:
+            for slot in cl.loop(count):
+                keep_larger(output[center], hidden.vector(slot * HIDDEN, HIDDEN))
+        else:
+            for panel in cl.loop(weight.shape[0]):
+                for _, slots in tiles_of(count, COLUMNS):
+                    rows = [hidden[slot * HIDDEN :] for slot in slots]
+                    biases = [bias.vector(panel * COLUMNS, COLUMNS)] * len(rows)
+                    for total in multiply_tile(rows, weight[panel], HIDDEN, biases):
+                        keep_larger(output[center, panel * COLUMNS :], total)

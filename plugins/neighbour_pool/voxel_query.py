@@ -9,24 +9,8 @@ from pydantic import AfterValidator
 from pointdet.graph import Arrays, Buffer, Gpu, Spec, Weights
 from pointdet.graph.layer import Margin3
 from pointdet.host import compiled
-from pointdet.host.compiled.language import (
-    INT,
-    Array,
-    Span,
-    Value,
-    Variable,
-    absolute,
-    ceil,
-    clip,
-    floor,
-    fma,
-    loop,
-    maximum,
-    minimum,
-    popcount,
-    sqrt,
-    when,
-)
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Value, Variable
 from pointdet.layers.primitives.site_index import run_of
 from pointdet.plugins.neighbour_pool.ball_query import Ball
 from pointdet.plugins.neighbour_pool.sites import OnSites
@@ -110,25 +94,24 @@ def _search_sites(
     _, height, width = grid
 
     def around(place: Value, axis: int) -> Iterator[Value]:
-        own = floor(clip(place, -1e6, 1e6)).to(INT)
-        return loop(maximum(own - reach[axis], 0), minimum(own + reach[axis] + 1, grid[axis]))
+        own = cl.floor(cl.clip(place, -1e6, 1e6)).to(cl.INT)
+        stop = cl.minimum(own + reach[axis] + 1, grid[axis])
+        return cl.loop(cl.maximum(own - reach[axis], 0), stop)
 
     for center in span:
         at_x, at_y, at_z = (places[center, axis] for axis in range(3))
-        found = Variable(0)
-        with when(absolute(at_x + at_y + at_z) < np.inf):
+        own_x, found = cl.floor(at_x), Variable(0)
+        with cl.when(cl.absolute(at_x + at_y + at_z) < np.inf):
             for z in around(at_z, 0):
                 for y in around(at_y, 1):
                     dz, dy = (z + 0.5 - at_z) * sizes[2], (y + 0.5 - at_y) * sizes[1]
-                    left = fma(0 - dy, dy, fma(0 - dz, dz, sizes[3]))
-                    half = sqrt(maximum(left, 0)) / sizes[0]
-                    low = maximum(maximum(ceil(at_x - 0.5 - half), floor(at_x) - reach[2]), 0)
-                    high = minimum(
-                        minimum(floor(at_x - 0.5 + half), floor(at_x) + reach[2]), width - 1
-                    )
-                    with when((left >= 0) & (low <= high)):
-                        key = (z * height + y) * width + low.to(INT)
-                        bits, first = run_of(occupancy, ranks, key, (high - low).to(INT) + 1)
-                        for site in loop(minimum(popcount(bits), table.shape[0] - found)):
+                    left = cl.fma(-dy, dy, cl.fma(-dz, dz, sizes[3]))
+                    half = cl.sqrt(cl.maximum(left, 0)) / sizes[0]
+                    low = cl.maximum(cl.ceil(at_x - 0.5 - half), own_x - reach[2], 0)
+                    high = cl.minimum(cl.floor(at_x - 0.5 + half), own_x + reach[2], width - 1)
+                    with cl.when((left >= 0) & (low <= high)):
+                        key = (z * height + y) * width + low.to(cl.INT)
+                        bits, first = run_of(occupancy, ranks, key, (high - low).to(cl.INT) + 1)
+                        for site in cl.loop(cl.minimum(cl.popcount(bits), table.shape[0] - found)):
                             table[found, center] = first + site
                             found.set(found + 1)

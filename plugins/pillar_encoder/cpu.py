@@ -7,17 +7,8 @@ from numpy.typing import NDArray
 
 from pointdet.graph import Arrays, Weights
 from pointdet.host import compiled
-from pointdet.host.compiled.language import (
-    FLOAT,
-    Array,
-    Span,
-    Value,
-    Variable,
-    loop,
-    maximum,
-    sqrt,
-    when,
-)
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Value, Variable
 from pointdet.layers.primitives.gather_conv.cpu import Product
 
 ADDED = 7  # values: a point's offsets from its voxel's mean and centre, and its distance
@@ -68,13 +59,13 @@ class PointNet:
 
 def _decorate(point: Array, mean: Sequence[Value], site: Array, space: Array, row: Array) -> None:
     (features,), (x, y, z) = point.shape, (point[axis] for axis in range(3))
-    for feature in loop(features):
+    for feature in cl.loop(features):
         row[feature] = point[feature]
     for axis in range(3):
         center = (site[3 - axis] + 0.5) * space[1, axis] + space[0, axis]
         row[features + axis] = point[axis] - mean[axis]
-        row[features + 3 + axis] = point[axis] - center.to(FLOAT)
-    row[features + 6] = sqrt(x * x + y * y + z * z)
+        row[features + 3 + axis] = point[axis] - center.to(cl.FLOAT)
+    row[features + 6] = cl.sqrt(x * x + y * y + z * z)
 
 
 def _decorate_pillars(
@@ -90,13 +81,13 @@ def _decorate_pillars(
     for pillar in span:
         count, last = counts[pillar], ends[pillar] - 1
         first, sums = last + 1 - count - (count < pillars.shape[1]), [Variable(0.0) for _ in "xyz"]
-        for slot in loop(count):
+        for slot in cl.loop(count):
             for axis, total in enumerate(sums):
                 total.set(total + pillars[pillar, slot, axis])
         owners[last], mean = pillar, [total / count for total in sums]
-        for column in loop(values.shape[1]):
+        for column in cl.loop(values.shape[1]):
             values[last, column] = 0
-        for slot in loop(count):
+        for slot in cl.loop(count):
             owners[first + slot] = pillar
             _decorate(pillars[pillar, slot], mean, coords[pillar], space, values[first + slot])
 
@@ -111,9 +102,9 @@ def _decorate_points(
     values: Array,
 ) -> None:
     for index in span:
-        for column in loop(values.shape[1]):
+        for column in cl.loop(values.shape[1]):
             values[index, column] = 0
-        with when(owners[index] >= 0):
+        with cl.when(owners[index] >= 0):
             mean = [means[owners[index], axis] for axis in range(3)]
             _decorate(points[index], mean, coords[owners[index]], space, values[index])
 
@@ -128,10 +119,10 @@ def _largest(values: NDArray, owners: NDArray, voxels: int) -> NDArray:
 
 def _take_largest(span: Span, values: Array, owners: Array, largest: Array) -> None:
     for voxel in span:
-        for channel in loop(values.shape[1]):
+        for channel in cl.loop(values.shape[1]):
             largest[voxel, channel] = -np.inf
-    for row in loop(values.shape[0]):
+    for row in cl.loop(values.shape[0]):
         voxel = owners[row]
-        with when(span.holds(voxel)):
-            for channel in loop(values.shape[1]):
-                largest[voxel, channel] = maximum(values[row, channel], largest[voxel, channel])
+        with cl.when(span.holds(voxel)):
+            for channel in cl.loop(values.shape[1]):
+                largest[voxel, channel] = cl.maximum(values[row, channel], largest[voxel, channel])

@@ -10,19 +10,8 @@ from pointdet.graph import Arrays, Buffer, Gpu, Layer, Network, Rows, Spec, Weig
 from pointdet.graph.layer import expect_inputs
 from pointdet.graph.wiring import expect_count
 from pointdet.host import compiled
-from pointdet.host.compiled.language import (
-    FLOAT,
-    Array,
-    Span,
-    Variable,
-    as_long_as,
-    constant,
-    loop,
-    lowest_bit,
-    maximum,
-    minimum,
-    where,
-)
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Variable
 from pointdet.plugins.point_sampling.points import FAR, in_vectors, points_of, squared_distances
 
 SHORTLIST = 512  # points that one round chooses among, in a warp's registers
@@ -97,19 +86,17 @@ class FarthestPoints(Layer):
 
 def _sample(span: Span, axes: Array, distances: Array, chosen: Array) -> None:
     """Each sample depends on the one before, so one thread finds them all."""
-    lanes, best, stop = compiled.lanes(), Variable(0), Variable(span.stop)
-    for sample in loop(stop):
+    lanes, best = compiled.lanes(), Variable(0)
+    for sample in span:
         chosen[sample] = best
-        place, largest = (
-            [axes[axis, best] for axis in range(3)],
-            Variable(constant(0.0).to(FLOAT, lanes)),
-        )
-        for first in loop(0, distances.shape[0], lanes):
-            nearest = minimum(distances.vector(first, lanes), squared_distances(axes, first, place))
-            distances[first] = nearest
-            largest.set(maximum(largest, nearest))
-        farthest, start = largest.largest(), Variable(0)
-        with as_long_as(lambda: (distances.vector(start, lanes) == farthest).as_bits() == 0):
-            start.set(start + lanes)
-        best.set(start + lowest_bit((distances.vector(start, lanes) == farthest).as_bits()))
-        stop.set(where(farthest > 0, stop, 0))
+        place, largest = [axes[axis, best] for axis in range(3)], Variable(cl.zeros(lanes))
+        for first in cl.loop(0, distances.shape[0], lanes):
+            fresh = squared_distances(axes, first, place)
+            distances[first] = nearest = cl.minimum(distances.vector(first, lanes), fresh)
+            largest.set(cl.maximum(largest, nearest))
+        farthest = largest.largest()
+        cl.break_if(farthest == 0)
+        for first in cl.loop(0, distances.shape[0], lanes):
+            matches = (distances.vector(first, lanes) == farthest).as_bits()
+            best.set(first + cl.lowest_bit(matches))
+            cl.break_if(matches != 0)

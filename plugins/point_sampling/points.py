@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from pointdet.errors import ConfigError
 from pointdet.graph import Rows, Spec
 from pointdet.host import compiled
-from pointdet.host.compiled.language import Array, Value, fma
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Value
 
 MAX_COLUMNS = 64
 FAR = 1e10  # a point's squared distance from the samples, before there are any
@@ -41,4 +42,4 @@ def squared_distances(axes: Array, first: Value, place: Sequence[Value]) -> Valu
     It rounds as the GPU's `squared_length` does, since a last bit can decide a choice.
     """
     x, y, z = (axes[axis].vector(first, compiled.lanes()) - place[axis] for axis in range(3))
-    return fma(z, z, fma(x, x, y * y))
+    return cl.fma(z, z, cl.fma(x, x, y * y))

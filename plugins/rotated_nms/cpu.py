@@ -9,18 +9,8 @@ from pointdet.boxes.overlap import FOOTPRINT, NOISE
 from pointdet.graph import Arrays
 from pointdet.graph.kinds import SCORE
 from pointdet.host import compiled
-from pointdet.host.compiled.language import (
-    Array,
-    Span,
-    Value,
-    Variable,
-    clip,
-    loop,
-    maximum,
-    minimum,
-    when,
-    where,
-)
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Value, Variable
 
 
 def suppress(
@@ -42,19 +32,20 @@ def suppress(
 def _keep_greedily(
     span: Span, shapes: Array, groups: Array, thresholds: Array, room: Array, kept: Array
 ) -> None:
+    """A shape is x, y, length, width, the cosine and sine of the yaw, and half the diagonal."""
     count = Variable(0)
     for box in span:
+        cl.break_if(count == kept.shape[0])
         group = groups[box]
-        with when(group.is_index_of(room.shape[0]) & (count < kept.shape[0])):
-            stays, rivals = Variable(room[group] > 0), Variable(count)
-            for rival in loop(rivals):
+        with cl.when(group.is_index_of(room.shape[0])):
+            stays = Variable(room[group] > 0)
+            for rival in cl.loop(count):
                 a, b = ([shapes[row, column] for column in range(7)] for row in (box, kept[rival]))
                 dx, dy, reach = a[0] - b[0], a[1] - b[1], a[6] + b[6]
                 near = (groups[kept[rival]] == group) & (dx * dx + dy * dy < reach * reach)
-                with when(near), when(_iou(a, b) > thresholds[group]):
+                with cl.when(near & stays), cl.when(_iou(a, b) > thresholds[group]):
                     stays.set(False)
-                    rivals.set(0)
-            with when(stays):
+            with cl.when(stays):
                 kept[count] = box
                 room[group] -= 1
                 count.set(count + 1)
@@ -72,18 +63,21 @@ def _iou(a: Sequence[Value], b: Sequence[Value]) -> Value:
         corners.append((x + along * cos - across * sin, y + along * sin + across * cos))
     area: Value | float = 0.0
     for (x0, y0), (x1, y1) in zip(corners, corners[1:] + corners[:1], strict=True):
-        ends = [clip(end, b_width / -2, b_width / 2) for end in (y0, y1)]
-        xs = [x0 + clip((end - y0) / where(y1 == y0, 1, y1 - y0), 0, 1) * (x1 - x0) for end in ends]
-        area += _mean_clamped(minimum(*xs), maximum(*xs), b_length / 2) * (ends[1] - ends[0])
+        ends = [cl.clip(end, b_width / -2, b_width / 2) for end in (y0, y1)]
+        xs = [
+            x0 + cl.clip((end - y0) / cl.where(y1 == y0, 1, y1 - y0), 0, 1) * (x1 - x0)
+            for end in ends
+        ]
+        area += _mean_clamped(cl.minimum(*xs), cl.maximum(*xs), b_length / 2) * (ends[1] - ends[0])
     a_area, b_area = a_length * a_width, b_length * b_width
-    shared = where(area > NOISE * minimum(a_area, b_area), area, 0)
-    return shared / maximum(a_area + b_area - shared, 1e-8)
+    shared = cl.where(area > NOISE * cl.minimum(a_area, b_area), area, 0)
+    return shared / cl.maximum(a_area + b_area - shared, 1e-8)
 
 
 def _mean_clamped(low: Value, high: Value, bound: Value) -> Value:
-    first, last = clip(low, 0 - bound, bound), clip(high, 0 - bound, bound)
-    below = maximum(minimum(high, 0 - bound) - low, 0)
-    above = maximum(high - maximum(low, bound), 0)
+    first, last = cl.clip(low, -bound, bound), cl.clip(high, -bound, bound)
+    below = cl.maximum(cl.minimum(high, -bound) - low, 0)
+    above = cl.maximum(high - cl.maximum(low, bound), 0)
     span = below + above + (last - first)
     total = (above - below) * bound + (last - first) * (first + last) / 2
-    return where(span > 0, total / span, first)
+    return cl.where(span > 0, total / span, first)

@@ -14,17 +14,8 @@ from pointdet.graph.layer import Extent3, Margin3, expect_inputs, expect_spec
 from pointdet.graph.tensors import product
 from pointdet.graph.wiring import axes_of, expect_count, expect_sites
 from pointdet.host import compiled
-from pointdet.host.compiled.language import (
-    Array,
-    Span,
-    Value,
-    Variable,
-    loop,
-    maximum,
-    minimum,
-    when,
-    where,
-)
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Value, Variable
 from pointdet.layers.convolution import check_taps
 from pointdet.layers.primitives.site_index import (
     empty_occupancy,
@@ -199,8 +190,8 @@ def _mark_outputs(
 
     def reached(row: Value, axis: int) -> Iterator[Value]:
         place = coords[row, axis + 1] + PADDING[axis]
-        first = maximum(place - KERNEL[axis] + STRIDE[axis], 0) // STRIDE[axis]
-        return loop(first, minimum(place // STRIDE[axis] + 1, grid[axis]))
+        first = cl.maximum(place - KERNEL[axis] + STRIDE[axis], 0) // STRIDE[axis]
+        return cl.loop(first, cl.minimum(place // STRIDE[axis] + 1, grid[axis]))
 
     for row in span:
         for z in reached(row, 0):
@@ -220,9 +211,9 @@ def _find_neighbours(
     STRIDE: Any,
     PADDING: Any,
 ) -> None:
-    """The sites in a run of cells along x have consecutive rows, so one rank serves a run of taps."""
+    """Sites that follow each other along x have consecutive rows, so one rank serves a run."""
     depth, height, width = grid
-    for line in loop(KERNEL[0] * KERNEL[1]):
+    for line in cl.loop(KERNEL[0] * KERNEL[1]):
         for first in range(0, KERNEL[2], 32):
             taps = min(KERNEL[2] - first, 32)
             for row in span:
@@ -230,14 +221,14 @@ def _find_neighbours(
                     coords[row, axis + 1] * STRIDE[axis] - PADDING[axis] for axis in range(3)
                 )
                 z, y, x = z + line // KERNEL[1], y + line % KERNEL[1], x + first
-                start, stop = maximum(x, 0), minimum(x + taps, width)
+                start, stop = cl.maximum(x, 0), cl.minimum(x + taps, width)
                 bits, found = Variable(0), Variable(0)
-                with when(z.is_index_of(depth) & y.is_index_of(height) & (start < stop)):
+                with cl.when(z.is_index_of(depth) & y.is_index_of(height) & (start < stop)):
                     key = (z * height + y) * width + start
                     run, first_row = run_of(occupancy, ranks, key, stop - start)
                     bits.set(run << (start - x))
                     found.set(first_row)
                 for tap in range(taps):
                     present = (bits >> tap) & 1
-                    table[line * KERNEL[2] + first + tap, row] = where(present != 0, found, -1)
+                    table[line * KERNEL[2] + first + tap, row] = cl.where(present != 0, found, -1)
                     found.set(found + present)

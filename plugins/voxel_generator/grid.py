@@ -17,19 +17,8 @@ from pointdet.graph.space import Space
 from pointdet.graph.tensors import MAX_POINTS
 from pointdet.graph.wiring import expect_count
 from pointdet.host import compiled
-from pointdet.host.compiled.language import (
-    FLOAT,
-    INT,
-    Array,
-    Span,
-    Value,
-    Variable,
-    absolute,
-    constant,
-    loop,
-    when,
-    where,
-)
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Value, Variable
 from pointdet.layers.primitives.site_index import index_spec, key_type
 
 BLOCK = 256
@@ -158,16 +147,16 @@ def _locate_points(
     not_finite = Variable(0)
     for index in span:
         point = [points[index, feature] for feature in range(FEATURES)]
-        kept = reduce(and_, [absolute(value) < np.inf for value in point])
+        kept = reduce(and_, [cl.absolute(value) < np.inf for value in point])
         not_finite.set(not_finite + 1 - kept)
         places = [(point[axis] - origin[axis]) / size[axis] for axis in range(3)]
         if IGNORE_Z:
-            places[2] = constant(0.0)
+            places[2] = cl.constant(0.0)
         for axis in range(3):
             kept &= (places[axis] >= 0) & (places[axis] < cells[axis])
             kept &= (point[axis] > low[axis]) & (point[axis] < high[axis])
-        x, y, z = (place.to(INT) for place in places)
-        keys[index] = where(kept, (z * grid[1] + y) * grid[2] + x, -1)
+        x, y, z = (place.to(cl.INT) for place in places)
+        keys[index] = cl.where(kept, (z * grid[1] + y) * grid[2] + x, -1)
     dropped.atomic("add", 0, not_finite)
 
 
@@ -197,14 +186,14 @@ def _gather_voxels(
     means = len(features.shape) == 2
     for voxel in span:
         counts[voxel] = 0
-        for slot in [0] if means else loop(slots):
+        for slot in [0] if means else cl.loop(slots):
             target = features[voxel] if means else features[voxel, slot]
-            target[0] = constant(0.0).to(FLOAT, COLUMNS)
-    for index in loop(voxels.shape[0]):
+            target[0] = cl.zeros(COLUMNS)
+    for index in cl.loop(voxels.shape[0]):
         voxel = voxels[index]
-        with when(span.holds(voxel)):
+        with cl.when(span.holds(voxel)):
             slot, point = counts[voxel], points[index].vector(0, COLUMNS)
-            with when(slot < slots):
+            with cl.when(slot < slots):
                 counts[voxel] = slot + 1
                 if means:
                     features[voxel, 0] = features[voxel].vector(0, COLUMNS) + point

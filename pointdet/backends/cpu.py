@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from pointdet.backends import BuildOptions, Outputs
 from pointdet.backends.engine import Engine
 from pointdet.errors import InputError, LimitError, PrecisionError
-from pointdet.graph.graph import Graph
+from pointdet.graph.graph import Graph, Node
+from pointdet.graph.kinds import Sites
 from pointdet.graph.layer import outdates
 from pointdet.host import compiled
 from pointdet.model import Model, build_model
@@ -32,7 +33,7 @@ def load(engine: Engine) -> "CpuRuntime":
 
 
 class CpuRuntime:
-    """Runs a graph. As a `reference` it takes each layer's plain `cpu` method, never a faster one."""
+    """Runs a graph. A `reference` takes each layer's `cpu` method, and never its `prepare_cpu`."""
 
     def __init__(self, graph: Graph, reference: bool = False) -> None:
         self.graph = graph
@@ -44,15 +45,17 @@ class CpuRuntime:
             for node in self._nodes
         ]
         weakref.finalize(self, compiled.free_memory)
+        kinds = (spec.kind for spec in graph.specs.values())
+        self._occupancies = {
+            kind.ranks: kind.occupancy for kind in kinds if isinstance(kind, Sites)
+        }
+        # The tensors that are not needed after each node. Counts stay, for checks against limits.
+        self._spent = defaultdict[Node, list[str]](list)
         last_readers = {tensor: node for node in self._nodes for tensor in node.inputs}
-        # For each node: the tensors that are not needed after it, and its rows that have a limit.
-        self._spent, self._limited = defaultdict(list), defaultdict(set)
         for tensor, node in last_readers.items():
-            if graph.specs[tensor].shape:  # Counts are kept, to check later rows against limits.
+            if graph.specs[tensor].shape:
                 self._spent[node].append(tensor)
-        for node in self._nodes:
-            axes = (graph.specs[tensor].rows for tensor in node.outputs)
-            self._limited[node] = {rows for rows in axes if rows and rows.limit}
+        self._axes = {n: {graph.specs[name].rows for name in n.outputs} for n in self._nodes}
 
     @np.errstate(over="ignore", invalid="ignore")
     def evaluate(
@@ -72,9 +75,12 @@ class CpuRuntime:
             if seconds is not None:
                 seconds[node.name] = seconds.get(node.name, 0) + time.perf_counter() - began
             tensors.update(zip(node.outputs, results, strict=True))
-            for rows in self._limited[node]:
-                if (count := int(tensors[rows.count])) > rows.limit:
+            for rows in self._axes[node]:
+                if rows and rows.limit and (count := int(tensors[rows.count])) > rows.limit:
                     raise LimitError(rows.refusal(count))
+            for ranks in self._occupancies.keys() & node.outputs:
+                if ranks in keep:  # Empty words' ranks are undefined, so they are shown as zeros.
+                    tensors[ranks] = np.where(tensors[self._occupancies[ranks]], tensors[ranks], 0)
             for tensor in self._spent[node]:
                 if tensor not in keep:
                     del tensors[tensor]

@@ -10,7 +10,7 @@ from pointdet.layers.primitives.gather_conv.winograd import CHANNEL_STEP, Winogr
 
 
 def tile_convolutions(graph: Graph) -> list[Node]:
-    """Returns the nodes of a lowered graph, with `WinogradConv` for 3x3 convolutions of stride 1."""
+    """Returns a lowered graph's nodes, with `WinogradConv` for 3x3 convolutions of stride 1."""
     producers, nodes = graph.producers(), []
     for node in graph.nodes:
         layer = node.layer

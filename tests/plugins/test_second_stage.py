@@ -10,7 +10,6 @@ from pointdet.checks.verification.layers import LayerComparison
 from pointdet.errors import ConfigError, PrecisionError
 from pointdet.model import build_model
 from pointdet.passes import optimise
-from pointdet.plugins.neighbour_pool import ball_query
 from tests.model.second_stage_samples import TWO_STAGE_MODEL
 from tests.support.kernel_runner import (
     assert_kernels_equal_reference,
@@ -101,12 +100,6 @@ def test_set_abstraction_reads_the_further_columns_of_points():
     points, features = np.split(t["cloud.points"], [3], 1)
     expected, _ = abstracted(model, "described", t["keypoints.points"], points, features, 1.1)
     close(t["described"], expected)
-
-
-def test_the_cpu_finds_the_same_neighbours_batch_by_batch(monkeypatch):
-    model, t = larger()
-    monkeypatch.setattr(ball_query, "BATCH", 9)
-    np.testing.assert_array_equal(traced(model)[1]["near.table"], t["near.table"])
 
 
 def test_voxel_pool_takes_the_first_sites_in_the_window_and_the_ball():

@@ -14,13 +14,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pointdet.host.compiled import language
-from pointdet.host.compiled.language import INT, Array, Span, Value, emit
+from pointdet.host.compiled.language import (
+    BYTE,
+    DOUBLE,
+    FLOAT,
+    INT,
+    INT32,
+    Array,
+    Span,
+    Value,
+    emit,
+)
 from pointdet.host.files import atomic_path, cache_folder
 
 Kernel = Callable[..., None]
 
-_KINDS = dict(zip(map(np.dtype, "bilqfd"), ["i8", "i32", "i64", "i64", "float", "double"]))
-_KINDS[np.dtype(bool)] = "i8"
+_KINDS = {"bool": BYTE, "int32": INT32, "int64": INT, "float32": FLOAT, "float64": DOUBLE}
 CACHED_KERNELS = 2000  # files, of a few kilobytes each
 
 lock = RLock()
@@ -96,7 +105,7 @@ def _received(signature: Any, words: Array, places: Iterator[int]) -> Any:
     fields = _array_at(word + object.__basicsize__, INT)
     shape, strides = (_array_at(fields[place], INT) for place in (2, 3))
     lengths, steps = [shape[axis] for axis in range(rank)], [strides[a] for a in range(rank - 1)]
-    return Array(_array_at(fields[0], INT).pointer, _KINDS[dtype], lengths, steps)
+    return Array(_array_at(fields[0], INT).pointer, _KINDS[dtype.name], lengths, steps)
 
 
 def _array_at(address: Value, kind: str) -> Array:

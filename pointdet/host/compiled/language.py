@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 # LLVM's names for the number types. An operation on two types gives the later one.
@@ -23,6 +24,7 @@ class Listing:
     declarations: dict[str, str] = field(default_factory=dict)
     stack: list[str] = field(default_factory=list)  # allocations, which must come first
     body: list[str] = field(default_factory=list)
+    loops: list[str] = field(default_factory=list)  # the labels of those that are open
 
 
 _listings: list[Listing] = []
@@ -57,7 +59,7 @@ def _operator(of_integers: str, of_floats: str = "", swapped: bool = False) -> A
 
 
 class Value:
-    """A number, or a vector of `lanes` numbers. `//` and `%` are for those that are not negative."""
+    """A number, or a vector of `lanes` numbers. `//` and `%` take no negative numbers."""
 
     def __init__(self, name: str, kind: str, lanes: int = 1) -> None:
         self.name, self.kind, self.lanes = name, kind, lanes
@@ -103,6 +105,9 @@ class Value:
     def largest(self) -> "Value":
         """The largest of a vector of float32 numbers."""
         return call(f"llvm.vector.reduce.fmax.v{self.lanes}f32", FLOAT, self)
+
+    def __neg__(self) -> "Value":
+        return self * -1
 
     __add__ = __radd__ = _operator("add nsw", "fadd")
     __mul__ = __rmul__ = _operator("mul nsw", "fmul")
@@ -167,19 +172,23 @@ def lowest_bit(bits: Value) -> Value:
     return call("llvm.cttz.i64", INT, bits, "i1 0")
 
 
+def zeros(lanes: int) -> Value:
+    return constant(0.0).to(FLOAT, lanes)
+
+
 def where(condition: Value, chosen: Any, otherwise: Any) -> Value:
     chosen, otherwise = _alike(chosen, otherwise)
     name = emit(f"select {condition}, {chosen}, {otherwise}")
     return Value(name, chosen.kind, chosen.lanes)
 
 
-def maximum(value: Value, other: Any) -> Value:
-    """The larger of two numbers. A NaN in `value` is kept, so that overflows stay visible."""
-    return where(value < other, other, value)
+def maximum(value: Value, *others: Any) -> Value:
+    """The largest of some numbers. A NaN in the first is kept, so that overflows stay visible."""
+    return reduce(lambda best, other: where(best < other, other, best), others, value)
 
 
-def minimum(value: Value, other: Any) -> Value:
-    return where(value > other, other, value)
+def minimum(value: Value, *others: Any) -> Value:
+    return reduce(lambda best, other: where(best > other, other, best), others, value)
 
 
 def clip(value: Value, low: Any, high: Any) -> Value:
@@ -237,7 +246,7 @@ class Array:
         emit(f"store {value}, ptr {self._place(index)}, align 1", result=False)
 
     def atomic(self, operation: str, index: Any, number: Any = None) -> Value:
-        """Returns a number that threads share, and then changes it: `add`, `or`, `xchg` or `load`."""
+        """Returns a number that threads share, and applies `add`, `or`, `xchg` or just `load`."""
         place = f"ptr {self._place(index)}"
         if operation == "load":
             return Value(emit(f"load atomic {self.kind}, {place} seq_cst, align 8"), self.kind)
@@ -279,38 +288,51 @@ class Variable(Value):
         self._memory[0] = constant(number, self.kind).to(self.kind, self.lanes)
 
 
-def _jump_target() -> str:
-    """Begins a new block of instructions, and returns its label."""
-    label = f"b{len(_listings[-1].body)}"
-    emit(f"br label %{label}\n{label}:", result=False)
-    return label
+def _new_label() -> str:
+    return f"b{len(_listings[-1].body)}"
 
 
 @contextmanager
 def when(condition: Value) -> Iterator[None]:
     """The compiled code's `if`."""
-    label = f"b{len(_listings[-1].body)}"
-    emit(f"br {condition}, label %{label}.yes, label %{label}.end\n{label}.yes:", result=False)
+    label = _new_label()
+    emit(f"br {condition}, label %{label}, label %{label}.end\n{label}:", result=False)
     yield
     emit(f"br label %{label}.end\n{label}.end:", result=False)
 
 
 @contextmanager
-def as_long_as(condition: Callable[[], Value]) -> Iterator[None]:
-    """The compiled code's `while`."""
-    start = _jump_target()
-    with when(condition()):
-        yield
-        emit(f"br label %{start}\n{start}.unreached:", result=False)
+def forever() -> Iterator[None]:
+    """The compiled code's `while True`."""
+    _listings[-1].loops.append(label := _new_label())
+    emit(f"br label %{label}\n{label}:", result=False)
+    yield
+    emit(f"br label %{label}\n{_listings[-1].loops.pop()}.end:", result=False)
+
+
+def break_if(condition: Value) -> None:
+    """Leaves the innermost compiled loop if the condition holds."""
+    label, innermost = _new_label(), _listings[-1].loops[-1]
+    emit(f"br {condition}, label %{innermost}.end, label %{label}\n{label}:", result=False)
 
 
 def loop(start: Any, stop: Any = None, step: int = 1) -> Iterator[Value]:
-    """The compiled code's `range`. A `stop` that is a `Variable` may be lowered to end it early."""
+    """The compiled code's `range`."""
     start, stop = (0, start) if stop is None else (start, stop)
     position = Variable(start)
-    with as_long_as(lambda: position < stop):
+    with forever():
+        break_if(position >= stop)
         yield position.to(INT)
         position.set(position + step)
+
+
+def set_bits(bits: Value) -> Iterator[Value]:
+    """A compiled loop over the positions of the bits that are set, from the lowest up."""
+    left = Variable(bits)
+    with forever():
+        break_if(left == 0)
+        yield lowest_bit(left)
+        left.set(left & (left - 1))
 
 
 @dataclass(frozen=True)

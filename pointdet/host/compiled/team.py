@@ -13,19 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.host.compiled import compiler
-from pointdet.host.compiled.language import (
-    INT,
-    Array,
-    Span,
-    Value,
-    Variable,
-    as_long_as,
-    call,
-    emit,
-    loop,
-    minimum,
-    when,
-)
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Value, Variable
 
 # The columns of `job`. Jobs have rising numbers, and OPEN is 0 once one has no chunks left.
 OPEN, LATEST, KERNEL, ARGUMENTS, COUNT, CHUNK = range(6)
@@ -70,77 +59,81 @@ def _lead(
 ) -> None:
     """Opens a job, works on it, and waits for the threads that joined in."""
     size, chunks = members.shape[0], (span.stop + chunk - 1) // chunk
-    for thread in loop(size):
+    for thread in cl.loop(size):
         members[thread, NEXT] = chunks * thread // size
         members[thread, END] = chunks * (thread + 1) // size
     job[KERNEL], job[COUNT], job[CHUNK] = kernel, span.stop, chunk
-    job[ARGUMENTS] = Value(emit(f"ptrtoint ptr {arguments.pointer} to i64"), INT)
+    job[ARGUMENTS] = Value(cl.emit(f"ptrtoint ptr {arguments.pointer} to i64"), cl.INT)
     job.atomic("xchg", OPEN, 1)
     job.atomic("add", LATEST, 1)
     _wake_two(members, span.thread)
     _work(job, members, span.thread)
     job.atomic("xchg", OPEN, 0)
     looks = Variable(0)
-    for thread in loop(1, size):
-        with as_long_as(lambda: members.atomic("load", (thread, BUSY)) != 0):
+    for thread in cl.loop(1, size):
+        with cl.forever():
+            cl.break_if(members.atomic("load", (thread, BUSY)) == 0)
             _pause()
             looks.set(looks + 1)
-            with when(looks > PATIENCE):  # That thread may be waiting for a core.
+            with cl.when(looks > PATIENCE):  # That thread may be waiting for a core.
                 _sleep(members[0], NAP_MICROSECONDS)
 
 
 def _follow(span: Span, job: Array, members: Array) -> None:
     """Joins in each job that is still open when it is seen, for ever."""
     own, seen, looks = members[span.thread], Variable(0), Variable(0)
-    with as_long_as(lambda: span.thread > 0):
+    with cl.forever():
         latest = job.atomic("load", LATEST)
-        with when(latest != seen):
+        with cl.when(latest != seen):
             seen.set(latest)
             looks.set(0)
             _wake_two(members, span.thread)
             # The leader closes the job and then reads BUSY, so one of us sees the other's write.
             own.atomic("xchg", BUSY, 1)
-            with when(job.atomic("load", OPEN) != 0):
+            with cl.when(job.atomic("load", OPEN) != 0):
                 _work(job, members, span.thread)
             own.atomic("xchg", BUSY, 0)
         _pause()
-        call("sched_yield", "i32")
+        cl.call("sched_yield", "i32")
         looks.set(looks + 1)
-        with when(looks > PATIENCE):
+        with cl.when(looks > PATIENCE):
             looks.set(0)
             own.atomic("xchg", ASLEEP, 1)
             _sleep(own, -1)
 
 
 def _work(job: Array, members: Array, thread: Value) -> None:
-    kernel, arguments = (emit(f"inttoptr {job[column]} to ptr") for column in (KERNEL, ARGUMENTS))
+    kernel, arguments = (
+        cl.emit(f"inttoptr {job[column]} to ptr") for column in (KERNEL, ARGUMENTS)
+    )
     size, count, chunk = members.shape[0], job[COUNT], job[CHUNK]
-    for offset in loop(size):
+    for offset in cl.loop(size):
         share = members[(thread + offset) % size]
-        with as_long_as(lambda share=share: share.atomic("load", NEXT) < share[END]):
+        with cl.forever():
+            cl.break_if(share.atomic("load", NEXT) >= share[END])  # Reading is cheaper than adding.
             taken = share.atomic("add", NEXT, 1)
-            with when(taken < share[END]):
-                start, stop = taken * chunk, minimum((taken + 1) * chunk, count)
-                emit(f"call void {kernel}(ptr {arguments}, {start}, {stop}, {thread})", False)
+            cl.break_if(taken >= share[END])
+            start, stop = taken * chunk, cl.minimum((taken + 1) * chunk, count)
+            cl.emit(f"call void {kernel}(ptr {arguments}, {start}, {stop}, {thread})", result=False)
 
 
 def _wake_two(members: Array, thread: Value) -> None:
     """Threads wake each other along a binary tree, since each waking is a slow system call."""
-    for other in loop(2 * thread + 1, minimum(2 * thread + 3, members.shape[0])):
-        with when(members.atomic("load", (other, ASLEEP)) != 0):
+    for other in cl.loop(2 * thread + 1, cl.minimum(2 * thread + 3, members.shape[0])):
+        with cl.when(members.atomic("load", (other, ASLEEP)) != 0):
             members.atomic("xchg", (other, ASLEEP), 0)
-            call("PyThread_release_lock", "void", members[other, LOCK])
+            cl.call("PyThread_release_lock", "void", members[other, LOCK])
 
 
 def _sleep(member: Array, microseconds: int) -> None:
     """Waits for the member's lock, as a semaphore. Python's locks work on any system."""
-    call("PyThread_acquire_lock_timed", "i32", member[LOCK], f"i64 {microseconds}", "i32 0")
+    cl.call("PyThread_acquire_lock_timed", "i32", member[LOCK], f"i64 {microseconds}", "i32 0")
 
 
 def _pause() -> None:
     """Idles for a fraction of a microsecond, leaving the core to its other hardware thread."""
-    for _ in loop(16):
+    for _ in cl.loop(16):
         if compiler.processor().is_x86:
-            call("llvm.x86.sse2.pause", "void")
+            cl.call("llvm.x86.sse2.pause", "void")
         else:
-            call("llvm.aarch64.isb", "void", "i32 15")
+            cl.call("llvm.aarch64.isb", "void", "i32 15")

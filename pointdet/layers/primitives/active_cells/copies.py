@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, ceil_div, power_of_two
 from pointdet.host import compiled
-from pointdet.host.compiled.language import Array, Span, loop, minimum, when
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span
 from pointdet.layers.primitives.active_cells.windows import row_at
 from pointdet.layers.window import Pair
 
@@ -58,10 +59,10 @@ class GatherRows(Layer):
 def _gather_rows(span: Span, source: Array, rows: Array, output: Array) -> None:
     for index in span:
         row = rows[index]
-        for channel in loop(output.shape[1]):
+        for channel in cl.loop(output.shape[1]):
             output[index, channel] = 0
-        with when(row >= 0):
-            for channel in loop(output.shape[1]):
+        with cl.when(row >= 0):
+            for channel in cl.loop(output.shape[1]):
                 output[index, channel] = source[row, channel]
 
 
@@ -147,11 +148,11 @@ def _fill_map(
 ) -> None:
     channels, _, width = dense.shape
     for y in span:
-        for first in loop(0, channels, 8):  # More lines at once would evict each other.
-            for x in loop(width):
+        for first in cl.loop(0, channels, 8):  # More lines at once would evict each other.
+            for x in cl.loop(width):
                 row = row_at(cell_rows, SCALE, y, x)
                 values = rows[row].unless(row < 0, zeros)
-                for channel in loop(first, minimum(first + 8, channels)):
+                for channel in cl.loop(first, cl.minimum(first + 8, channels)):
                     dense[channel, y, x] = values[channel]
 
 

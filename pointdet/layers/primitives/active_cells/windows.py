@@ -9,17 +9,8 @@ from numpy.typing import NDArray
 
 from pointdet.graph import Arrays, Buffer, Gpu, Index, Layer, Rows, Spec, Weights, ceil_div
 from pointdet.host import compiled
-from pointdet.host.compiled.language import (
-    INT32,
-    Array,
-    Span,
-    Value,
-    Variable,
-    loop,
-    maximum,
-    minimum,
-    when,
-)
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Value, Variable
 from pointdet.layers.window import Pair, Window
 
 PATCH = 8, 16
@@ -39,7 +30,7 @@ class OverMaps(Layer):
     scales: tuple[Pair, ...]
 
     def table(self, maps: Arrays, ys: NDArray, xs: NDArray) -> NDArray[np.int32]:
-        """Returns the table of the output cells (ys, xs) in NumPy, for use while building a model."""
+        """Returns the table of the output cells (ys, xs) in NumPy, while a model is built."""
         taps = []
         for cell_rows, scale in zip(maps, self.scales, strict=True):
             for y, x in self.window.positions(ys, xs):
@@ -193,19 +184,19 @@ def _mark_active(
     width = active.shape[1]
     for y in span:
         line, rows, known = active[y], cell_rows[y], background[y]
-        for x in loop(width):
+        for x in cl.loop(width):
             rows[x] = known[x]
         for source, first, scale in zip(maps, first_active, SCALES, strict=True):
-            least = (first // prod(scale)).to(INT32)
-            for tap in loop(prod(KERNEL)):
+            least = (first // prod(scale)).to(cl.INT32)  # which halves the vectors to compare
+            for tap in cl.loop(prod(KERNEL)):
                 seen_y = y * STRIDE[0] - padding[0] + tap // KERNEL[1] * DILATION[0]
                 shift = tap % KERNEL[1] * DILATION[1] - padding[1]
                 # These are the outputs whose tap falls inside the map.
-                start = maximum(STRIDE[1] - 1 - shift, 0) // STRIDE[1]
-                stop = maximum(size[1] - shift + STRIDE[1] - 1, 0) // STRIDE[1]
-                with when(seen_y.is_index_of(size[0])):
+                start = cl.maximum(STRIDE[1] - 1 - shift, 0) // STRIDE[1]
+                stop = cl.maximum(size[1] - shift + STRIDE[1] - 1, 0) // STRIDE[1]
+                with cl.when(seen_y.is_index_of(size[0])):
                     seen = source[seen_y // scale[0]]
-                    for x in loop(start, minimum(stop, width)):
+                    for x in cl.loop(start, cl.minimum(stop, width)):
                         line[x] |= seen[(x * STRIDE[1] + shift) // scale[1]] >= least
 
 
@@ -224,7 +215,7 @@ def _fill_table(
     SCALES: tuple[Pair, ...],
 ) -> None:
     for index in span:
-        cell = cells[index]
+        listed, cell = cells[index] >= 0, cl.maximum(cells[index], 0)
         if numbering is not None:
             numbering[0][cell] = numbering[1] + index
         top, left = cell // width * STRIDE[0] - padding[0], cell % width * STRIDE[1] - padding[1]
@@ -232,6 +223,6 @@ def _fill_table(
             for tap, (down, across) in enumerate(np.ndindex(KERNEL), part * prod(KERNEL)):
                 y, x = top + down * DILATION[0], left + across * DILATION[1]
                 row = Variable(-1)
-                with when((cell >= 0) & y.is_index_of(size[0]) & x.is_index_of(size[1])):
-                    row.set(maximum(row_at(source, scale, y, x), -1))
+                with cl.when(listed & y.is_index_of(size[0]) & x.is_index_of(size[1])):
+                    row.set(cl.maximum(row_at(source, scale, y, x), -1))
                 table[tap, index] = row

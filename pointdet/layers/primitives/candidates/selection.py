@@ -14,7 +14,8 @@ from pointdet.graph.layer import Extent2, dense_shape, expect_inputs, expect_spe
 from pointdet.graph.tensors import product
 from pointdet.graph.wiring import MAX_BOXES, axes_of, expect_count, expect_sites
 from pointdet.host import compiled
-from pointdet.host.compiled.language import Array, Span, Variable, loop, maximum, when, where
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Variable
 from pointdet.layers.pointwise import sigmoid
 from pointdet.layers.primitives.candidates.gathering import layout_of
 from pointdet.layers.primitives.candidates.ranking import launch_best_keys
@@ -115,9 +116,8 @@ class SelectCandidates(Layer):
         shape = logits.shape[1], len(groups)
         hopeful, winners = np.zeros(shape, bool), compiled.empty(shape, np.int32)
         best_logits = compiled.empty(shape)
-        compiled.launch(
-            _best_of_groups, shape[0], 1024, groups, least, hopeful, winners, best_logits
-        )
+        outputs = hopeful, winners, best_logits
+        compiled.launch(_best_of_groups, shape[0], 1024, groups, least, *outputs)
         anchors = np.flatnonzero(hopeful)
         channels, scores = winners.take(anchors), sigmoid(best_logits.take(anchors))
         if np.isnan(scores).any():
@@ -230,15 +230,15 @@ def _best_of_groups(
     An anchor with a logit that is not finite is marked too, and gets NaN.
     """
     anchors, classes, _ = logits.shape
-    for anchor in loop(anchors):
+    for anchor in cl.loop(anchors):
         for place in span:
             best, winner, zero_or_nan = Variable(-np.inf), Variable(0), Variable(0.0)
-            for label in loop(classes):
+            for label in cl.loop(classes):
                 logit = logits[anchor, label, place]
-                winner.set(where(logit > best, label, winner))
-                best.set(maximum(best, logit))
+                winner.set(cl.where(logit > best, label, winner))
+                best.set(cl.maximum(best, logit))
                 zero_or_nan.set(zero_or_nan + logit * 0)
-            with when((best >= least[0]) | (zero_or_nan != 0)):
+            with cl.when((best >= least[0]) | (zero_or_nan != 0)):
                 hopeful[place, anchor] = 1
                 winners[place, anchor] = anchor * classes + winner
                 best_logits[place, anchor] = best + zero_or_nan

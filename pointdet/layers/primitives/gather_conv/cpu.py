@@ -1,7 +1,7 @@
 """`gather_conv` on the CPU: one matrix product in registers, on the rows that each tap has."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import ceil
 
 import numpy as np
@@ -9,20 +9,8 @@ from numpy.typing import NDArray
 
 from pointdet.host import compiled
 from pointdet.host.compiled import compiler
-from pointdet.host.compiled.language import (
-    FLOAT,
-    INT32,
-    Array,
-    Span,
-    Value,
-    Variable,
-    fma,
-    loop,
-    maximum,
-    minimum,
-    scratch,
-    where,
-)
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Value, Variable
 
 MAX_ROWS = int(os.environ.get("MAXR", 384))  # of one task
 PF = int(os.environ.get("CPF", 4))
@@ -35,12 +23,13 @@ DEPTH = int(os.environ.get("DEPTH", 256))  # rows of a panel that stay in the fi
 def in_panels(weight: NDArray) -> NDArray:
     """Cuts (..., depth, channels) into (..., panels, depth, columns), and pads with zeros.
 
-    A panel has as many columns as a tile can keep in registers.
+    A panel is as many vectors wide as a tile can keep in registers, unless that needs much padding.
     """
     processor, (*outer, depth, channels) = compiler.processor(), weight.shape
-    vectors = ceil(channels / processor.lanes)
-    panels = ceil(vectors / (processor.registers // 8))
-    columns = ceil(vectors / panels) * processor.lanes
+    columns = processor.lanes * processor.registers // 8
+    while columns > processor.lanes and -channels % columns > max(channels // 8, processor.lanes - 1):
+        columns //= 2
+    panels = ceil(channels / columns)
     packed = compiled.empty((*outer, panels, depth, columns))
     packed[..., -1, :, :] = 0
     for panel in range(panels):
@@ -55,44 +44,36 @@ def padded_to(values: NDArray, channels: int) -> NDArray:
     return values if values.shape[-1] == channels else np.pad(values, margins)
 
 
-def tile_height(columns: int) -> int:
-    """The rows whose sums fit in registers beside one row of a panel's weights."""
+def tiles_of(count: Value, columns: int) -> Iterator[tuple[Value, list[Value]]]:
+    """A compiled loop over `count` rows, as many at once as have room for their sums in registers.
+
+    Yields a tile's number and its rows. The last tile is filled up with copies of the last row.
+    """
     processor = compiler.processor()
-    return min((processor.registers - 2) // (columns // processor.lanes) - 1, 8)
-
-
-def vectors_of(row: Array, columns: int) -> list[Value]:
-    lanes = compiled.lanes()
-    return [row.vector(start, lanes) for start in range(0, columns, lanes)]
-
-
-def store_vectors(row: Array, vectors: Sequence[Value]) -> None:
-    for index, vector in enumerate(vectors):
-        row[index * vector.lanes] = vector
+    height = min((processor.registers - 2) // (columns // processor.lanes) - 1, 8)
+    for first in cl.loop(0, count, height):
+        yield first // height, [cl.minimum(first + line, count - 1) for line in range(height)]
 
 
 def multiply_tile(
     rows: Sequence[Array],
     panel: Array,
-    depth: Value,
-    starts: Sequence[Sequence[Value]],
+    depth: Value | int,
+    starts: Sequence[Value],
     upcoming: Sequence[tuple[Array, int]] = (),
-) -> list[list[Variable]]:
-    """Returns `starts + rows[:, :depth] @ panel[:depth]`, as each row's vectors.
+) -> list[Variable]:
+    """Returns `starts + rows[:, :depth] @ panel[:depth]`, as one wide vector for each row.
 
-    Each product is added in turn, so a row's result does not depend on its tile. Meanwhile the
+    The products are added in turn, so a row's result does not depend on its tile. Meanwhile the
     `upcoming` arrays are fetched into the cache, each by so many numbers in every step.
     """
-    sums = [[Variable(vector) for vector in start] for start in starts]
-    columns = len(sums[0]) * compiled.lanes()
-    for step in loop(depth):
-        weights = vectors_of(Array(panel.pointer, FLOAT)[step * columns :], columns)
+    sums, columns = [Variable(start) for start in starts], starts[0].lanes
+    for step in cl.loop(depth):
+        weights = panel[0].vector(step * columns, columns)
         for array, pace in upcoming:
             array.prefetch(step * pace)
-        for row, totals in zip(rows, sums, strict=True):
-            value = row[step].to(FLOAT, compiled.lanes())
-            for weight, total in zip(weights, totals, strict=True):
-                total.set(fma(value, weight, total))
+        for row, total in zip(rows, sums, strict=True):
+            total.set(cl.fma(row[step], weights, total))
     return sums
 
 
@@ -142,62 +123,40 @@ def _convolve(
     COLUMNS: int,
 ) -> None:
     """A task is one panel of some output rows, in which the taps' products are added up."""
-    reads, writes = scratch(INT32, MAX_ROWS + 1), scratch(INT32, MAX_ROWS + 1)
-    height, lowest = tile_height(COLUMNS), where(relu != 0, 0.0, -np.inf)
+    reads, writes = cl.scratch(cl.INT32, MAX_ROWS + 1), cl.scratch(cl.INT32, MAX_ROWS + 1)
+    lowest = cl.where(relu != 0, 0.0, -np.inf)
     # A plain product needs no passes of its own for the bias and the ReLU.
     plain = table is None and residual is None
     for task in span:
         first, panel = task // weight.shape[0] * task_rows, task % weight.shape[0]
-        rows = Span(first, minimum(first + task_rows, output.shape[0]))
+        rows = Span(first, cl.minimum(first + task_rows, output.shape[0]))
         sums, biases, done = output[0:, panel * COLUMNS :], bias[panel * COLUMNS :], Variable(0)
         for row in () if plain else rows:
-            start = vectors_of(biases, COLUMNS)
-            if residual is not None:
-                added = vectors_of(residual[row, panel * COLUMNS :], COLUMNS)
-                start = [one + other for one, other in zip(start, added, strict=True)]
-            store_vectors(sums[row], start)
+            added = 0 if residual is None else residual[row].vector(panel * COLUMNS, COLUMNS)
+            sums[row, 0] = biases.vector(0, COLUMNS) + added
         for part, source in enumerate(sources):
-            for tap in loop(part * taps, (part + 1) * taps):
+            for tap in cl.loop(part * taps, (part + 1) * taps):
                 present = Variable(0)
                 for row in rows:
                     entry = row if table is None else table[tap, row]
                     reads[present], writes[present] = entry, row
                     present.set(present + entry.is_index_of(source.shape[0]))
-                for offset in loop(0, source.shape[1], DEPTH):
-                    depth = minimum(source.shape[1] - offset, DEPTH)
-                    for tile in loop(0, present, height):
-                        # The last tile repeats its last row, which stores the same sum again.
-                        places = [minimum(tile + line, present - 1) for line in range(height)]
+                for offset in cl.loop(0, source.shape[1], DEPTH):
+                    depth = cl.minimum(source.shape[1] - offset, DEPTH)
+                    least = cl.where(done + depth == weight.shape[1], lowest, -np.inf)
+                    for tile, places in tiles_of(present, COLUMNS):
                         inputs = [source[reads[place], offset:] for place in places]
                         targets = [sums[writes[place]] for place in places]
                         starts = [t.unless(done == 0, biases) if plain else t for t in targets]
-                        starts = [vectors_of(start, COLUMNS) for start in starts]
-                        upcoming = []
-                        if PF & 1:
-                            upcoming.append(
-                                (
-                                    weight[
-                                        panel,
-                                        done + depth,
-                                        minimum(tile // height, COLUMNS // 16) * depth * 16 :,
-                                    ],
-                                    16,
-                                )
-                            )
-                        if PF & 4:
-                            upcoming.append((source[reads[minimum(tile + height * AHEAD, present - 1)]], height))
-                        if PF & 2:
-                            for line in range(height):
-                                place = minimum(tile + height + line, present - 1)
-                                ahead = source[reads[place], offset:]
-                                for at in loop(0, depth, 16):
-                                    ahead.prefetch(at)
-                        totals = multiply_tile(inputs, weight[panel, done], depth, starts, upcoming)
-                        least = where(done + depth == weight.shape[1], lowest, -np.inf)
+                        vectors = [start.vector(0, COLUMNS) for start in starts]
+                        # The rows that later tiles read mostly follow each other in memory.
+                        later = reads[cl.minimum(places[0] + 2 * len(places), present - 1)]
+                        upcoming = [(source[later], len(places))]
+                        totals = multiply_tile(
+                            inputs, weight[panel, done:], depth, vectors, upcoming
+                        )
                         for target, total in zip(targets, totals, strict=True):
-                            store_vectors(
-                                target, [maximum(v, least) if plain else v for v in total]
-                            )
+                            target[0] = cl.maximum(total, least) if plain else total
                     done.set(done + depth)
         for row in () if plain else rows:
-            store_vectors(sums[row], [maximum(v, lowest) for v in vectors_of(sums[row], COLUMNS)])
+            sums[row, 0] = cl.maximum(sums[row].vector(0, COLUMNS), lowest)

@@ -6,39 +6,19 @@ convolution is one matrix product for each term, and a second transform leads ba
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from math import ceil
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.graph import Arrays, Spec, Weights
 from pointdet.host import compiled
-from pointdet.host.compiled.language import (
-    FLOAT,
-    INT32,
-    Array,
-    Span,
-    Value,
-    Variable,
-    constant,
-    fma,
-    loop,
-    maximum,
-    minimum,
-    scratch,
-    when,
-    where,
-)
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Value, Variable
 from pointdet.layers.primitives.gather_conv import GatherConv
-from pointdet.layers.primitives.gather_conv.cpu import (
-    in_panels,
-    multiply_tile,
-    padded_to,
-    store_vectors,
-    tile_height,
-)
+from pointdet.layers.primitives.gather_conv.cpu import in_panels, multiply_tile, padded_to, tiles_of
 
 TILE, PATCH, TERMS = 4, 6, 36  # outputs and inputs along a side, and products
 CHANNEL_STEP = 16  # Every source's width is a multiple of this, so that it is whole vectors.
@@ -83,7 +63,7 @@ class _Winograd:
         taps = in_panels(np.hstack([part.reshape(9, -1, layer.channels) for part in parts]))
         self.weight = compiled.empty((TERMS, *taps.shape[1:]))
         flat = taps.reshape(9, -1), self.weight.reshape(TERMS, -1)
-        compiled.launch(_transform_weights, taps[0].size // compiled.lanes(), 1024, *flat)
+        compiled.launch(_transform_weights, taps[0].size, 1 << 14, *flat)
         bias = weights.get("bias", np.zeros(0, np.float32))
         self.bias = padded_to(bias, taps.shape[1] * taps.shape[3])
 
@@ -141,33 +121,30 @@ def _terms(copies: int, tiles: int, width: int) -> NDArray:
     return spaced[:, :, : tiles * width].reshape(copies, TERMS, tiles, width)
 
 
-def _transformed(matrix: NDArray, square: Callable[[int, int], Value]) -> Any:
-    """Yields the row, column and value of each entry of `matrix @ square @ matrix.T`."""
+def _transformed(matrix: NDArray, square: Iterator[Value]) -> Iterator[tuple[int, Value]]:
+    """Yields the entries of `matrix @ square @ matrix.T` with their places. Both go line by line."""
 
     def dot(factors: NDArray, values: Sequence[Value]) -> Value:
         terms = [(float(f), value) for f, value in zip(factors, values, strict=True) if f]
         (factor, value), *others = sorted(terms, key=lambda term: term[0] != 1)
         total = value * factor
         for factor, value in others:
-            total = fma(value, factor, total)
+            total = cl.fma(value, factor, total)
         return total
 
-    sides, lines = range(matrix.shape[1]), []
-    for y in sides:
-        line = [square(y, x) for x in sides]
+    (outputs, inputs), lines = matrix.shape, []
+    for _ in range(inputs):
+        line = list(islice(square, inputs))
         lines.append([dot(factors, line) for factors in matrix])
-    for x, y in np.ndindex(len(matrix), len(matrix)):
-        yield y, x, dot(matrix[y], [line[x] for line in lines])
+    for x, y in np.ndindex(outputs, outputs):
+        yield y * outputs + x, dot(matrix[y], [line[x] for line in lines])
 
 
 def _transform_weights(span: Span, taps: Array, terms: Array) -> None:
-    lanes = compiled.lanes()
-    for vector in span:
-        square = taps[0:, vector * lanes :]
-        for y, x, term in _transformed(
-            FROM_WEIGHTS, lambda y, x: square[y * 3 + x].vector(0, lanes)
-        ):
-            terms[y * PATCH + x, vector * lanes] = term
+    for first in cl.loop(span.start, span.stop, compiled.lanes()):
+        square = (taps[tap].vector(first, compiled.lanes()) for tap in range(9))
+        for term, value in _transformed(FROM_WEIGHTS, square):
+            terms[term, first] = value
 
 
 def _place_tiles(
@@ -180,49 +157,48 @@ def _place_tiles(
     height, width = cell_rows.shape
     known, bands = background.shape[0], corners.shape[0]
     for band in span:
-        lines = [cell_rows[minimum(band * TILE + y, height - 1)] for y in range(TILE)]
+        lines = [cell_rows[cl.minimum(band * TILE + y, height - 1)] for y in range(TILE)]
         covered = Variable(0)
-        for x in loop(width):
-            highest = maximum(maximum(lines[0][x], lines[1][x]), maximum(lines[2][x], lines[3][x]))
-            with when((highest >= known) & (x >= covered)):
+        for x in cl.loop(width):
+            highest = cl.maximum(*(line[x] for line in lines))
+            with cl.when((highest >= known) & (x >= covered)):
                 corners[band, x] = 1
                 covered.set(x + TILE)
-        for row in loop(known * band // bands, known * (band + 1) // bands):
-            for channel in loop(0, output.shape[1], compiled.lanes()):
+        for row in cl.loop(known * band // bands, known * (band + 1) // bands):
+            for channel in cl.loop(0, output.shape[1], compiled.lanes()):
                 output[row, channel] = background[row].vector(channel, compiled.lanes())
 
 
 def _tile_rows(corner: Value, cell_rows: Array, background: Value) -> Array:
     """The output rows of a tile's 16 cells, or -1 for those that are not active."""
-    (height, width), rows = cell_rows.shape, scratch(INT32, TILE * TILE)
+    (height, width), rows = cell_rows.shape, cl.scratch(cl.INT32, TILE * TILE)
     top, left = corner // width * TILE, corner % width
-    for cell in loop(TILE * TILE):
+    for cell in cl.loop(TILE * TILE):
         y, x = top + cell // TILE, left + cell % TILE
-        row = cell_rows[minimum(y, height - 1), minimum(x, width - 1)]
-        rows[cell] = where((y < height) & (x < width) & (row >= background), row, -1)
+        row = cell_rows[cl.minimum(y, height - 1), cl.minimum(x, width - 1)]
+        rows[cell] = cl.where((y < height) & (x < width) & (row >= background), row, -1)
     return rows
 
 
 def _transform_inputs(span: Span, tiles: Array, cells: tuple, reading: tuple, terms: Array) -> None:
     """Fills `terms` (TERMS, tiles, depth). An input that no active cell reads counts as zeros."""
     (sources, table, zeros), lanes = reading, compiled.lanes()
-    patch = scratch(INT32, TERMS)
+    patch = cl.scratch(cl.INT32, TERMS)
     for tile in span:
-        rows, first_channel = _tile_rows(tiles[tile], *cells), constant(0)
+        rows, first_channel = _tile_rows(tiles[tile], *cells), cl.constant(0)
         for part, source in enumerate(sources):
-            for place in loop(TERMS):
+            for place in cl.loop(TERMS):
                 patch[place] = -1
-            for cell in loop(TILE * TILE):
-                with when(rows[cell] >= 0):
+            for cell in cl.loop(TILE * TILE):
+                with cl.when(rows[cell] >= 0):
                     corner = patch[cell // TILE * PATCH + cell % TILE :]
                     for tap in range(9):
                         corner[tap // 3 * PATCH + tap % 3] = table[part * 9 + tap, rows[cell]]
             inputs = [source[patch[i]].unless(patch[i] < 0, zeros) for i in range(TERMS)]
-            for channel in loop(0, source.shape[1], lanes):
-                for y, x, term in _transformed(
-                    FROM_INPUTS, lambda y, x: inputs[y * PATCH + x].vector(channel, lanes)
-                ):
-                    terms[y * PATCH + x, tile, first_channel + channel] = term
+            for channel in cl.loop(0, source.shape[1], lanes):
+                square = (row.vector(channel, lanes) for row in inputs)
+                for term, value in _transformed(FROM_INPUTS, square):
+                    terms[term, tile, first_channel + channel] = value
             first_channel += source.shape[1]
 
 
@@ -230,38 +206,36 @@ def _multiply(
     span: Span, terms: Array, weight: Array, count: Value, products: Array, COLUMNS: int
 ) -> None:
     """An item is one panel of one term, for `count` tiles."""
-    (_, panels, depth, _), height, lanes = weight.shape, tile_height(COLUMNS), compiled.lanes()
-    zeros = [[constant(0.0).to(FLOAT, lanes)] * (COLUMNS // lanes)] * height
+    _, panels, depth, _ = weight.shape
     for item in span:
         term, panel = item // panels, item % panels
-        for tile in loop(0, count, height):
-            places = [minimum(tile + line, count - 1) for line in range(height)]
-            rows = [terms[term, place] for place in places]
-            upcoming = [(weight[term, panel + 1, 0, tile // height * depth * 16 :], 16)] * (
-                PF & 1
-            ) + [(terms[term, tile + height], height)] * (PF >> 1)
+        for group, tiles in tiles_of(count, COLUMNS):
+            rows, zeros = [terms[term, tile] for tile in tiles], [cl.zeros(COLUMNS)] * len(tiles)
+            # Each group of tiles fetches a share of the next weights, a cache line in every step.
+            upcoming = [(weight[term, panel + 1, 0, group * depth * 16 :], 16)] * (PF & 1) + [
+                (terms[term, tiles[-1] + 1], len(tiles))
+            ] * (PF >> 1)
             totals = multiply_tile(rows, weight[term, panel], depth, zeros, upcoming)
-            for place, total in zip(places, totals, strict=True):
-                store_vectors(products[term, place, panel * COLUMNS :], total)
+            for tile, total in zip(tiles, totals, strict=True):
+                products[term, tile, panel * COLUMNS] = total
 
 
 def _transform_outputs(
     span: Span, tiles: Array, cells: tuple, products: Array, writing: tuple
 ) -> None:
     (bias, residual, relu, output), lanes = writing, compiled.lanes()
-    lowest = where(relu != 0, 0.0, -np.inf)
+    lowest = cl.where(relu != 0, 0.0, -np.inf)
     for tile in span:
         rows = _tile_rows(tiles[tile], *cells)
-        for channel in loop(0, output.shape[1], lanes):
-            for y, x, total in _transformed(
-                TO_OUTPUTS, lambda y, x: products[y * PATCH + x, tile].vector(channel, lanes)
-            ):
-                row = rows[y * TILE + x]
-                with when(row >= 0):
+        for channel in cl.loop(0, output.shape[1], lanes):
+            square = (products[term, tile].vector(channel, lanes) for term in range(TERMS))
+            for cell, total in _transformed(TO_OUTPUTS, square):
+                row = rows[cell]
+                with cl.when(row >= 0):
                     total += bias.vector(channel, lanes)
                     if residual is not None:
                         total += residual[row].vector(channel, lanes)
-                    output[row, channel] = maximum(total, lowest)
+                    output[row, channel] = cl.maximum(total, lowest)
 
 
 def _all_stages(span, tiles, cells, reading, weight, writing, terms, products, COLUMNS):

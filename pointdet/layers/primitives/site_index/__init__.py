@@ -15,20 +15,8 @@ from pointdet.errors import LimitError
 from pointdet.graph import Buffer, Gpu, Spec, ceil_div, power_of_two
 from pointdet.graph.tensors import MAX_ELEMENTS, resolve
 from pointdet.host import compiled
-from pointdet.host.compiled.language import (
-    INT32,
-    Array,
-    Span,
-    Value,
-    Variable,
-    as_long_as,
-    loop,
-    lowest_bit,
-    maximum,
-    popcount,
-    when,
-    where,
-)
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Value, Variable
 
 MAX_CELLS = 1 << 32  # of a grid, whose index then takes 1 GiB
 BLOCK_WORDS, KEYS = 1 << 13, 2048  # that a CPU thread takes at a time
@@ -62,7 +50,7 @@ def _clear(span: Span, occupancy: Array) -> None:
 def occupy(occupancy: Array, key: Value) -> None:
     """Sets a cell's bit, in a CPU kernel."""
     bit = 1 << (key & 31)
-    with when(occupancy[key >> 5] & bit == 0):
+    with cl.when((occupancy[key >> 5] & bit) == 0):
         occupancy.atomic("or", key >> 5, bit)
 
 
@@ -70,17 +58,16 @@ def row_of(occupancy: Array, ranks: Array, key: Value) -> Value:
     """The row of a cell inside the grid, or -1 if it is empty, in a CPU kernel."""
     # Shifted so that the cell's own bit is the sign, and those above it are gone.
     bits = occupancy[key >> 5] << (63 - (key & 31))
-    rank = ranks[where(bits < 0, key >> 5, 0)]  # An empty cell's would be a cache miss for nothing.
-    return where(bits < 0, rank + popcount(bits) - 1, -1)
+    return cl.where(bits < 0, ranks[key >> 5] + cl.popcount(bits) - 1, -1)
 
 
 def run_of(occupancy: Array, ranks: Array, key: Value, cells: Value) -> tuple[Value, Value]:
-    """The bits of up to 32 cells from `key` on, and their first site's row. The others follow it."""
+    """Returns the bits of up to 32 cells from `key` on, and the row of their first site."""
     low, high = occupancy[key >> 5], occupancy[(key + cells - 1) >> 5]
     bits = ((high << 32 | low & 0xFFFFFFFF) >> (key & 31)) & ((1 << cells) - 1)
     first = Variable(0)
-    with when(bits != 0):
-        first.set(row_of(occupancy, ranks, key + lowest_bit(bits)))
+    with cl.when(bits != 0):
+        first.set(row_of(occupancy, ranks, key + cl.lowest_bit(bits)))
     return bits, first
 
 
@@ -99,7 +86,7 @@ def rank_sites(occupancy: NDArray, grid: Sequence[int]) -> list[NDArray]:
 def _count_bits(span: Span, occupancy: Array, counts: Array) -> None:
     total = Variable(0)
     for word in span:
-        total.set(total + popcount(occupancy[word].to(INT32)))
+        total.set(total + cl.popcount(occupancy[word].to(cl.INT32)))
     counts[span.start // BLOCK_WORDS] = total
 
 
@@ -107,21 +94,17 @@ def _list_sites(
     span: Span, occupancy: Array, firsts: Array, grid: tuple, ranks: Array, coords: Array
 ) -> None:
     (_, height, width), block = grid, span.start // BLOCK_WORDS
-    row, group = Variable(firsts[block]), Variable(span.start)
-    with as_long_as(lambda: row < firsts[block + 1]):
-        with when((occupancy.vector(group, 4) != 0).as_bits() != 0):
-            for word in loop(group, group + 4):
-                bits = Variable(occupancy[word] & 0xFFFFFFFF)
-                with when(bits != 0):
-                    ranks[word] = row
-                with as_long_as(lambda: bits != 0):
-                    key = word * 32 + lowest_bit(bits)
-                    line = key // width
-                    for axis, place in enumerate([0, line // height, line % height, key % width]):
-                        coords[row, axis] = place
-                    row.set(row + 1)
-                    bits.set(bits & (bits - 1))
-        group.set(group + 4)
+    row = Variable(firsts[block])
+    for group in cl.loop(span.start, span.stop, 4):
+        cl.break_if(row == firsts[block + 1])
+        for offset in cl.set_bits((occupancy.vector(group, 4) != 0).as_bits()):
+            word = group + offset
+            ranks[word] = row
+            for bit in cl.set_bits(occupancy[word] & 0xFFFFFFFF):
+                line, x = (word * 32 + bit) // width, (word * 32 + bit) % width
+                for axis, place in enumerate([0, line // height, line % height, x]):
+                    coords[row, axis] = place
+                row.set(row + 1)
 
 
 def index_keys(keys: NDArray, grid: Sequence[int]) -> list[NDArray]:
@@ -133,7 +116,7 @@ def index_keys(keys: NDArray, grid: Sequence[int]) -> list[NDArray]:
 
 def _occupy_keys(span: Span, keys: Array, occupancy: Array) -> None:
     for index in span:
-        with when(keys[index] >= 0):
+        with cl.when(keys[index] >= 0):
             occupy(occupancy, keys[index])
 
 
@@ -147,7 +130,7 @@ def find_rows(occupancy: NDArray, ranks: NDArray, keys: NDArray) -> NDArray[np.i
 def _find_rows(span: Span, occupancy: Array, ranks: Array, keys: Array, rows: Array) -> None:
     for index in span:
         key = keys[index]
-        rows[index] = where(key < 0, -1, row_of(occupancy, ranks, maximum(key, 0)))
+        rows[index] = cl.where(key < 0, -1, row_of(occupancy, ranks, cl.maximum(key, 0)))
 
 
 def launch_ranking(gpu: Gpu, occupancy: Buffer, ranks: Buffer, count: Buffer | None) -> None:
