@@ -11,11 +11,14 @@ from pointdet.checks.verification import compare, describe
 from pointdet.checks.verification.differences import matching_rows
 from pointdet.checks.verification.layers import LayerComparison
 from pointdet.errors import InputError, PrecisionError
+from pointdet.layers import Conv
 from pointdet.layers.primitives.active_cells import ActiveWindow
+from pointdet.layers.primitives.gather_conv import winograd
+from pointdet.layers.primitives.gather_conv.cpu import in_panels
 from pointdet.model import build_model
 from pointdet.passes import optimise
 from tests.support.engines import after, halved, position, stand_in
-from tests.support.kernel_runner import interpreted_trace, thresholds_of
+from tests.support.kernel_runner import interpreted_trace, open_detector, thresholds_of
 from tests.support.networks import VOXELS, cloud, small_detector, small_model
 
 model = cache(small_detector)
@@ -144,6 +147,19 @@ def test_an_engine_from_other_passes_is_compared_by_the_models_own_tensors(preci
     assert verdict().agrees
     assert {"s.0", "cls", "decoded", "boxes"} <= {layer.name for layer in verdict().layers}
     assert failed(verdict(**{"t.0": one_channel_scaled})) == ["t.0"]
+
+
+def test_a_fault_in_the_cpus_own_convolution_is_named(monkeypatch):
+    monkeypatch.setattr(winograd, "in_panels", lambda weight: in_panels(weight * np.float32(1.01)))
+    verdict = compare(open_detector(model(), "cpu"), model(), CLOUDS)
+    assert failed(verdict) == ["n.0"]
+
+
+def test_a_fault_in_a_graph_pass_shows_in_the_boxes(monkeypatch):
+    assert compare(open_detector(model(), "cpu"), model(), CLOUDS).agrees
+    monkeypatch.setattr(Conv, "scale_outputs", lambda self, weight, scale: weight)
+    verdict = compare(open_detector(model(), "cpu"), model(), CLOUDS)
+    assert not failed(verdict) and not verdict.agrees and "graph pass" in describe(verdict)
 
 
 def test_a_model_without_boxes_and_a_recording_without_frames():

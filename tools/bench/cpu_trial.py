@@ -14,7 +14,10 @@ from pointdet.layers.primitives.gather_conv import cpu, winograd
 from tools.bench.cpu import MODELS
 
 data = Path(os.getenv("POINTDET_TEST_DATA", "../shared"))
-subprocess.run("lscpu | grep -E 'Model name|Thread|Core|L2|L3|NUMA|MHz'; uname -r; cat /sys/kernel/mm/transparent_hugepage/enabled", shell=True)
+subprocess.run(
+    "lscpu | grep -E 'Model name|Thread|Core|L2|L3|NUMA|MHz'; uname -r; cat /sys/kernel/mm/transparent_hugepage/enabled",
+    shell=True,
+)
 print(llvmlite.__version__, compiled.compiler.processor().name, compiled.team().size, "threads")
 
 
@@ -58,7 +61,9 @@ for name in ("pointpillars", "street", "centerpoint"):
         for place, value in zip(places, variant.values(), strict=True):
             setattr(*place, value)
         compiled._addresses.clear()
-        rounds = [detector.time_layers(cloud) for _ in range(4 if name == "centerpoint" else 10)][1:]
+        rounds = [detector.time_layers(cloud) for _ in range(4 if name == "centerpoint" else 10)][
+            1:
+        ]
         results.append({layer: 1e3 * np.median([r[layer] for r in rounds]) for layer in rounds[0]})
         for place, value in zip(places, old, strict=True):
             setattr(*place, value)

@@ -23,13 +23,17 @@ _free_blocks: defaultdict[int, list[memoryview]] = defaultdict(list)  # by their
 _leases: dict[int, weakref.ref] = {}
 
 
-def team() -> Team:
+def _team() -> Team:
     """This process's threads. A forked child gets its own, since threads do not survive a fork."""
     process = os.getpid()
     if process not in _teams:
         with compiler.lock:
             _teams[process] = _teams.get(process) or Team(thread_limit())
     return _teams[process]
+
+
+def thread_count() -> int:
+    return _team().size
 
 
 def lanes() -> int:
@@ -55,7 +59,7 @@ def launch(kernel: Kernel, count: int, chunk: int, *arguments: Any, **constants:
     if count <= chunk:
         NativeKernel(address)(packed.tobytes(), 0, count, 0)
     else:
-        team().run(address, packed, count, chunk)
+        _team().run(address, packed, count, chunk)
 
 
 def _passed(arguments: tuple, words: list[int], copies: list[NDArray]) -> tuple:
@@ -79,7 +83,7 @@ def _passed(arguments: tuple, words: list[int], copies: list[NDArray]) -> tuple:
 
 def even_chunk(count: int, each: int, most: int = sys.maxsize) -> int:
     """A chunk of at most `most` items, of which every thread gets equally many: `each` or more."""
-    threads = team().size
+    threads = thread_count()
     rounds = max(each, ceil(count / (most * threads)))
     return max(ceil(count / (rounds * threads)), 1)
 

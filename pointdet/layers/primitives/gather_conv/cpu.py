@@ -1,6 +1,5 @@
 """`gather_conv` on the CPU: one matrix product in registers, on the rows that each tap has."""
 
-import os
 from collections.abc import Iterator, Sequence
 from math import ceil
 
@@ -12,12 +11,10 @@ from pointdet.host.compiled import compiler
 from pointdet.host.compiled import language as cl
 from pointdet.host.compiled.language import Array, Span, Value, Variable
 
-MAX_ROWS = int(os.environ.get("MAXR", 384))  # of one task
-PF = int(os.environ.get("CPF", 4))
-EACH = int(os.environ.get("EACH", 4))
-AHEAD = int(os.environ.get("AHEAD", 2))
-MIN_ROWS = 24  # fewer would not repay reading the weights
-DEPTH = int(os.environ.get("DEPTH", 256))  # rows of a panel that stay in the first-level cache
+MAX_ROWS = 384  # of one task
+MIN_ROWS = 24  # Fewer would not repay reading the weights.
+TASKS_EACH = 4  # for a thread, so that a slow one can leave some to the others
+DEPTH = 256  # rows of a panel that are used at a time, so that they stay in the cache
 
 
 def in_panels(weight: NDArray) -> NDArray:
@@ -27,7 +24,9 @@ def in_panels(weight: NDArray) -> NDArray:
     """
     processor, (*outer, depth, channels) = compiler.processor(), weight.shape
     columns = processor.lanes * processor.registers // 8
-    while columns > processor.lanes and -channels % columns > max(channels // 8, processor.lanes - 1):
+    while columns > processor.lanes and -channels % columns > max(
+        channels // 8, processor.lanes - 1
+    ):
         columns //= 2
     panels = ceil(channels / columns)
     packed = compiled.empty((*outer, panels, depth, columns))
@@ -96,7 +95,7 @@ class Product:
         panels, depth, columns = self.weight.shape
         taps = depth // sum(source.shape[1] for source in sources)
         output = compiled.empty((count, panels * columns))
-        rows = max(compiled.even_chunk(count, ceil(EACH / panels), MAX_ROWS), MIN_ROWS)
+        rows = max(compiled.even_chunk(count, ceil(TASKS_EACH / panels), MAX_ROWS), MIN_ROWS)
         residual = None if residual is None else padded_to(residual, panels * columns)
         compiled.launch(
             _convolve,
@@ -144,7 +143,7 @@ def _convolve(
                 for offset in cl.loop(0, source.shape[1], DEPTH):
                     depth = cl.minimum(source.shape[1] - offset, DEPTH)
                     least = cl.where(done + depth == weight.shape[1], lowest, -np.inf)
-                    for tile, places in tiles_of(present, COLUMNS):
+                    for _, places in tiles_of(present, COLUMNS):
                         inputs = [source[reads[place], offset:] for place in places]
                         targets = [sums[writes[place]] for place in places]
                         starts = [t.unless(done == 0, biases) if plain else t for t in targets]

@@ -2,10 +2,9 @@
 
 Winograd's F(4x4, 3x3) takes the 6x6 inputs of a tile of 4x4 outputs to 36 *terms*. There the
 convolution is one matrix product for each term, and a second transform leads back to the outputs
-(Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks"). Tiles cover active cells only.
+(Lavin and Gray, 2016). Tiles cover only the active cells.
 """
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from math import ceil
@@ -22,10 +21,9 @@ from pointdet.layers.primitives.gather_conv.cpu import in_panels, multiply_tile,
 
 TILE, PATCH, TERMS = 4, 6, 36  # outputs and inputs along a side, and products
 CHANNEL_STEP = 16  # Every source's width is a multiple of this, so that it is whole vectors.
-BLOCK = int(os.environ.get("BLOCK", 24))
-MODE = os.environ.get("MODE", "")
-BAND = int(os.environ.get("BAND", 8)) << 20
-PF = int(os.environ.get("PF", 1))
+BLOCK = 24  # tiles that a thread takes through all three stages
+GROUP = 6  # tiles that are multiplied at once, in a panel of the usual width
+CACHED_BYTES = 1 << 20  # Weights up to this size stay in a core's own cache.
 
 # The polynomials are evaluated at these points and at infinity. The usual 0, 1, -1, 2 and -2 give
 # several times the rounding error.
@@ -58,7 +56,8 @@ class WinogradConv(GatherConv):
 
 class _Winograd:
     def __init__(self, layer: WinogradConv, weights: Weights) -> None:
-        self.layer, self.weights, self.background = layer, weights, None
+        self.layer, self.weights = layer, weights
+        self.background: NDArray | None = None  # its rows, from the first frame on
         parts = np.split(weights["weight"], np.cumsum(layer.widths[:-1], dtype=int) * 9)
         taps = in_panels(np.hstack([part.reshape(9, -1, layer.channels) for part in parts]))
         self.weight = compiled.empty((TERMS, *taps.shape[1:]))
@@ -88,41 +87,29 @@ class _Winograd:
 
     def _run(self, tiles: NDArray, cells: tuple, reading: tuple, writing: tuple) -> None:
         _, panels, depth, columns = self.weight.shape
-        threads = compiled.team().size
-        fused = MODE == "fused" or (MODE != "staged" and self.weight.nbytes < 4 << 20)
-        if fused:
-            block = compiled.even_chunk(len(tiles), 1, BLOCK)
-            block = -(-block // 6) * 6
-            terms, products = (_terms(threads, block, width) for width in (depth, panels * columns))
-            arguments = tiles, cells, reading, self.weight, writing, terms, products
+        threads, widths = compiled.thread_count(), (depth, panels * columns)
+        if self.weight.nbytes <= CACHED_BYTES or len(tiles) >= BLOCK * threads:
+            buffers = tuple(_for_terms(threads, BLOCK, width) for width in widths)
+            arguments = tiles, cells, reading, self.weight, writing, buffers
+            block = ceil(compiled.even_chunk(len(tiles), 1, BLOCK) / GROUP) * GROUP
             compiled.launch(_all_stages, len(tiles), block, *arguments, COLUMNS=columns)
             return
-        bands = ceil(len(tiles) * TERMS * (depth + panels * columns) * 4 / BAND)
-        for band in np.array_split(tiles, bands) if bands else ():
-            terms, products = (_terms(1, len(band), w)[0] for w in (depth, panels * columns))
-            chunk = compiled.even_chunk(len(band), 4, 8)
-            compiled.launch(_transform_inputs, len(band), chunk, band, cells, reading, terms)
-            compiled.launch(
-                _multiply,
-                TERMS * panels,
-                1,
-                terms,
-                self.weight,
-                len(band),
-                products,
-                COLUMNS=columns,
-            )
-            compiled.launch(_transform_outputs, len(band), chunk, band, cells, products, writing)
+        # Each thread would read all the weights for a few tiles, so they share out the terms.
+        terms, products = (_for_terms(1, len(tiles), width)[0] for width in widths)
+        compiled.launch(_transform_inputs, len(tiles), 2, tiles, cells, reading, terms)
+        factors = terms, self.weight, len(tiles)
+        compiled.launch(_multiply, TERMS * panels, 1, *factors, products, COLUMNS=columns)
+        compiled.launch(_transform_outputs, len(tiles), 2, tiles, cells, products, writing)
 
 
-def _terms(copies: int, tiles: int, width: int) -> NDArray:
-    """(copies, TERMS, tiles, width), with a gap that keeps a tile's terms in different cache sets."""
+def _for_terms(copies: int, tiles: int, width: int) -> NDArray:
+    """Returns (copies, TERMS, tiles, width). Gaps keep a tile's terms in different cache sets."""
     spaced = compiled.empty((copies, TERMS, tiles * width + CHANNEL_STEP))
     return spaced[:, :, : tiles * width].reshape(copies, TERMS, tiles, width)
 
 
 def _transformed(matrix: NDArray, square: Iterator[Value]) -> Iterator[tuple[int, Value]]:
-    """Yields the entries of `matrix @ square @ matrix.T` with their places. Both go line by line."""
+    """Yields the entries of `matrix @ square @ matrix.T` with their flat places."""
 
     def dot(factors: NDArray, values: Sequence[Value]) -> Value:
         terms = [(float(f), value) for f, value in zip(factors, values, strict=True) if f]
@@ -212,9 +199,7 @@ def _multiply(
         for group, tiles in tiles_of(count, COLUMNS):
             rows, zeros = [terms[term, tile] for tile in tiles], [cl.zeros(COLUMNS)] * len(tiles)
             # Each group of tiles fetches a share of the next weights, a cache line in every step.
-            upcoming = [(weight[term, panel + 1, 0, group * depth * 16 :], 16)] * (PF & 1) + [
-                (terms[term, tiles[-1] + 1], len(tiles))
-            ] * (PF >> 1)
+            upcoming = [(weight[term, panel + 1, 0, group * depth * 16 :], 16)]
             totals = multiply_tile(rows, weight[term, panel], depth, zeros, upcoming)
             for tile, total in zip(tiles, totals, strict=True):
                 products[term, tile, panel * COLUMNS] = total
@@ -238,9 +223,18 @@ def _transform_outputs(
                     output[row, channel] = cl.maximum(total, lowest)
 
 
-def _all_stages(span, tiles, cells, reading, weight, writing, terms, products, COLUMNS):
+def _all_stages(
+    span: Span,
+    tiles: Array,
+    cells: tuple,
+    reading: tuple,
+    weight: Array,
+    writing: tuple,
+    buffers: tuple[Array, Array],  # each thread's terms and products
+    COLUMNS: int,
+) -> None:
     own, count = tiles[span.start :], span.stop - span.start
-    terms, products = terms[span.thread], products[span.thread]
+    terms, products = (buffer[span.thread] for buffer in buffers)
     _transform_inputs(Span(0, count), own, cells, reading, terms)
     _multiply(Span(0, TERMS * weight.shape[1]), terms, weight, count, products, COLUMNS)
     _transform_outputs(Span(0, count), own, cells, products, writing)
