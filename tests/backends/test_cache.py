@@ -111,7 +111,7 @@ def test_weights_saved_during_a_build_are_not_cached_as_the_old(cache, yaml_file
 )
 def test_a_damaged_engine_is_rebuilt(cache, yaml_file, builds, damage):
     expected = Detector(yaml_file, backend="cpu")(cloud()).scores
-    (path,) = cache.iterdir()
+    (path,) = cache.glob("*.engine")
     path.write_bytes(damage(path.read_bytes()))
     for _ in range(2):
         assert (Detector(yaml_file, backend="cpu")(cloud()).scores == expected).all()
@@ -163,5 +163,5 @@ def test_two_processes_may_build_at_once(cache, yaml_file):
         for process in (one, other):
             print(file=process.stdin, flush=True)
         printed = {process.communicate()[0].strip() for process in (one, other)}
-    (path,) = cache.iterdir()
+    (path,) = cache.glob("*.engine")
     assert printed == {load_engine(path).header.info.fingerprint}

@@ -11,8 +11,8 @@ from pointdet.host.compiled import compiler
 from pointdet.host.compiled import language as cl
 from pointdet.host.compiled.language import Array, Span, Value, Variable
 
-MAX_ROWS = 384  # of one task
-MIN_ROWS = 24  # Fewer would not repay reading the weights.
+TASK_ROWS = 384  # at most
+FEWEST_ROWS = 24  # Fewer would not repay reading the weights.
 TASKS_EACH = 4  # for a thread, so that a slow one can leave some to the others
 DEPTH = 256  # rows of a panel that are used at a time, so that they stay in the cache
 
@@ -95,7 +95,7 @@ class Product:
         panels, depth, columns = self.weight.shape
         taps = depth // sum(source.shape[1] for source in sources)
         output = compiled.empty((count, panels * columns))
-        rows = max(compiled.even_chunk(count, ceil(TASKS_EACH / panels), MAX_ROWS), MIN_ROWS)
+        rows = max(compiled.even_chunk(count, ceil(TASKS_EACH / panels), TASK_ROWS), FEWEST_ROWS)
         residual = None if residual is None else padded_to(residual, panels * columns)
         compiled.launch(
             _convolve,
@@ -122,7 +122,7 @@ def _convolve(
     COLUMNS: int,
 ) -> None:
     """A task is one panel of some output rows, in which the taps' products are added up."""
-    reads, writes = cl.scratch(cl.INT32, MAX_ROWS + 1), cl.scratch(cl.INT32, MAX_ROWS + 1)
+    reads, writes = cl.scratch(cl.INT32, TASK_ROWS + 1), cl.scratch(cl.INT32, TASK_ROWS + 1)
     lowest = cl.where(relu != 0, 0.0, -np.inf)
     # A plain product needs no passes of its own for the bias and the ReLU.
     plain = table is None and residual is None
