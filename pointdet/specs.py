@@ -3,8 +3,9 @@
 All are plain data, which can cross to another process.
 """
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,8 @@ from pointdet.host.option_values import numbers_by_class
 if TYPE_CHECKING:
     from pointdet.settings import Settings
 
-DEFAULT_MODEL = "second_kitti"
+DEFAULT_MODEL = "centerpoint_street"
+EARLIER_DEFAULT_MODEL = "second_kitti"
 MAX_SWEEPS = 64
 FRAMES = ("sensor", "base_link", "map")
 
@@ -35,6 +37,7 @@ class ModelInfo:
     fingerprint: str = ""  # a digest of all in the model that decides its results
     bounds_intensity: bool = False  # by a tanh of its own, as for Waymo, so none is clipped for it
     sensor: str | None = None  # JSON: the sensor settings to use where no others are given
+    drop_own_vehicle: bool = False  # whether a box on the vehicle that carries the lidar is dropped
 
     @property
     def sees_all_round(self) -> bool:
@@ -85,3 +88,9 @@ class RecordingSpec:
             )
         if not 0.01 <= self.rate <= 10_000:
             raise ConfigError(f"--rate must be from 0.01 to 10,000 a second, not {self.rate}.")
+
+    def with_sensor_of(self, info: ModelInfo) -> "RecordingSpec":
+        """Returns this with an engine's stored sensor settings, unless it has some of its own."""
+        if self.sensor is None and info.sensor:
+            return replace(self, sensor=json.loads(info.sensor))
+        return self

@@ -1,16 +1,25 @@
-"""DENSE_HEAD: the centre heads."""
+"""OpenPCDet's CenterHead and TransFusionHead, and what VoxelNeXt's head shares with the first."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters.centers import Branch, Hidden, center_tasks, shared_conv
-from pointdet.importers.emitters.draft import Entry
-from pointdet.importers.openpcdet.post_processing import HeadNms, each_class
-from pointdet.importers.openpcdet.translation import Module, Translation
+from pointdet.importers.emitters.draft import Entry, unless_default
+from pointdet.importers.emitters.heads import (
+    Branch,
+    Hidden,
+    center_tasks,
+    decoder_layer,
+    heat_queries,
+    query_boxes,
+    shared_conv,
+)
+from pointdet.importers.openpcdet.translation import HeadNms, Module, Translation, each_class
 from pointdet.importers.section import Convs, Numbers, Section
+
+BRANCH_CHANNELS, EPS = 64, 1e-5  # fixed in the code of TransFusionHead
 
 
 class BranchShape(Section):
@@ -46,7 +55,7 @@ class CenterPostProcessing(Section):
 
 
 class HeatMapHead(Module):
-    """What the dense and the sparse centre head share."""
+    """The options and layers that the dense and the sparse centre head share."""
 
     inert = "LOSS_CONFIG BN_MOM IOU_REG_LOSS CLASS_AGNOSTIC"
     CLASS_NAMES_EACH_HEAD: Annotated[tuple[tuple[str, ...], ...], Field(max_length=64)]
@@ -65,7 +74,7 @@ class HeatMapHead(Module):
         rectifier: tuple[str, Sequence[float]] | None = None,
         **options: Any,
     ) -> None:
-        """`rectifier` is an option's name and its value, which has a number for each class."""
+        """Adds the tasks. `rectifier` is an option's name and its number for each class."""
         post, given = self.POST_PROCESSING, self.SEPARATE_HEAD_CFG
         model.check_stride("FEATURE_MAP_STRIDE", self.TARGET_ASSIGNER_CONFIG.FEATURE_MAP_STRIDE)
         post.NMS_CONFIG.check_room(post.MAX_OBJ_PER_SAMPLE)
@@ -100,8 +109,8 @@ class HeatMapHead(Module):
         return tasks
 
     def _branches(self, iou: bool) -> dict[str, Branch]:
-        order = self.SEPARATE_HEAD_CFG.HEAD_ORDER
-        names = ["center", "center_z", "dim", "rot", *["vel"] * ("vel" in order), *["iou"] * iou]
+        optional = {"vel": "vel" in self.SEPARATE_HEAD_CFG.HEAD_ORDER, "iou": iou}
+        names = ["center", "center_z", "dim", "rot", *(key for key in optional if optional[key])]
         return {"hm": Branch(self.NUM_HM_CONV - 1)} | self.SEPARATE_HEAD_CFG.named(names)
 
 
@@ -110,7 +119,7 @@ class CenterHead(HeatMapHead):
 
     @property
     def max_boxes(self) -> int:
-        """Of all tasks together."""
+        """The most boxes that all the tasks together can give."""
         nms, most = self.POST_PROCESSING.NMS_CONFIG, self.POST_PROCESSING.MAX_OBJ_PER_SAMPLE
         if nms.NMS_TYPE == "nms_gpu" and isinstance(nms.NMS_POST_MAXSIZE, int):
             most = min(most, nms.NMS_POST_MAXSIZE)
@@ -128,3 +137,57 @@ class CenterHead(HeatMapHead):
         self.add_tasks(
             model, hidden, nms, ("IOU_RECTIFIER", post.IOU_RECTIFIER) if rectifies else None
         )
+
+
+class QueryTargets(Section):
+    inert = "GAUSSIAN_OVERLAP MIN_RADIUS HUNGARIAN_ASSIGNER"
+    FEATURE_MAP_STRIDE: float
+    DATASET: str = "nuScenes"
+
+
+class ClassLoss(Section):
+    inert = "gamma alpha"
+    use_sigmoid: Literal[True]  # Otherwise the head has a class for the background.
+
+
+class QueryLosses(Section):
+    inert = "LOSS_WEIGHTS"
+    LOSS_CLS: ClassLoss
+
+
+class QueryPostProcessing(Section):
+    SCORE_THRESH: float
+    POST_CENTER_RANGE: Numbers
+
+
+class TransFusionHead(Module):
+    inert = "CLASS_AGNOSTIC NUM_CLASSES DROPOUT BN_MOMENTUM"
+    USE_BIAS_BEFORE_NORM: bool = False
+    NUM_PROPOSALS: int
+    HIDDEN_CHANNEL: int
+    NUM_HEADS: int
+    NMS_KERNEL_SIZE: Literal[3, 5, 7]
+    FFN_CHANNEL: int
+    ACTIVATION: Literal["relu", "gelu"]
+    NUM_HM_CONV: Convs
+    SEPARATE_HEAD_CFG: Branches
+    TARGET_ASSIGNER_CONFIG: QueryTargets
+    LOSS_CONFIG: QueryLosses
+    POST_PROCESSING: QueryPostProcessing
+
+    def emit(self, model: Translation) -> None:
+        targets, given = self.TARGET_ASSIGNER_CONFIG, self.SEPARATE_HEAD_CFG.HEAD_DICT
+        model.check_stride("FEATURE_MAP_STRIDE", targets.FEATURE_MAP_STRIDE)
+        names = ["center", "height", "dim", "rot"] + (["vel"] if "vel" in given else [])
+        branches = {"heatmap": Branch(self.NUM_HM_CONV - 1)} | self.SEPARATE_HEAD_CFG.named(names)
+
+        width, bias, post = self.HIDDEN_CHANNEL, self.USE_BIAS_BEFORE_NORM, self.POST_PROCESSING
+        peaks = self.NUM_PROPOSALS, self.NMS_KERNEL_SIZE, targets.DATASET
+        heat_queries(model, "dense_head", Hidden(width, bias, EPS), *peaks)
+        options = unless_default({"activation": "relu"}, activation=self.ACTIVATION)
+        shape = width, self.NUM_HEADS, self.FFN_CHANNEL
+        decoder_layer(model, "dense_head.decoder", *shape, **options)
+        weights, hidden = "dense_head.prediction_head", Hidden(BRANCH_CHANNELS, bias, EPS)
+        query_boxes(model, weights, branches, hidden, post.POST_CENTER_RANGE)
+        model.settings["score_threshold"] = post.SCORE_THRESH
+        model.ignored += [f"{weights}.{name}." for name in given if name not in branches]
