@@ -3,12 +3,14 @@
 python -m tools.bench.cpu [--release TREE] [--threads 1,2,16] [--models second,street]
                           [--profile] [--data ../shared]
 
+A model may also be a case of the zoo, such as trained/openpcdet.kitti.pv_rcnn.
 Each figure comes from a process of its own. The other tree runs only with the most threads.
 """
 
 import argparse
 import json
 import os
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -21,11 +23,32 @@ ROOT = Path(__file__).resolve().parents[2]
 MODELS = {
     "second": ("second_kitti", None, "kitti/velodyne/*.bin", 4),
     "pointpillars": ("pointpillars_kitti", "pointpillars_kitti.pth", "kitti/velodyne/*.bin", 4),
-    "street": (str(ROOT / "configs/centerpoint_street.yaml"), None, "kitti_drive/*.bin", 4),
+    "street": ("centerpoint_street", None, "kitti_drive/*.bin", 4),
     "centerpoint": ("centerpoint_nuscenes", "centerpoint_nuscenes.pth", "nuscenes/*10sw*.bin", 5),
 }
 CLOUDS = 12  # at most, spread over the files
 SECONDS = 1.0  # of timing at least, in whole rounds of the clouds
+
+
+def zoo(data: Path) -> dict:
+    os.environ["POINTDET_TEST_DATA"] = str(data)
+    return runpy.run_path(str(data / "zoo/check.py"))
+
+
+def model_files(name: str, data: Path, folder: Path) -> tuple[str | Path, Path | None]:
+    """Returns a config and weights that both trees can open."""
+    config = folder / "model.yaml"
+    if name == "street":  # Release 0.1 lacks this model, and one of its keys.
+        text = (ROOT / "configs/centerpoint_street.yaml").read_text()
+        config.write_text(text.replace("drop_own_vehicle: true", ""))
+        return config, ROOT / "configs/centerpoint_street.wts.gz"
+    if name in MODELS:
+        shipped, weights, *_ = MODELS[name]
+        return shipped, weights and data / "weights" / weights
+    upstream = zoo(data)["write_upstream_files"](data / "zoo" / name, folder)
+    command = [sys.executable, "-P", "-m", "pointdet", "import", *upstream, "--out", config]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return config, None
 
 
 def measure(name: str, data: Path, profile: bool) -> dict:
@@ -34,11 +57,17 @@ def measure(name: str, data: Path, profile: bool) -> dict:
 
     from pointdet import Detector
 
-    config, weights, pattern, columns = MODELS[name]
-    files = sorted((data / "data").glob(pattern))
-    files = files[:: -(-len(files) // CLOUDS)]
-    clouds = [np.fromfile(file, np.float32).reshape(-1, columns) for file in files]
-    detector = Detector(config, weights and data / "weights" / weights, "cpu")
+    with tempfile.TemporaryDirectory() as folder:
+        detector = Detector(*model_files(name, data, Path(folder)), "cpu")
+    if name in MODELS:
+        *_, pattern, columns = MODELS[name]
+        files = sorted((data / "data").glob(pattern))
+        files = files[:: -(-len(files) // CLOUDS)]
+        clouds = [np.fromfile(file, np.float32).reshape(-1, columns) for file in files]
+    else:
+        case = data / "zoo" / name
+        frame = json.loads((case / "expected.jsonl").read_text().splitlines()[0])["frame"]
+        clouds = [zoo(data)["cloud"](case, frame, detector.info.point_features)]
     detector(max(clouds, key=len))
     times: list[float] = []
     while sum(times) < SECONDS or len(times) < 3:
@@ -47,7 +76,8 @@ def measure(name: str, data: Path, profile: bool) -> dict:
             detector(cloud)
             times.append(time.perf_counter() - began)
     layers: Counter[str] = Counter()
-    types = {node.name: node.layer.type for node in reversed(detector.runtime.graph.nodes)}
+    nodes = detector.engine.runtime.graph.nodes if profile else []
+    types = {node.name: node.layer.type for node in reversed(nodes)}
     rounds = [[detector.time_layers(cloud) for cloud in clouds[:3]] for _ in range(3 * profile)]
     for repeats in zip(*rounds, strict=True):
         for layer in repeats[0]:
@@ -56,7 +86,7 @@ def measure(name: str, data: Path, profile: bool) -> dict:
     return {"ms": 1e3 * np.median(times), "layers": layers}
 
 
-def run(tree: Path, threads: int, *arguments: object) -> str:
+def run(tree: Path, threads: int, *arguments: object) -> bytes:
     environment = os.environ | {"PYTHONPATH": str(tree), "OMP_NUM_THREADS": str(threads)}
     command = [sys.executable, "-P", *map(str, arguments)]
     return subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
