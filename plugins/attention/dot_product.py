@@ -174,6 +174,21 @@ class DotAttention(Layer):
             )
 
 
+class Softmax:
+    """The shares of scores that come one at a time, in a CPU kernel. Each lane has its own."""
+
+    def __init__(self, lanes: int) -> None:
+        self.best, self.total = Variable(cl.zeros(lanes) - np.inf), Variable(cl.zeros(lanes))
+
+    def add(self, score: Value) -> tuple[Value, Value]:
+        """Returns the factor for what has been summed so far, and this score's share of `total`."""
+        rises, less = score > self.best, cl.exp(-cl.absolute(score - self.best))
+        old, new = cl.where(rises, less, 1), cl.where(rises, 1, less)
+        self.best.set(cl.maximum(self.best, score))
+        self.total.set(cl.fma(self.total, old, new))
+        return old, new
+
+
 def _attend(
     span: Span,
     tensors: tuple[Array, Array, Array],
@@ -182,10 +197,7 @@ def _attend(
     output: Array,
     DEPTH: int,
 ) -> None:
-    """An item is one head of a set or, with no sets, of one vector of queries.
-
-    Each lane has a query. Its softmax is summed key by key, and rescaled as the best score rises.
-    """
+    """An item is one head of a set or, with no sets, of a vector of queries, one in each lane."""
     (queries, keys, values), lanes = tensors, compiled.lanes()
     turned, zeros = cl.scratch(cl.FLOAT, DEPTH * lanes), cl.zeros(lanes)
 
@@ -204,20 +216,16 @@ def _attend(
                 query = queries[row(cl.minimum(start + lane, asking.stop - 1)), first:]
                 for column in cl.loop(DEPTH):
                     turned[column * lanes + lane] = query[column] * DEPTH**-0.5
-            best, total = Variable(zeros - np.inf), Variable(zeros)
-            sums = [Variable(zeros) for _ in range(DEPTH)]
+            softmax, sums = Softmax(lanes), [Variable(zeros) for _ in range(DEPTH)]
             for place in asked:
                 key, value, score = keys[row(place), first:], values[row(place), first:], zeros
                 for axis in range(DEPTH):
                     score = cl.fma(turned.vector(axis * lanes, lanes), key[axis], score)
-                rises, less = score > best, cl.exp(-cl.absolute(score - best))
-                old, new = cl.where(rises, less, 1), cl.where(rises, 1, less)
-                best.set(cl.maximum(best, score))
-                total.set(cl.fma(total, old, new))
+                old, new = softmax.add(score)
                 for axis, mixed in enumerate(sums):
                     mixed.set(cl.fma(new, value[axis], mixed * old))
             for axis, mixed in enumerate(sums):
-                turned[axis * lanes] = mixed / cl.maximum(total, 1)  # which is 0 with no keys
+                turned[axis * lanes] = mixed / cl.maximum(softmax.total, 1)  # It is 0 with no keys.
             for lane in cl.loop(cl.minimum(asking.stop - start, lanes)):
                 for column in cl.loop(DEPTH):
                     output[row(start + lane), first + column] = turned[column * lanes + lane]

@@ -1,17 +1,20 @@
 """Reductions over the rows that a neighbour table lists. An empty cell counts as zeros."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, power_of_two
 from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.tensors import product
 from pointdet.graph.wiring import expect_index, expect_sites, rows_of
+from pointdet.host import compiled
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Variable
 from pointdet.layers.strided import row_tiles
-from pointdet.plugins.attention.dot_product import Heads, head_depth
+from pointdet.plugins.attention.dot_product import Heads, Softmax, head_depth
 
 
 def _pooled_rows(table: Spec, source: Spec) -> int | Rows:
@@ -19,11 +22,6 @@ def _pooled_rows(table: Spec, source: Spec) -> int | Rows:
     expect_index(table, source, "a neighbour table, as from sparse_neighbours")
     expect_spec(table, Spec((*table.sizes[:1], table.rows or 0), "int32"), "the table")
     return table.shape[1]
-
-
-def _gathered(source: NDArray, table: NDArray) -> NDArray:
-    """(rows, taps, channels)."""
-    return np.asarray(np.pad(source, [(0, 1), (0, 0)])[table.T])
 
 
 class GatherMax(Layer):
@@ -40,7 +38,8 @@ class GatherMax(Layer):
         return {"rows": Spec((rows, source.channels))}
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
-        return [_gathered(inputs[0], inputs[1]).max(1)]
+        source = np.pad(inputs[0], [(0, 1), (0, 0)])  # An entry of -1 reads this last row.
+        return [reduce(np.maximum, (source[rows] for rows in inputs[1]))]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
@@ -84,15 +83,9 @@ class GatherAttention(Layer):
         return {"rows": result}
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
-        queries, source, table = inputs
-        by_head = len(table), self.heads, queries.shape[1] // self.heads
-        keys, values = np.split(_gathered(source, table), 2, 2)
-        keys, values = (part.reshape(-1, *by_head) for part in (keys + weights["offsets"], values))
-        # Unlike `@`, einsum starts no BLAS threads, which would spin beside the kernels' own.
-        scores = np.einsum("rhd,rthd->rth", queries.reshape(-1, *by_head[1:]), keys)
-        shares = np.exp((scores - scores.max(1, keepdims=True)) * np.float32(by_head[2] ** -0.5))
-        mixed = np.einsum("rth,rthd->rhd", shares / shares.sum(1, keepdims=True), values)
-        return [mixed.reshape(queries.shape)]
+        output, depth = compiled.empty(inputs[0].shape), inputs[0].shape[1] // self.heads
+        compiled.launch(_attend, len(output), 64, *inputs, weights["offsets"], output, DEPTH=depth)
+        return [output]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
@@ -119,3 +112,27 @@ class GatherAttention(Layer):
             PADDED=power_of_two(depth),
             LINES=lines,
         )
+
+
+def _attend(
+    span: Span,
+    queries: Array,
+    source: Array,
+    table: Array,
+    offsets: Array,
+    output: Array,
+    DEPTH: int,
+) -> None:
+    channels, zeros = queries.shape[1], cl.scratch(cl.FLOAT, DEPTH)
+    zeros[0] = cl.zeros(DEPTH)
+    for row in span:
+        for first in cl.loop(0, channels, DEPTH):
+            query, softmax = queries[row].vector(first, DEPTH) * DEPTH**-0.5, Softmax(1)
+            mixed = Variable(cl.zeros(DEPTH))
+            for tap in cl.loop(table.shape[0]):
+                cell = table[tap, row]
+                key = source[cell, first:].unless(cell < 0, zeros).vector(0, DEPTH)
+                value = source[cell, channels + first :].unless(cell < 0, zeros).vector(0, DEPTH)
+                old, new = softmax.add((query * (key + offsets[tap].vector(first, DEPTH))).total())
+                mixed.set(cl.fma(new, value, mixed * old))
+            output[row, first] = mixed / softmax.total

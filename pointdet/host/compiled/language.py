@@ -106,6 +106,11 @@ class Value:
         """The largest of a vector of float32 numbers."""
         return call(f"llvm.vector.reduce.fmax.v{self.lanes}f32", FLOAT, self)
 
+    def total(self) -> "Value":
+        """The sum of a vector of float32 numbers, from its first lane to its last."""
+        name = f"llvm.vector.reduce.fadd.v{self.lanes}f32"
+        return call(name, FLOAT, "float 0.0", self) if self.lanes > 1 else self
+
     def __neg__(self) -> "Value":
         return self * -1
 
