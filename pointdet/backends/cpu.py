@@ -23,7 +23,7 @@ from pointdet.passes.tiling import tile_convolutions
 
 
 def build(model: Model, options: BuildOptions) -> dict[str, NDArray]:
-    """There is nothing to compile, so the engine holds the weights beside its config."""
+    """Returns the weights. Code is compiled where the engine runs, for that processor."""
     return dict(model.tensors)
 
 
@@ -104,7 +104,7 @@ class CpuRuntime:
 
 
 def frame(points: NDArray, thresholds: NDArray) -> dict[str, NDArray]:
-    """A graph's inputs for one cloud."""
+    """Returns a graph's inputs for one cloud."""
     if not isinstance(points, np.ndarray):
         raise InputError("The points are on a GPU, but the backend is cpu. Copy them to the host.")
     data = compiled.empty(points.shape)

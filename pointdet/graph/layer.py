@@ -44,7 +44,7 @@ class Network(Protocol):
 
     @property
     def space(self) -> Space:
-        """The voxel generator's grid in metres."""
+        """Returns the voxel generator's grid in metres."""
 
     def specs(self, tensors: Sequence[str]) -> list[Spec]: ...
 
@@ -57,13 +57,13 @@ class Network(Protocol):
         """Like `add`, but reuses an equal node, as layers of one stage do a neighbour table."""
 
     def with_counts(self, inputs: Sequence[str]) -> list[str]:
-        """`inputs`, then their counts unless the YAML file has named those too."""
+        """Returns `inputs`, then their counts unless the YAML file has named those too."""
 
     def source_of(self, tensor: str) -> "tuple[Layer | None, dict[str, str]]":
-        """The layer that gives `tensor`, and all its outputs by port. None for an input."""
+        """Returns the layer that gives `tensor` (None for an input), and its outputs by port."""
 
     def inputs_of(self, tensor: str) -> list[str]:
-        """What the layer that gives `tensor` reads."""
+        """Returns the inputs of the layer that gives `tensor`."""
 
 
 class LayerType(Settings):
@@ -90,15 +90,15 @@ class Layer(LayerType):
             cls.gpu = Layer.gpu  # type: ignore[method-assign]
 
     def weight_shapes(self, inputs: Sequence[Spec]) -> dict[str, tuple[int, ...]]:
-        """The tensors wanted from the weights file, by their names after the layer's prefix."""
+        """Returns the shapes of the layer's weights, by their names after its prefix."""
         return {}
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
-        """The outputs by name, in order. Raises ConfigError for inputs that do not fit."""
+        """Returns the outputs by name, in order. Raises ConfigError for unfit inputs."""
         raise NotImplementedError
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
-        """The outputs in float32 or int32. Variable axes have their true length."""
+        """Returns the outputs, in float32 or int32. Variable axes have their true length."""
         raise NotImplementedError
 
     def gpu(
@@ -111,7 +111,10 @@ class Layer(LayerType):
         )
 
     def prepare_cpu(self, inputs: Sequence[Spec], weights: Weights) -> Callable[[Arrays], Arrays]:
-        """Override to do once what `cpu` would repeat for each frame."""
+        """Returns what the cpu backend runs. Override it to prepare weights once, or to be faster.
+
+        `verify` checks the result against `cpu`.
+        """
         return partial(self.cpu, weights=weights)
 
     @property
@@ -139,7 +142,7 @@ _NOT_ARITHMETIC = {"type", "version", "add_to", "check_wiring", "model_config", 
 
 
 def arithmetic_of(layer: Layer) -> type[Layer]:
-    """The class that decides what `layer` computes: its own, unless that only renames another."""
+    """Returns the class that decides what `layer` computes, skipping those that only rename."""
     for kind in type(layer).__mro__:
         if any(not name.startswith("__") for name in vars(kind).keys() - _NOT_ARITHMETIC):
             return kind if issubclass(kind, Layer) else type(layer)
@@ -147,7 +150,7 @@ def arithmetic_of(layer: Layer) -> type[Layer]:
 
 
 def computes_as(layer: Layer, *kinds: type[_Kind]) -> TypeGuard[_Kind]:
-    """For code that replaces a layer. `isinstance` would take in a subclass's new arithmetic."""
+    """Whether `layer` has the arithmetic of one of `kinds`, which a subclass may have changed."""
     return arithmetic_of(layer) in kinds
 
 
@@ -175,14 +178,14 @@ def expect_spec(found: Spec, wanted: Spec, what: str) -> None:
 
 
 def map_spec(channels: int, size: Sequence[int], dtype: DType = "float") -> Spec:
-    """The type of a layer's output map, or an error if it is past the limits."""
+    """Returns the type of a layer's output map. Raises if it is past the limits."""
     spec = Spec((channels, *size), dtype)
     dense_shape(spec)
     return spec
 
 
 def map_or_features(inputs: Sequence[Spec]) -> Spec:
-    """The only input, or an error if that is not a dense map or sparse features."""
+    """Returns the only input. Raises if that is not a dense map or sparse features."""
     spec = inputs[0] if len(inputs) == 1 else None
     if spec is None or spec.dtype == "int32" or len(spec.shape) != (2 if spec.rows else 3):
         raise ConfigError(
@@ -193,7 +196,7 @@ def map_or_features(inputs: Sequence[Spec]) -> Spec:
 
 
 def dense_shape(spec: Spec) -> tuple[int, int, int]:
-    """Channels, height and width, or an error if `spec` is not a dense map."""
+    """Returns the channels, height and width. Raises if `spec` is not a dense map."""
     if not spec.is_map:
         raise ConfigError(
             f"its input has shape {spec}; expected a map (channels, height, width). "

@@ -18,5 +18,5 @@ __all__ = [
 
 
 def optimise(graph: Graph) -> Graph:
-    """The passes that the cuda and cpu backends share."""
+    """Applies the passes that the cuda and cpu backends share."""
     return lower_maps(defer_sparse_heads(merge_branches(fuse(graph))))

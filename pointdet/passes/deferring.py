@@ -36,7 +36,7 @@ def defer_sparse_heads(graph: Graph) -> Graph:
 
 
 def _at_rows(convolutions: dict[str, Node], tensor: str, rows: str, count: str) -> list[Node]:
-    """Nodes whose last gives the listed rows of `tensor`.
+    """Returns nodes of which the last gives the listed rows of `tensor`.
 
     They go back through convolutions of one tap, as far as the first that reads its neighbours.
     """

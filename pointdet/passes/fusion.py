@@ -10,7 +10,7 @@ from pointdet.layers.primitives.gather_conv import GatherConv
 
 
 def fuse(graph: Graph) -> Graph:
-    """A fused node has the convolution's name and the last layer's output."""
+    """Returns the fused graph. A fused node has its convolution's name and the last output."""
     uses, producers = graph.uses(), dict[str, Node]()
     nodes = []
     for node in graph.nodes:

@@ -167,7 +167,7 @@ class _Lowering:
         self.multiply(node, taps, sources, count, table, output, fp32)
 
     def residual_branch(self, node: Node) -> Node | None:
-        """The convolution that only this sum reads, if it has a tap on each cell's own place."""
+        """Returns the convolution that only this sum reads, if it has a tap on each own cell."""
         specs = self.source.input_specs(node)
         if not computes_as(node.layer, Add) or specs[0].shape != specs[1].shape:
             return None

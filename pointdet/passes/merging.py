@@ -43,7 +43,7 @@ def _joins_channels(graph: Graph, node: Node) -> bool:
 
 
 def _joined(graph: Graph, node: Node, private: dict[str, Node]) -> list[str]:
-    """A concatenation's inputs, with those of any concatenation among them in its place."""
+    """Returns a concatenation's inputs, with nested concatenations flattened."""
     tensors = []
     for tensor in node.inputs:
         nested = tensor in private and _joins_channels(graph, private[tensor])
@@ -54,7 +54,7 @@ def _joined(graph: Graph, node: Node, private: dict[str, Node]) -> list[str]:
 def _merged_and_sliced(
     graph: Graph, tensors: Sequence[str], private: dict[str, Node]
 ) -> list[Node]:
-    """Nodes that give each of `tensors` as a slice of one tensor, or none."""
+    """Returns nodes that give each of `tensors` as a slice of one tensor, if that pays."""
     whole = f"{tensors[0]}@merged"
     nodes, apart, level = _merged(tensors, whole, private), 0, tensors
     for _ in nodes:
@@ -71,7 +71,7 @@ def _merged_and_sliced(
 
 
 def _merged(tensors: Sequence[str], output: str, private: dict[str, Node]) -> list[Node]:
-    """Nodes that give the concatenation of `tensors`; none unless all grow from one input."""
+    """Returns nodes that give `tensors` concatenated, or none unless all grow from one input."""
     branches = [private[tensor] for tensor in tensors if tensor in private]
     kinds = {_kind(node) for node in branches}
     if len(branches) != len(tensors) or len(kinds) != 1 or None in kinds:
@@ -110,7 +110,7 @@ def _merged(tensors: Sequence[str], output: str, private: dict[str, Node]) -> li
 
 
 def _kind(node: Node) -> object:
-    """Equal for convolutions that can be merged, and None for a node that never can."""
+    """Returns a key that convolutions share if they can be merged, or None for other nodes."""
     layer = node.layer
     if computes_as(layer, Conv) and layer.groups == 1:
         return layer.model_copy(update={"channels": 1, "bias": True})
@@ -120,7 +120,7 @@ def _kind(node: Node) -> object:
 
 
 def _kernel(node: Node) -> NDArray:
-    """(outputs, inputs, height, width). A sparse kernel's taps lie along the height."""
+    """Returns the weight as (outputs, inputs, height, width), with sparse taps as the height."""
     weight = node.weights["weight"]
     if computes_as(node.layer, GatherConv):
         return weight.reshape(1, -1, node.layer.widths[0], node.layer.channels).T

@@ -94,14 +94,14 @@ def add_window(
 
 
 def _number_alike(seen: NDArray) -> NDArray:
-    """For (cells, taps), a number from 0 up for each cell. Cells with equal taps share one."""
+    """Numbers the cells of (cells, taps) from 0 up. Cells with equal taps share a number."""
     # Sorting each cell's taps as one string of bytes is far quicker than `np.unique(axis=0)`.
     records = np.ascontiguousarray(seen).view(f"V{seen[0].nbytes}").ravel()
     return np.unique(records, return_inverse=True)[1]
 
 
 def _share_rows(kinds: NDArray) -> tuple[NDArray, NDArray]:
-    """Each cell's background row, and one cell of each row. A common kind gets several rows."""
+    """Returns each cell's background row, and one cell of each row. Common kinds get several."""
     cells = len(kinds)
     copies = -(-np.bincount(kinds) // CELLS_PER_ROW)  # of each kind's row
     copy = np.arange(cells) % copies[kinds]  # Cells side by side read different copies.

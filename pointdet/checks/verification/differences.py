@@ -13,7 +13,7 @@ ROW_ABSOLUTE, ROW_RELATIVE = 1e-3, 1e-4
 
 
 def largest_error(found: NDArray, expected: NDArray, channel_axis: int) -> float:
-    """The worst difference, as a share of its channel's largest value."""
+    """Returns the worst difference, as a share of its channel's largest value."""
     others = tuple(axis for axis in range(expected.ndim) if axis != channel_axis)
     sizes = np.abs(expected).max(others, initial=0)
     errors = np.abs(found - expected).max(others, initial=0)
@@ -27,7 +27,7 @@ def norm_error(found: NDArray, expected: NDArray) -> float:
 
 
 def matching_rows(found: Sequence[NDArray], expected: Sequence[NDArray]) -> Agreement:
-    """Two lists in any order, each as arrays of equal length. A swapped row is one miss."""
+    """Matches the rows of two lists in any order. Each list is some arrays of equal length."""
     ours, theirs = (np.column_stack(side).astype(np.float64) for side in (found, expected))
     # Taken in rising order, a row uses up no match that a lower one still needs.
     ours, theirs = (side[np.argsort(side[:, 0])] for side in (ours, theirs))
@@ -45,7 +45,7 @@ def matching_rows(found: Sequence[NDArray], expected: Sequence[NDArray]) -> Agre
 
 
 def in_cell_order(cell_rows: NDArray, table: NDArray, background: int) -> list[NDArray]:
-    """An active window's map and table with the CPU's numbering. Unchanged if they are unsound."""
+    """Renumbers an active window's map and table as the CPU would, unless they are unsound."""
     active = cell_rows >= background
     order = np.concatenate([np.arange(background), cell_rows[active]])
     if not np.array_equal(np.sort(order), np.arange(table.shape[1])):

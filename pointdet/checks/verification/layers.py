@@ -111,7 +111,7 @@ class LayerComparison:
         result.error = float(np.maximum(result.error or 0, error))
 
     def _lists(self, node: Node, found: Outputs) -> list[str]:
-        """The outputs, if they are candidates or boxes: rounding may swap or drop a rare one."""
+        """Returns the outputs if they are candidates or boxes, which rounding may swap or drop."""
         shapes = {name: shape for name in found if (shape := self._graph.specs[name].shape)}
         listed = all(isinstance(shape[0], Rows) and len(shape) <= 2 for shape in shapes.values())
         alike = len({shape[0] for shape in shapes.values()}) == 1
@@ -125,7 +125,7 @@ def _widened(array: NDArray) -> NDArray:
 
 
 def _canonical(node: Node, found: Outputs, expected: Outputs) -> Mapping[str, NDArray]:
-    """`found`, with the CPU's choice wherever a backend is free to choose."""
+    """Returns `found`, with the CPU's choice wherever a backend is free to choose."""
     canonical = dict(found)
     if isinstance(node.layer, ActiveWindow):
         cell_rows, table = node.outputs[:2]

@@ -18,7 +18,7 @@ _ADVICE = "Give the weights it was built from with --weights, or their YAML file
 
 
 def reference_model(header: Header, model: str | None, weights: Path | None) -> Model:
-    """The engine's own layers, with `weights` or with those that `model` names."""
+    """Builds the engine's own layers, with `weights` or with those that `model` names."""
     name = header.info.name
     if model or (not weights and name in shipped_models()):
         files = read_config(model_file(model or name, weights), weights).weights
@@ -44,7 +44,7 @@ def reference_model(header: Header, model: str | None, weights: Path | None) -> 
 
 
 def reference_graph(model: Model, backend: str) -> Graph:
-    """A graph for the CPU in which the tensors that `backend` shows have the same names."""
+    """Returns a graph for the CPU that has the tensors which `backend` shows, by their names."""
     if backend != "tensorrt":
         return optimise(model.graph)
     graph = prepare(model.graph)
