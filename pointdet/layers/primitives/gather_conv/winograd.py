@@ -26,7 +26,7 @@ GROUP = 6  # tiles that are multiplied at once, in a panel of the usual width
 CACHED_BYTES = 1 << 20  # Weights up to this size stay in a core's own cache.
 
 # The polynomials are evaluated at these points and at infinity. The usual 0, 1, -1, 2 and -2 give
-# several times the rounding error.
+# a larger rounding error.
 _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])
 
 
