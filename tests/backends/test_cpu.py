@@ -85,7 +85,7 @@ def test_tiles_give_the_same_bits_however_their_stages_are_run(monkeypatch):
     monkeypatch.setattr(winograd, "CACHED_BYTES", 1 << 40)
     expected = run(maps_model())
     monkeypatch.setattr(winograd, "CACHED_BYTES", 0)
-    monkeypatch.setattr(winograd, "BLOCK", 1 << 20)
+    monkeypatch.setattr(winograd, "FEWEST_TILES", 1 << 20)
     assert_same_bits(run(maps_model()), expected)
 
 

@@ -21,8 +21,9 @@ from pointdet.layers.primitives.gather_conv.cpu import in_panels, multiply_tile,
 
 TILE, PATCH, TERMS = 4, 6, 36  # outputs and inputs along a side, and products
 CHANNEL_STEP = 16  # Every source's width is a multiple of this, so that it is whole vectors.
-BLOCK = 24  # tiles that a thread takes through all three stages
 GROUP = 6  # tiles that are multiplied at once, in a panel of the usual width
+BLOCK = 6 * GROUP  # the most tiles that a thread takes through all three stages
+FEWEST_TILES = 4 * GROUP  # that repay a thread's reading of all the weights
 CACHED_BYTES = 1 << 20  # Weights up to this size stay in a core's own cache.
 
 # The polynomials are evaluated at these points and at infinity. The usual 0, 1, -1, 2 and -2 give
@@ -88,11 +89,11 @@ class _Winograd:
     def _run(self, tiles: NDArray, cells: tuple, reading: tuple, writing: tuple) -> None:
         _, panels, depth, columns = self.weight.shape
         threads, widths = compiled.thread_count(), (depth, panels * columns)
-        if self.weight.nbytes <= CACHED_BYTES or len(tiles) >= BLOCK * threads:
+        if self.weight.nbytes <= CACHED_BYTES or len(tiles) >= FEWEST_TILES * threads:
+            blocks = ceil(len(tiles) / (BLOCK * threads)) * threads
             buffers = tuple(_for_terms(threads, BLOCK, width) for width in widths)
-            arguments = tiles, cells, reading, self.weight, writing, buffers
-            block = ceil(compiled.even_chunk(len(tiles), 1, BLOCK) / GROUP) * GROUP
-            compiled.launch(_all_stages, len(tiles), block, *arguments, COLUMNS=columns)
+            arguments = blocks, tiles, cells, reading, self.weight, writing, buffers
+            compiled.launch(_all_stages, blocks, 1, *arguments, COLUMNS=columns)
             return
         # Each thread would read all the weights for a few tiles, so they share out the terms.
         terms, products = (_for_terms(1, len(tiles), width)[0] for width in widths)
@@ -225,6 +226,7 @@ def _transform_outputs(
 
 def _all_stages(
     span: Span,
+    blocks: Value,
     tiles: Array,
     cells: tuple,
     reading: tuple,
@@ -233,7 +235,10 @@ def _all_stages(
     buffers: tuple[Array, Array],  # each thread's terms and products
     COLUMNS: int,
 ) -> None:
-    own, count = tiles[span.start :], span.stop - span.start
+    """The span is one of the `blocks`, which have nearly equal numbers of whole groups of tiles."""
+    groups = (tiles.shape[0] + GROUP - 1) // GROUP
+    start, stop = (groups * block // blocks * GROUP for block in (span.start, span.stop))
+    own, count = tiles[start:], cl.minimum(stop, tiles.shape[0]) - start
     terms, products = (buffer[span.thread] for buffer in buffers)
     _transform_inputs(Span(0, count), own, cells, reading, terms)
     _multiply(Span(0, TERMS * weight.shape[1]), terms, weight, count, products, COLUMNS)

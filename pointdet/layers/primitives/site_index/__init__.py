@@ -19,7 +19,7 @@ from pointdet.host.compiled import language as cl
 from pointdet.host.compiled.language import Array, Span, Value, Variable
 
 MAX_CELLS = 1 << 32  # of a grid, whose index then takes 1 GiB
-BLOCK_WORDS, KEYS = 1 << 13, 2048  # that a CPU thread takes at a time
+BLOCK_WORDS, KEYS = 2048, 2048  # that a CPU thread takes at a time
 
 
 def key_type(grid: Sequence[int]) -> str:
@@ -38,7 +38,7 @@ def index_spec(grid: Sequence[int]) -> Spec:
 
 def empty_occupancy(grid: Sequence[int]) -> NDArray[np.int32]:
     occupancy = compiled.empty(((prod(grid) + 127) // 128 * 4,), np.int32)
-    compiled.launch(_clear, len(occupancy), 4 * BLOCK_WORDS, occupancy)
+    compiled.launch(_clear, len(occupancy), BLOCK_WORDS, occupancy)
     return occupancy
 
 
