@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
-import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from pointdet.errors import ConfigError
@@ -12,13 +12,15 @@ from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, power_of_t
 from pointdet.graph.launches import padded
 from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.wiring import expect_count, expect_index
-from pointdet.host.threads import in_chunks
+from pointdet.host import compiled
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Value, Variable
 from pointdet.layers.primitives.gather_conv import check_weight
+from pointdet.layers.primitives.gather_conv.cpu import Product, multiply_tile, tiles_of
 from pointdet.plugins.neighbour_pool.ball_query import MAX_NEIGHBOURS
 from pointdet.plugins.point_sampling.points import points_of
 
 BLOCK = 64
-CHUNK = 1024  # centres that the CPU takes at once
 
 Channels = Annotated[int, Field(ge=1, le=128)]
 
@@ -58,36 +60,21 @@ class PoolNeighbours(Layer):
         return {"features": Spec((rows, self.channels[1]))}
 
     def prepare_cpu(self, inputs: Sequence[Spec], weights: Weights) -> Callable[[Arrays], Arrays]:
-        from pointdet.layers.primitives.gather_conv.cpu import matrix_product
-
-        products = [matrix_product([weights[f"weight{i}"]], weights[f"bias{i}"]) for i in (0, 1)]
-        return partial(self._pool, products)
+        second = Product(weights["weight1"], weights["bias1"], relu=True)
+        return partial(self._pool, weights["weight0"], weights["bias0"], second)
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         return self.prepare_cpu([], weights)(inputs)
 
-    def _pool(self, products: Sequence[Any], inputs: Arrays) -> Arrays:
+    def _pool(self, weight: NDArray, bias: NDArray, second: Product, inputs: Arrays) -> Arrays:
         table, centers, _, points, _, *features = inputs
-        first, second = (lambda x, one=one: one.run(None, {"x0": x})[0] for one in products)
-        output = np.empty((len(centers), self.channels[1]), np.float32)
-        vacant = np.maximum(first(np.zeros((1, points.shape[1]), np.float32)), 0)
-
-        def pool(part: slice) -> None:
-            # Starting from zero stands for the ReLU before the maximum.
-            largest = np.zeros_like(vacant if self.pool_first else second(vacant))
-            largest = largest.repeat(part.stop - part.start, 0)
-            largest[(table[:, part] < 0).all(0)] = vacant if self.pool_first else second(vacant)
-            for rows in table[:, part]:
-                own = np.flatnonzero(rows >= 0)
-                values = points[rows[own]]
-                values[:, :3] -= centers[part][own, :3]
-                values = first(values) + (features[0][rows[own]] if features else 0)
-                values = values if self.pool_first else second(np.maximum(values, 0))
-                largest[own] = np.maximum(largest[own], values)
-            output[part] = np.maximum(second(largest) if self.pool_first else largest, 0)
-
-        in_chunks(pool, len(centers), CHUNK)
-        return [output]
+        first_layer = centers, points, features[0] if features else None, weight, bias
+        hidden, last = self.channels
+        pooled = compiled.empty((len(centers), hidden if self.pool_first else len(second.bias)))
+        arguments = table, first_layer, None if self.pool_first else second.weight, second.bias
+        widths = {"HIDDEN": hidden, "COLUMNS": second.weight.shape[2]}
+        compiled.launch(_pool_rows, len(centers), 32, *arguments, pooled, **widths)
+        return [second([pooled], len(pooled)) if self.pool_first else pooled[:, :last]]
 
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
@@ -125,3 +112,54 @@ class PoolNeighbours(Layer):
             BLOCK=BLOCK,
             stages=1,
         )
+
+
+def _first_layer(
+    arrays: tuple, center: Value, neighbours: Array, width: int
+) -> tuple[Array, Value]:
+    """Returns the hidden rows of a centre's neighbours, one after another, and their count."""
+    centers, points, features, weight, bias = arrays
+    hidden, found = cl.scratch(cl.FLOAT, MAX_NEIGHBOURS * width), Variable(0)
+    hidden[0] = cl.maximum(bias.vector(0, width), 0)  # for a centre with no neighbour
+    for slot in cl.loop(neighbours.shape[0]):
+        row = neighbours[slot, center]
+        with cl.when(row.is_index_of(points.shape[0])):
+            total = Variable(bias.vector(0, width))
+            for column in cl.loop(points.shape[1]):
+                origin = cl.where(column < 3, centers[center, cl.minimum(column, 2)], 0)
+                offset = points[row, column] - origin
+                total.set(cl.fma(offset, weight[column].vector(0, width), total))
+            if features is not None:
+                total.set(total + features[row].vector(0, width))
+            hidden[found * width] = cl.maximum(total, 0)
+            found.set(found + 1)
+    return hidden, cl.maximum(found, 1)
+
+
+def _pool_rows(
+    span: Span,
+    table: Array,
+    first_layer: tuple,
+    weight: Array | None,  # the second layer's panels, unless that comes after the maximum
+    bias: Array,
+    output: Array,
+    HIDDEN: int,
+    COLUMNS: int,
+) -> None:
+    def keep_larger(target: Array, values: Value) -> None:
+        target[0] = cl.maximum(values, target.vector(0, values.lanes))
+
+    for center in span:
+        hidden, count = _first_layer(first_layer, center, table, HIDDEN)
+        for channel in cl.loop(output.shape[1]):
+            output[center, channel] = 0  # Starting from zero stands for the ReLU.
+        if weight is None:
+            for slot in cl.loop(count):
+                keep_larger(output[center], hidden.vector(slot * HIDDEN, HIDDEN))
+        else:
+            for panel in cl.loop(weight.shape[0]):
+                for _, slots in tiles_of(count, COLUMNS):
+                    rows = [hidden[slot * HIDDEN :] for slot in slots]
+                    biases = [bias.vector(panel * COLUMNS, COLUMNS)] * len(rows)
+                    for total in multiply_tile(rows, weight[panel], HIDDEN, biases):
+                        keep_larger(output[center, panel * COLUMNS :], total)

@@ -1,6 +1,8 @@
 """The cpu backend: each layer's own CPU implementation, in FP32."""
 
 import time
+import weakref
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
@@ -10,15 +12,18 @@ from numpy.typing import NDArray
 from pointdet.backends import BuildOptions, Outputs
 from pointdet.backends.engine import Engine
 from pointdet.errors import InputError, LimitError, PrecisionError
-from pointdet.graph.graph import Graph
+from pointdet.graph.graph import Graph, Node
+from pointdet.graph.kinds import Sites
 from pointdet.graph.layer import outdates
+from pointdet.host import compiled
 from pointdet.model import Model, build_model
 from pointdet.model.config import ModelConfig
 from pointdet.passes import optimise
+from pointdet.passes.tiling import tile_convolutions
 
 
 def build(model: Model, options: BuildOptions) -> dict[str, NDArray]:
-    """There is nothing to compile, so the engine holds the weights beside its config."""
+    """Returns the weights. Code is compiled where the engine runs, for that processor."""
     return dict(model.tensors)
 
 
@@ -28,40 +33,56 @@ def load(engine: Engine) -> "CpuRuntime":
 
 
 class CpuRuntime:
-    def __init__(self, graph: Graph) -> None:
+    """Runs a graph. A `reference` takes each layer's `cpu` method, and never its `prepare_cpu`."""
+
+    def __init__(self, graph: Graph, reference: bool = False) -> None:
         self.graph = graph
+        self._nodes = graph.nodes if reference else tile_convolutions(graph)
         self.steps = [
             partial(node.layer.cpu, weights=node.weights)
-            if outdates(type(node.layer), "prepare_cpu")
+            if reference or outdates(type(node.layer), "prepare_cpu")
             else node.layer.prepare_cpu(graph.input_specs(node), node.weights)
-            for node in graph.nodes
+            for node in self._nodes
         ]
-        self._last_reader = {tensor: node for node in graph.nodes for tensor in node.inputs}
+        weakref.finalize(self, compiled.free_memory)
+        kinds = (spec.kind for spec in graph.specs.values())
+        self._occupancies = {
+            kind.ranks: kind.occupancy for kind in kinds if isinstance(kind, Sites)
+        }
+        # The tensors that are not needed after each node. Counts stay, for checks against limits.
+        self._spent = defaultdict[Node, list[str]](list)
+        last_readers = {tensor: node for node in self._nodes for tensor in node.inputs}
+        for tensor, node in last_readers.items():
+            if graph.specs[tensor].shape:
+                self._spent[node].append(tensor)
+        self._axes = {n: {graph.specs[name].rows for name in n.outputs} for n in self._nodes}
 
+    @np.errstate(over="ignore", invalid="ignore")
     def evaluate(
         self,
         inputs: Mapping[str, NDArray],
         keep: Collection[str],
         seconds: dict[str, float] | None = None,
     ) -> Outputs:
-        """The tensors named in `keep`. Each layer's time is added to `seconds`."""
+        """Returns the tensors named in `keep`. Each layer's time is added to `seconds`."""
         tensors = dict(inputs)
-        for node, step in zip(self.graph.nodes, self.steps, strict=True):
+        for node, step in zip(self._nodes, self.steps, strict=True):
             began = time.perf_counter()
             try:
-                with np.errstate(over="ignore", invalid="ignore"):
-                    results = step([tensors[tensor] for tensor in node.inputs])
+                results = step([tensors[tensor] for tensor in node.inputs])
             except PrecisionError as error:
                 raise PrecisionError(f"In layer {node.name!r}, {error}") from None
             if seconds is not None:
                 seconds[node.name] = seconds.get(node.name, 0) + time.perf_counter() - began
-            tensors |= zip(node.outputs, results, strict=True)
-            for rows in {self.graph.specs[tensor].rows for tensor in node.outputs}:
+            tensors.update(zip(node.outputs, results, strict=True))
+            for rows in self._axes[node]:
                 if rows and rows.limit and (count := int(tensors[rows.count])) > rows.limit:
                     raise LimitError(rows.refusal(count))
-            for tensor in set(node.inputs):
-                unwanted = tensor not in keep and tensors[tensor].ndim > 0
-                if unwanted and self._last_reader[tensor] is node:
+            for ranks in self._occupancies.keys() & node.outputs:
+                if ranks in keep:  # Empty words' ranks are undefined, so they are shown as zeros.
+                    tensors[ranks] = np.where(tensors[self._occupancies[ranks]], tensors[ranks], 0)
+            for tensor in self._spent[node]:
+                if tensor not in keep:
                     del tensors[tensor]
         return {tensor: tensors[tensor] for tensor in keep}
 
@@ -79,14 +100,15 @@ class CpuRuntime:
         return seconds
 
     def close(self) -> None:
-        pass
+        compiled.free_memory()
 
 
 def frame(points: NDArray, thresholds: NDArray) -> dict[str, NDArray]:
-    """A graph's inputs for one cloud."""
+    """Returns a graph's inputs for one cloud."""
     if not isinstance(points, np.ndarray):
         raise InputError("The points are on a GPU, but the backend is cpu. Copy them to the host.")
+    data = compiled.empty(points.shape)
     with np.errstate(over="ignore"):
-        data = points.astype(np.float32)
+        data[:] = points
     size = np.array(len(points), np.int32)
     return {"point_data": data, "point_size": size, "score_threshold": thresholds}
