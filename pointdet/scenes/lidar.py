@@ -27,18 +27,27 @@ class Solid:
     roughness: float = 0.0  # metres of scatter along the ray
 
     def moved(self, x: float, y: float, yaw: float = 0.0) -> "Solid":
-        """Turned about the origin, then carried from there to the road at (x, y)."""
+        """Returns the solid turned about the origin, and then stood on the road at (x, y)."""
         cos, sin = np.cos(yaw), np.sin(yaw)
         turn, shift = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]]), [x, y, GROUND_Z]
         normals = self.normals @ turn
         offsets, corners = self.offsets + normals @ shift, self.corners @ turn + shift
         return replace(self, normals=normals, offsets=offsets, corners=corners)
 
+    def entry(self, rays: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Returns how far (3, ...) unit rays from the origin go to enter it, or inf for a miss."""
+        slopes = np.einsum("fa,a...->f...", self.normals, rays)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            crossings = (self.offsets / slopes.T).T
+        enters = np.where(slopes < 0, crossings, 0).max(axis=0)
+        leaves = np.where(slopes < 0, np.inf, crossings).min(axis=0)
+        return np.where((enters > 0) & (enters < leaves), enters, np.inf)
+
 
 def scan(
     solids: Sequence[Solid], rng: np.random.Generator
 ) -> tuple[NDArray[np.float32], NDArray[np.intp]]:
-    """One sweep's (N, 4) x y z reflectance, and the index of the solid each hit (road: -1)."""
+    """Returns a sweep's (N, 4) x y z reflectance, and the solid that each point hit (road: -1)."""
     azimuths, elevations = np.meshgrid(AZIMUTHS, ELEVATIONS)
     flat = np.cos(elevations)
     rays = np.stack([flat * np.cos(azimuths), flat * np.sin(azimuths), np.sin(elevations)])
@@ -46,7 +55,7 @@ def scan(
     struck = np.full(ranges.shape, -1)
     for index, solid in enumerate(solids):
         columns = _columns(solid)
-        entry = _entry(solid, rays[:, :, columns])
+        entry = solid.entry(rays[:, :, columns])
         beams, hits = np.nonzero(entry < ranges[:, columns])
         stopped = rng.random(len(beams)) < solid.opacity
         beams, hits = beams[stopped], hits[stopped]
@@ -63,18 +72,8 @@ def scan(
 
 
 def _columns(solid: Solid) -> NDArray[np.intp]:
-    """The azimuth steps that pass over the solid's footprint."""
+    """Returns the azimuth steps that pass over the solid's footprint."""
     corners = solid.corners[:, 0] + 1j * solid.corners[:, 1]
     middle = corners.mean()
     steps = (np.angle(middle) + np.angle(corners / middle) + np.pi) / (2 * np.pi) * len(AZIMUTHS)
     return np.arange(int(np.floor(steps.min())), int(np.ceil(steps.max())) + 1) % len(AZIMUTHS)
-
-
-def _entry(solid: Solid, rays: NDArray[np.float64]) -> NDArray[np.float64]:
-    """How far each of the (3, beams, columns) rays goes before it enters; inf if it misses."""
-    slopes = np.einsum("fa,abc->fbc", solid.normals, rays)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        crossings = solid.offsets[:, None, None] / slopes
-    enters = np.where(slopes < 0, crossings, 0).max(axis=0)
-    leaves = np.where(slopes < 0, np.inf, crossings).min(axis=0)
-    return np.where((enters > 0) & (enters < leaves), enters, np.inf)

@@ -24,7 +24,7 @@ _ROOF_FRONT = [(-0.37, 0.92), (0.37, 0.92), (0.28, 1.0), (-0.28, 1.0)]
 
 
 def car(length: float, width: float, height: float, paint: float) -> list[Solid]:
-    """A hatchback: rounded body, glass that lets most rays through, seats, roof and wheels."""
+    """Returns a hatchback's body, seats, roof and wheels, and glass that lets most rays through."""
     side, top, front = np.array([[length, height], [length, width], [width, height]])
     solids = [
         _solid(paint, side=_BODY_SIDE * side, top=_BODY_TOP * top, front=_BODY_FRONT * front),
@@ -68,7 +68,7 @@ def _solid(
     opacity: float = 1.0,
     roughness: float = 0.0,
 ) -> Solid:
-    """What lies inside the outlines seen from the side (x, z), top (x, y) and front (y, z)."""
+    """Returns the solid inside outlines seen from the side (x, z), top (x, y) and front (y, z)."""
     normals, offsets, vertices = [], [], []
     for outline, axes in ((side, [0, 2]), (top, [0, 1]), (front, [1, 2])):
         starts = np.reshape(outline, (-1, 2))

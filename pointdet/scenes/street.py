@@ -45,7 +45,7 @@ class _Thing:
 def street_drive(
     frames: int = 10, seed: int = 0, velocities: bool = False
 ) -> Iterator[tuple[NDArray[np.float32], Boxes]]:
-    """360-degree sweeps at 10 Hz as KITTI gives them, (N, 4) x y z reflectance, N near 125,000.
+    """Yields whole sweeps at 10 Hz as KITTI gives them: (N, 4) x y z reflectance, N near 125,000.
 
     Each comes with the cars that lie ahead of the sensor and that at least `FEWEST_RETURNS`
     points fall on, scored 1 and, with `velocities`, moving as they do over the ground. A seed
@@ -67,7 +67,7 @@ def street_drive(
 
 
 def sensor_pose(frame: int) -> NDArray[np.float64]:
-    """(4, 4) from the sensor's coordinates in that frame to those of the first."""
+    """Returns the (4, 4) transform from the sensor's coordinates in a frame to the first's."""
     pose = np.eye(4)
     pose[0, 3] = SPEED * FRAME_SECONDS * frame
     return pose
