@@ -84,6 +84,11 @@ class LoadedEngine:
             return lambda: without_own_vehicle(self._boxes(finish))
         return partial(self._boxes, finish)
 
+    def boxes_from(self, score: float, points: NDArray) -> Boxes:
+        """Returns the model's boxes from `score` up, whatever the engine's thresholds are."""
+        thresholds = np.full_like(self.threshold_array, score)
+        return self._boxes(self.runtime.start(checked_points(points, self.info), thresholds))
+
     def stage(self, sweep: Sweep) -> None:
         """Does a sweep's own share of the work ahead of its frame: the upload, or the unpacking."""
         if self._applies_setups:

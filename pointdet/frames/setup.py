@@ -95,6 +95,8 @@ class Setup:
     sweeps: int = 1
     to_model: _StoredTransform | None = None  # None leaves the points where they are.
     passes: int = 1
+    # The road as it was measured in the sensor's frame: its unit normal, then the sensor's height.
+    ground: tuple[float, float, float, float] | None = None
     vehicle: str | None = None  # the name of the coordinate frame that `to_vehicle` leads to
     to_vehicle: _StoredTransform | None = None
     notes: tuple[str, ...] = ()  # sentences that tell the user what was estimated

@@ -13,11 +13,12 @@ from pointdet.host.threads import on_all_cores
 from pointdet.sensor.frame_tree import FrameTree
 from pointdet.sensor.geometry import judged_clouds, with_returns_only
 from pointdet.sensor.intensity import estimate_intensity, intensity_column
-from pointdet.sensor.mounting import estimate_mounting
-from pointdet.sensor.sampling import in_metres
+from pointdet.sensor.judge import Judge, best_reading
+from pointdet.sensor.mounting import find_calibration
+from pointdet.sensor.readings import Guess, Reading, possible_readings
 from pointdet.sensor.settings import METRES, Intensity, Sensor, stated_sensor
 from pointdet.sensor.sweeps import sweep_of, time_column
-from pointdet.sensor.units import NAMES, estimate_units
+from pointdet.sensor.units import NAMES
 from pointdet.specs import ModelInfo, RecordingSpec
 
 _UPRIGHT = np.cos(np.radians(15))
@@ -26,15 +27,18 @@ _OWN_VEHICLE = 3.0  # metres
 
 
 class Estimator:
-    """Estimates set-ups for one model, under the options and sensor settings that `spec` states."""
+    """Estimates set-ups for one model, under the options and sensor settings that `spec` states.
 
-    def __init__(self, info: ModelInfo, spec: RecordingSpec) -> None:
+    Without a `judge`, a drastic guess is made only where the ground alone makes it plain.
+    """
+
+    def __init__(self, info: ModelInfo, spec: RecordingSpec, judge: Judge | None = None) -> None:
         if spec.static and spec.sweeps is None and info.sweeps == 1:
             raise ConfigError(
                 f"{info.name} takes one sweep at a time. Leave out --static, or say how many to "
                 "stack with --sweeps."
             )
-        self.info, self.spec, self.stated = info, spec, stated_sensor(spec)
+        self.info, self.spec, self.stated, self._judge = info, spec, stated_sensor(spec), judge
 
     def variant(self, info: ModelInfo, spec: RecordingSpec, stated: Sensor) -> "Estimator":
         """Returns the same estimator for another model, other options and other settings."""
@@ -48,41 +52,65 @@ class Estimator:
         `frames` are a sample of the sensor's, and `tree` has its bag's transforms. It raises an
         InputError if the frames cannot be used.
         """
-        info, spec, stated = self.info, self.spec, self.stated
-        automatic = spec.auto_setup is not False
-        frames, notes = with_returns_only(frames), []
+        info, stated, frames = self.info, self.stated, with_returns_only(frames)
+        automatic = self.spec.auto_setup is not False
+        clouds = judged_clouds(frames) if automatic else {}
+        calibration = find_calibration(frames, tree or FrameTree(), stated, automatic)
+        readings = possible_readings(clouds, calibration, stated, info, self.spec.auto_setup)
 
-        units = estimate_units(judged_clouds(frames) if automatic else {}, stated.units)
-        if units != (stated.units or "m"):
-            notes.append(f"Coordinates are taken as {NAMES[units]}.")
-        metric = [in_metres(frame, 1 / METRES[units]) for frame in frames]
-
-        vehicle, mounting = estimate_mounting(metric, tree or FrameTree(), stated, info, spec)
-        notes += mounting.notes
-        if abs(mounting.to_model[2, 2]) < _UPRIGHT and spec.frame in (None, "sensor"):
-            notes.append("The sensor leans by over 15 degrees; boxes have only a yaw, and do not.")
-
-        intensity = stated.intensity or Intensity()
+        intensity, note = stated.intensity or Intensity(), None
         if automatic and "intensity" in info.point_features:
-            intensity, note = estimate_intensity(metric, intensity)
-            notes += [note] if note else []
-
-        # Adding zero turns -0.0 into 0.0, which reads better in the run's record.
-        setup = Setup(
+            intensity, note = estimate_intensity(frames, intensity)
+        common = Setup(
             coordinate_frame=next((frame.tf_frame for frame in frames), None) or "sensor",
-            per_metre=1 / METRES[units],
             columns=model_columns(intensity, stated, info),
             crop=stated.crop,
-            to_model=None if (mounting.to_model == np.eye(4)).all() else mounting.to_model + 0,
-            vehicle=vehicle,
-            to_vehicle=None if mounting.to_vehicle is None else mounting.to_vehicle + 0,
+            vehicle=calibration.vehicle,
+            notes=(*calibration.notes, note) if note else calibration.notes,
         )
-        inputs, all_round = frame_inputs(frames, setup), spec.all_round
-        if all_round is None and not info.sees_all_round and _reach_behind(inputs):
-            all_round = True
-            notes.append(f"{info.name} only looks forward, so it runs on each of the four sides.")
-        passes = ALL_ROUND_PASSES if all_round and not info.sees_all_round else 1
-        return replace(setup, passes=passes, notes=tuple(notes))
+        setups = {one: self._with_passes(self._placed(common, one), frames) for one in readings}
+        full = [frame for frame in frames if frame.id in clouds]
+        best = best_reading(setups, full, info, self._judge)
+        if best.objection:
+            raise InputError(best.objection)
+        if self._judge or len(readings) == 1:
+            return setups[best]
+        return replace(setups[best], notes=(*setups[best].notes, _unjudged(readings, info)))
+
+    def _placed(self, common: Setup, reading: Reading) -> Setup:
+        """Returns the set-up with the units and the mount of one reading."""
+        to_model, to_vehicle, ground = reading.to_model, reading.to_vehicle, reading.ground
+        notes = [*reading.notes, *common.notes]
+        if reading.units != (self.stated.units or "m"):
+            notes.insert(0, f"Coordinates are taken as {NAMES[reading.units]}.")
+        if abs(to_model[2, 2]) < _UPRIGHT and self.spec.frame in (None, "sensor"):
+            notes.append(
+                "The sensor leans by over 15 degrees: for level boxes, add --frame base_link."
+            )
+        if to_vehicle is None and self.spec.frame == "base_link":
+            to_vehicle = reading.to_ground(self.info.ground_z)
+        # Adding zero turns -0.0 into 0.0, which reads better in the run's record.
+        return replace(
+            common,
+            per_metre=1 / METRES[reading.units],
+            to_model=None if (to_model == np.eye(4)).all() else to_model + 0,
+            ground=ground.plane if ground else None,
+            vehicle=None if to_vehicle is None else common.vehicle or "base_link",
+            to_vehicle=None if to_vehicle is None else to_vehicle + 0,
+            notes=tuple(notes),
+        )
+
+    def _with_passes(self, setup: Setup, frames: Sequence[Frame]) -> Setup:
+        """Returns the set-up with four passes, where a forward model is to look all round."""
+        inputs, info = frame_inputs(frames, setup), self.info
+        if info.sees_all_round or self.spec.all_round is False:
+            return setup
+        if self.spec.all_round:
+            return replace(setup, passes=ALL_ROUND_PASSES)
+        if not _reach_behind(inputs):
+            return setup
+        note = f"{info.name} only looks forward, so it runs on each of the four sides."
+        return replace(setup, passes=ALL_ROUND_PASSES, notes=(*setup.notes, note))
 
 
 def model_columns(intensity: Intensity, stated: Sensor, info: ModelInfo) -> tuple[Column, ...]:
@@ -118,6 +146,22 @@ def require_points_in_range(frames: Sequence[Frame], setup: Setup, info: ModelIn
         f"No point of the frames sampled is within the range of {info.name}: they lie around "
         f"({x:,.0f}, {y:,.0f}, {z:,.0f}) m. A detector needs whole scans with the sensor at the "
         "origin, not map coordinates. Save them so, or give a `mount` that moves them there."
+    )
+
+
+def _unjudged(readings: Sequence[Reading], info: ModelInfo) -> str:
+    """Returns a note on the readings that could not be compared, for lack of a model to run."""
+    first, *guesses = readings
+    doubts = []
+    for guess in guesses:
+        if guess.units != first.units:
+            doubts.append(f"the coordinates are {NAMES[guess.units]}")
+        else:
+            flips = guess.guess == Guess.BOLD
+            doubts.append("the sensor is upside down" if flips else "moving the points helps")
+    return (
+        f"{info.name} has no weights, so its boxes could not show whether "
+        f"{', or '.join(dict.fromkeys(doubts))}. `detect` may decide otherwise: add --weights."
     )
 
 

@@ -61,7 +61,7 @@ def merged_setup(
     notes = [f"{len(setups)} lidars are merged.", *whole.notes]
     for setup in setups:
         notes += [f"{setup.topic}: {note}" for note in setup.notes if note not in whole.notes]
-    main = replace(main, to_model=whole.to_model, passes=whole.passes)
+    main = replace(main, to_model=whole.to_model, ground=whole.ground, passes=whole.passes)
     return replace(main, others=tuple(setups[1:]), notes=tuple(notes))
 
 

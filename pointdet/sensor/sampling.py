@@ -16,7 +16,7 @@ from pointdet.recordings.paths import find_files
 from pointdet.recordings.records import Bytes
 from pointdet.sensor.geometry import judged_clouds, with_returns_only
 from pointdet.sensor.settings import METRES, stated_sensor
-from pointdet.sensor.units import estimate_units
+from pointdet.sensor.units import possible_units
 from pointdet.specs import RecordingSpec
 
 SAMPLED_FRAMES = 11  # spread over a recording
@@ -44,7 +44,7 @@ class InputsInMetres(Inputs):
         if units is None and self._estimates:
             with suppress(InputError):  # The points can still be looked at.
                 frames = with_returns_only(sampled_frames(self.lidars[0], recording))
-                units = estimate_units(judged_clouds(frames), None)
+                units = possible_units(judged_clouds(frames), None)[0]
         return 1 / METRES[units or "m"]
 
 

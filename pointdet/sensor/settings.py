@@ -14,8 +14,8 @@ from pointdet.sensor.rotations import Transform, is_rotation, rigid, rotation_fr
 from pointdet.settings import Settings, read_yaml
 from pointdet.specs import RecordingSpec
 
-Units = Literal["m", "cm", "mm"]
-METRES: dict[Units, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001}
+Units = Literal["m", "cm", "mm", "ft", "in"]
+METRES: dict[Units, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048, "in": 0.0254}
 MAX_SHIFT = 100_000  # metres; float32 holds a centimetre up to here
 
 _Triple = tuple[float, float, float]
@@ -23,7 +23,7 @@ _Row = tuple[float, float, float, float]
 
 
 def _in_order(names: str) -> BeforeValidator:
-    """Takes `{x: 1, y: 0, z: 2}`, as ROS prints it, for a list."""
+    """Returns a validator that takes `{x: 1, y: 0, z: 2}`, as ROS prints it, for a list."""
     return BeforeValidator(
         lambda v: [v[n] for n in names] if isinstance(v, dict) and set(v) == set(names) else v
     )
@@ -151,7 +151,7 @@ class Sensor(Settings):
         )
 
     def updated(self, **values: object) -> "Sensor":
-        """A copy with those of `values` that are not None."""
+        """Returns a copy with those of `values` that are not None."""
         return self.model_copy(update={k: v for k, v in values.items() if v is not None})
 
 
@@ -171,7 +171,7 @@ def stated_sensor(spec: RecordingSpec) -> Sensor:
 
 
 def read_sensor(path: Path) -> Sensor:
-    """The file's `sensor` section. A calibration path in it is relative to the file."""
+    """Returns a file's `sensor` section. A calibration path in it is relative to the file."""
     data = read_yaml(path)
     if not isinstance(data, dict) or "sensor" not in data:
         raise ConfigError(
@@ -188,9 +188,8 @@ def read_sensor(path: Path) -> Sensor:
 def write_sensor(sensor: Sensor, path: Path) -> None:
     if path.suffix.lower() not in (".yaml", ".yml"):
         raise ConfigError(f"Sensor settings are YAML: end the name {path} with .yaml.")
-    if path.exists() and not (
-        isinstance(old := read_yaml(path) or {}, dict) and set(old) <= {"sensor"}
-    ):
+    old = (read_yaml(path) if path.exists() else None) or {}
+    if not isinstance(old, dict) or set(old) - {"sensor"}:
         raise ConfigError(f"{path} holds more than sensor settings. Choose another name.")
     if sensor.crop and sensor.crop.camera_view:
         sensor = sensor.with_camera_view(sensor.crop.camera_view.absolute())

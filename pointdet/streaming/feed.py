@@ -27,7 +27,7 @@ class Feed:
     def __init__(self, engine: LoadedEngine, spec: RecordingSpec, check_range: bool = True) -> None:
         """With `check_range`, clouds that have no point in the model's range are refused."""
         self._info, self._spec, self._check_range = engine.info, spec, check_range
-        self._estimator = Estimator(engine.info, spec)
+        self._estimator = Estimator(engine.info, spec, engine.boxes_from)
         self._poses = read_poses(spec.poses) if spec.poses else None
         self.pipeline = Pipeline(engine, spec, check_range)
         self._kept: tuple[Setup, Motion] | None = None

@@ -52,7 +52,7 @@ class Playback:
     ) -> None:
         """`setups` are an earlier playback's, which are then kept and not estimated again."""
         self._engine, self._spec = engine, spec
-        self._estimator = Estimator(engine.info, spec)
+        self._estimator = Estimator(engine.info, spec, engine.boxes_from)
         self.inputs = paths if isinstance(paths, Inputs) else open_inputs(paths, spec)
         self._poses = read_poses(spec.poses) if spec.poses else None
         recordings = self.inputs.parts

@@ -45,6 +45,8 @@ class MarkerDetector(StubDetector):
     def __init__(self, info=KITTI, most_points=10**9):
         super().__init__(info, self._find)
         self.most_points, self.clouds, self.engine.depth = most_points, [], 4
+        # As a judge of set-ups it finds nothing, so the ground alone decides.
+        self.engine.boxes_from = lambda score, cloud: Boxes.empty(info.classes)
 
     def _find(self, cloud):
         self.clouds.append(cloud)

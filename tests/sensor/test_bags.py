@@ -160,8 +160,7 @@ def test_a_vehicle_frame_of_another_name_can_be_stated(tmp_path):
     np.testing.assert_allclose(result.boxes.centers, [[12, 2, 0.73]], atol=1e-4)
     with pytest.raises(ConfigError, match="They lead to: truck"):
         results(bag, sensor={"vehicle_frame": "lorry"})
-    with pytest.raises(InputError, match="--frame base_link needs"):
-        results(bag, frame="base_link")
+    assert "`vehicle_frame`" in " ".join(playback(bag, frame="base_link").notes)
 
 
 def test_a_bag_without_poses_fails_alone_among_others(tmp_path):

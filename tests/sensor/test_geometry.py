@@ -201,7 +201,6 @@ def test_no_kitti_frame_trips_the_check_unless_its_sensor_is_moved(shared):
     for folder in ("kitti/velodyne", "kitti_drive"):
         assert playback(shared / "data" / folder).setups[0].to_model is None
     raised = [replace(f, records=seen_from(MOUNTS["raised"][0], f.points)) for f in frames]
-    passing = [
-        frame.id for frame in raised if Geometry(judged_clouds([frame])).suits(KITTI.ground_z)
-    ]
-    assert passing == ["000025"]  # cars hide its nearest ground, and their sides pass for it
+    geometries = {frame.id: Geometry(judged_clouds([frame]), np.eye(4)) for frame in raised}
+    passing = [name for name, geometry in geometries.items() if geometry.suits(-KITTI.ground_z)]
+    assert passing == []

@@ -34,7 +34,7 @@ def test_roll_comes_before_pitch_and_positive_pitch_looks_down():
         ("units: mm", "no `sensor:` section"),
         ("sensor:\nunits: mm", "indent `units`"),
         ("sensor: {unit: mm}", "Did you mean 'units'"),
-        ("sensor: {units: feet}", "'m', 'cm' or 'mm'"),
+        ("sensor: {units: feet}", "'mm', 'ft' or 'in'"),
         ("sensor: {mount: {translation: [0, .nan, 0]}}", "finite"),
         ("sensor: {mount: {translation: [0, 5000000, 0]}}", "relative to the sensor"),
         ("sensor: {mount: {matrix: [[1,0,0,0],[0,-1,0,0],[0,0,1,0]]}}", "mirrors"),

@@ -18,21 +18,29 @@ from pointdet.recordings.recording import Recording
 from pointdet.sensor import Mount, Sensor
 from pointdet.sensor.estimate import Estimator, frame_inputs, require_points_in_range
 from pointdet.sensor.frame_tree import FrameTree
-from pointdet.sensor.geometry import Geometry, judged_clouds, returns
+from pointdet.sensor.geometry import returns
 from pointdet.sensor.intensity import intensity_settings
+from pointdet.sensor.judge import Judge
 from pointdet.sensor.motion import FromBag
 from pointdet.sensor.rotations import angles_of
-from pointdet.sensor.sampling import in_metres, sampled_frames, spread
-from pointdet.sensor.settings import METRES, stated_sensor
-from pointdet.specs import ModelInfo, RecordingSpec
+from pointdet.sensor.sampling import sampled_frames, spread
+from pointdet.sensor.settings import METRES
+from pointdet.sensor.sweeps import with_layout_hint
+from pointdet.specs import DEFAULT_MODEL, ModelInfo, RecordingSpec
+
+_FEW_BEAMS = 24  # A lidar of 32 beams keeps more than this when some of its lasers have failed.
+_DEFAULT_MODELS_BEAMS = 12  # It was trained on lidars from 16 beams up.
 
 
-def inspect_recording(paths: Paths, info: ModelInfo, spec: RecordingSpec | None = None) -> Report:
-    """What `spec` states of the sensor is kept, and the rest is estimated.
+def inspect_recording(
+    paths: Paths, info: ModelInfo, spec: RecordingSpec | None = None, judge: Judge | None = None
+) -> Report:
+    """Returns what a recording holds, and the set-up that `detect` estimates for it.
 
     Whatever stops the survey goes into `errors`, beside all that was found before it.
     """
-    stated, files = stated_sensor(spec or RecordingSpec()), find_files(paths)
+    estimator = Estimator(info, spec or RecordingSpec(), judge)
+    stated, files = estimator.stated, find_files(paths)
     if len(stated.topics) > 1:
         raise ConfigError(f"`inspect` takes one lidar at a time. Add --topic {stated.topics[0]}.")
     report = Report(info.name, len(files))
@@ -48,8 +56,8 @@ def inspect_recording(paths: Paths, info: ModelInfo, spec: RecordingSpec | None 
                 f"These are {len(others) + 1:,} recordings, and the findings are those of the "
                 f"first, {recording.name}. `pointdet detect` estimates a set-up for each."
             )
-        if frames := _survey(inputs, recording, report):
-            _fit(frames, FrameTree(recording, stated.odometry), stated, info, report)
+        if frames := _survey(inputs, recording, info, report):
+            _fit(frames, FrameTree(recording, stated.odometry), estimator, report)
         elif not report.errors:
             report.notes.append("There are no points, so nothing can be estimated.")
     except SeveralTopicsError as error:
@@ -59,17 +67,21 @@ def inspect_recording(paths: Paths, info: ModelInfo, spec: RecordingSpec | None 
     return report
 
 
-def _survey(inputs: Inputs, recording: Recording, report: Report) -> list[Frame]:
-    """Fill in what the recording holds. Returns sampled frames, with their returns alone."""
+def _survey(inputs: Inputs, recording: Recording, info: ModelInfo, report: Report) -> list[Frame]:
+    """Reports what the recording holds, and returns sampled frames with their returns alone."""
     sampled = {index: inputs[index] for index in spread(recording.frames)}
     report.topics_read, report.frames = inputs.topics, len(recording.frames)
     report.frames_sampled = len(sampled)
-    report.errors += [frame.error for frame in sampled.values() if frame.error]
-    if timed := [(at, f.timestamp) for at, f in sampled.items() if f.timestamp is not None]:
-        report.start_time = timed[0][1]
-        steps = np.diff(timed, axis=0)
-        if len(steps) and (period := np.median(steps[:, 1] / steps[:, 0])) > 0:
-            report.rate_hz = float(1 / period)
+    report.errors += [
+        with_layout_hint(frame.error, info.point_features)
+        for frame in sampled.values()
+        if frame.error
+    ]
+    times = {index: one.timestamp for index, one in sampled.items() if one.timestamp is not None}
+    report.start_time = next(iter(times.values()), None)
+    periods = np.diff([*times.values()]) / np.diff([*times])
+    if len(periods) and np.median(periods) > 0:
+        report.rate_hz = float(1 / np.median(periods))
     frames = [f for f in sampled.values() if f.has_points] or sampled_frames(inputs, recording)
     if not frames:
         return []
@@ -85,12 +97,12 @@ def _survey(inputs: Inputs, recording: Recording, report: Report) -> list[Frame]
     return [frame for frame in frames if len(frame.points)]
 
 
-def _fit(
-    frames: list[Frame], tree: FrameTree, stated: Sensor, info: ModelInfo, report: Report
-) -> None:
-    setup = Estimator(info, RecordingSpec(stated, auto_setup=True)).estimate(frames, tree)
-    if ground := Geometry(judged_clouds([in_metres(f, setup.per_metre) for f in frames])).ground:
-        report.ground_height, report.ground_tilt_deg = ground.height, ground.tilt
+def _fit(frames: list[Frame], tree: FrameTree, estimator: Estimator, report: Report) -> None:
+    """Reports the set-up, and how well the frames suit the model with it."""
+    setup, stated, info = estimator.estimate(frames, tree), estimator.stated, estimator.info
+    if setup.ground:
+        *_, upward, report.ground_height = setup.ground
+        report.ground_tilt_deg = float(np.degrees(np.arccos(upward)))
     report.sensor = _as_settings(setup, stated, info)
     report.notes += setup.notes
     names = frames[0].tf_frame, setup.vehicle, FromBag(tree, setup).world
@@ -102,12 +114,28 @@ def _fit(
         require_points_in_range(frames, setup, info)
     except InputError as error:  # another model may suit them
         report.notes.append(f"`pointdet detect` would refuse this. {error}")
-    for name in ("ring", "channel", "laser_id"):
-        if name in frames[0].fields and 1 < (beams := len(np.unique(frames[0].column(name)))) < 32:
-            report.notes.append(
-                f"The sensor has {beams} beams. A model trained on 32 or 64 finds only near "
-                "objects in such scans, and needs retraining to do better."
-            )
+    beams = max(map(_beams, frames))
+    if 1 < beams < (_DEFAULT_MODELS_BEAMS if info.name == DEFAULT_MODEL else _FEW_BEAMS):
+        report.notes.append(
+            f"The sensor has {beams} beams. A model that was trained on many more finds only near "
+            "objects in such scans, and needs retraining to do better."
+        )
+
+
+def _beams(frame: Frame) -> int:
+    """Returns how many beams a frame's field numbers, or 0 unless each keeps to one elevation.
+
+    A scanning lidar numbers its few lasers too, but each of those draws many lines.
+    """
+    name = next((name for name in ("ring", "channel", "laser_id") if name in frame.fields), None)
+    if name is None:
+        return 0
+    numbers, (x, y, z) = frame.column(name), frame.points.T[:3]
+    beams = np.unique(numbers[np.isfinite(numbers)])
+    elevations = np.degrees(np.arctan2(z, np.hypot(x, y)))
+    few = beams[:_FEW_BEAMS]
+    spans = [np.ptp(np.percentile(elevations[numbers == beam], [25, 75])) for beam in few]
+    return len(beams) if spans and np.median(spans) < 0.5 else 0
 
 
 def _as_settings(setup: Setup, stated: Sensor, info: ModelInfo) -> Sensor:
