@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 # Each model's config, weights, clouds and columns.
@@ -30,9 +31,9 @@ CLOUDS = 12  # at most, spread over the files
 SECONDS = 1.0  # of timing at least, in whole rounds of the clouds
 
 
-def zoo(data: Path) -> dict:
-    os.environ["POINTDET_TEST_DATA"] = str(data)
-    return runpy.run_path(str(data / "zoo/check.py"))
+def zoo_case(data: Path, name: str) -> Any:
+    # By its path, since `tools` may here be the other tree's.
+    return runpy.run_path(str(ROOT / "tools/zoo.py"))["Case"](data, name)
 
 
 def model_files(name: str, data: Path, folder: Path) -> tuple[str | Path, Path | None]:
@@ -45,7 +46,7 @@ def model_files(name: str, data: Path, folder: Path) -> tuple[str | Path, Path |
     if name in MODELS:
         shipped, weights, *_ = MODELS[name]
         return shipped, weights and data / "weights" / weights
-    upstream = zoo(data)["write_upstream_files"](data / "zoo" / name, folder)
+    upstream = zoo_case(data, name).write_upstream_files(folder)
     command = [sys.executable, "-P", "-m", "pointdet", "import", *upstream, "--out", config]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     return config, None
@@ -65,9 +66,8 @@ def measure(name: str, data: Path, profile: bool) -> dict:
         files = files[:: -(-len(files) // CLOUDS)]
         clouds = [np.fromfile(file, np.float32).reshape(-1, columns) for file in files]
     else:
-        case = data / "zoo" / name
-        frame = json.loads((case / "expected.jsonl").read_text().splitlines()[0])["frame"]
-        clouds = [zoo(data)["cloud"](case, frame, detector.info.point_features)]
+        case = zoo_case(data, name)
+        clouds = [case.cloud(case.frames[0], detector.info.point_features)]
     detector(max(clouds, key=len))
     times: list[float] = []
     while sum(times) < SECONDS or len(times) < 3:

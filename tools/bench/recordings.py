@@ -17,7 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.bench.long_recordings import BAG_FRAMES, linked, write_originals
-from tools.data import add_data_option, zoo
+from tools.data import add_data_option
+from tools.zoo import Case
 
 SECOND, PILLARS, CENTERPOINT = "second_kitti", "pointpillars_kitti", "centerpoint_nuscenes"
 WAYMO = "openpcdet.waymo.pointpillar_1x"  # seeded, from the zoo
@@ -72,7 +73,7 @@ class Release:
         source: list[object] = [model, "--weights", shared / f"weights/{model}.pth"]
         if model == WAYMO:
             folder = Path(tempfile.mkdtemp(dir=self.scratch))
-            files = zoo(shared).write_upstream_files(shared / "zoo/seeded" / model, folder)
+            files = Case(shared, f"seeded/{model}").write_upstream_files(folder)
             source = [folder / "model.yaml"]
             self.python("-m", "pointdet", "import", *files, "--out", *source)
         elif model == SECOND:
@@ -119,8 +120,6 @@ def main(scratch: Path) -> None:
         )
     kinds = options.only or dict.fromkeys(kind for _, kind, *_ in RECORDINGS)
     models = [SECOND, CENTERPOINT, *[PILLARS, WAYMO] * options.latency]
-    if WAYMO in models:
-        zoo(shared)  # before the threads, which must not each run it
     with ThreadPoolExecutor() as pool:
         builds = [pool.submit(r.build, model, shared) for r in releases for model in models]
         write_originals(shared / "data", scratch, BAG_FRAMES if "mcap" in kinds else 1)
