@@ -41,6 +41,26 @@ class _Verb(TyperCommand):
                 ctx.fail(f"{names} is given {count} times. Give it once.")
         return super().parse_args(ctx, args)
 
+    def help_sections(self, ctx: Any) -> dict[str, list[tuple[str, str]]]:
+        """Returns each parameter's spelling and help, under its `rich_help_panel` as heading."""
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            spelling, text = parameter.get_help_record(ctx) or ("", "")
+            if parameter.param_type_name == "argument":
+                sections["Arguments"].append((str(parameter.metavar), text))
+            else:
+                heading = getattr(parameter, "rich_help_panel", None) or "Options"
+                sections.setdefault(heading, []).append((spelling, text))
+        return {heading: rows for heading, rows in sections.items() if rows}
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        for heading, rows in self.help_sections(ctx).items():
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", *(name for name, _ in self.help_sections(ctx).get("Arguments", ()))]
+
 
 def make_app(verbs: tuple[str, ...] = VERBS) -> typer.Typer:
     app = typer.Typer(
@@ -62,7 +82,9 @@ def make_app(verbs: tuple[str, ...] = VERBS) -> typer.Typer:
         """
 
     for verb in verbs:
-        app.command(verb, cls=_Verb)(import_module(f"pointdet.cli.{verb}_command").command)
+        command = import_module(f"pointdet.cli.{verb}_command").command
+        # Without `short_help`, the list of commands cuts each summary to fit one line.
+        app.command(verb, cls=_Verb, short_help=command.__doc__.splitlines()[0])(command)
     return app
 
 

@@ -27,7 +27,7 @@ def command(
 
     \b
     pointdet bench velodyne/
-    pointdet bench drive.mcap --engine second.engine --json
+    pointdet bench drive.mcap --engine street.engine --json
     """
     from pointdet.checks.benchmark import benchmark, describe
 

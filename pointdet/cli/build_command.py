@@ -68,11 +68,11 @@ def command(
     """Compile a model into a stand-alone engine.
 
     \b
-    pointdet build --out second.engine
+    pointdet build --out street.engine
     pointdet build --model mine.yaml --weights mine.pth --arch sm_89 --out mine.engine
     pointdet build --sensor roof.yaml --out roof.engine
-    pointdet build --arch sm_87 --c-library second
-    pointdet build --backend tensorrt --out second.engine --plan second.plan
+    pointdet build --arch sm_87 --c-library street
+    pointdet build --backend tensorrt --out street.engine --plan street.plan
     """
     from pointdet.backends.building import build_options
     from pointdet.deployment import Targets, deploy

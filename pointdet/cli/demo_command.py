@@ -12,7 +12,7 @@ def command(
         Path, Option(metavar="DIR", help="Where the frames, results, tracks and picture go.")
     ] = Path("pointdet-demo"),
     frames: Annotated[
-        int, Option(metavar="N", min=1, max=1000, help="Ten a second, 2 MB each.")
+        int, Option(metavar="N", min=1, max=1000, help="Frames to make, 2 MB each.")
     ] = 10,
     seed: Annotated[int, Option(metavar="N", min=0, help="Chooses the street.")] = 0,
     window: Annotated[bool, Option(help="Play the drive, where a window can open.")] = True,

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 FRAMES_FAILED, INTERRUPTED = 3, 130  # exit statuses
 _FAILURES_SHOWN = 20
+_workers_option = partial(Option, rich_help_panel="Several GPUs or machines")
 
 
 @with_recording_options
@@ -59,11 +60,12 @@ def command(
         ),
     ] = None,
     workers: Annotated[
-        int | None, Option(metavar="N", min=1, max=4096, help="Share the frames among N processes.")
+        int | None,
+        _workers_option(metavar="N", min=1, max=4096, help="Share the frames among N processes."),
     ] = None,
     ray: Annotated[
         str | None,
-        Option(
+        _workers_option(
             metavar="ADDRESS",
             help="A Ray cluster to join, or local for processes on this machine. There is one "
             "worker for each GPU by default.",
@@ -76,7 +78,7 @@ def command(
 
     \b
     pointdet detect velodyne/ --out results.jsonl
-    pointdet detect drive.mcap --engine second.engine --out results.jsonl --resume
+    pointdet detect drive.mcap --engine street.engine --out results.jsonl --resume
     pointdet detect velodyne/ --camera-view calib/ --out results.jsonl --kitti-out labels/
     pointdet detect 'drives/*.bag' --workers 8 --out results.jsonl
 

@@ -10,7 +10,7 @@ from pointdet.host.option_values import numbers_by_class
 LABELS_HELP = "JSON Lines, any export, or labels from a labelling tool or KITTI."
 Rules = Annotated[
     Literal["kitti", "general"] | None,
-    Option(help="[default: kitti for the labels of KITTI's object benchmark, else general]"),
+    Option(help="How to score. [default: kitti for KITTI's object labels, else general]"),
 ]
 MistakeThreshold = Annotated[
     float | None,
@@ -39,11 +39,13 @@ def command(
         list[str] | None,
         Option(
             metavar="[CLASS=]IOU",
-            help="What a hit needs. Repeatable. [default: 0.7 for a class 3 m long, else 0.5]",
+            help="The overlap that a match needs. Repeatable. [default: 0.7 for a class at least "
+            "3 m long, else 0.5]",
         ),
     ] = None,
     ranges: Annotated[
-        str | None, Option(metavar="M,M", help="Where to cut the breakdown. [default: 30,50]")
+        str | None,
+        Option(metavar="M,M", help="Also report AP between these distances. [default: 30,50]"),
     ] = None,
     score_threshold: MistakeThreshold = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,

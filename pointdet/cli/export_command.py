@@ -10,13 +10,13 @@ def command(
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
     model: options.Model = None,
     weights: options.Weights = None,
-    batch: Annotated[int, Option(help="Frames in a batch.")] = 1,
+    batch: Annotated[int, Option(metavar="N", help="Frames in a batch.")] = 1,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write a model as ONNX, with its own layers as plugin ops.
 
     \b
-    pointdet export --out second.onnx
+    pointdet export --out street.onnx
     pointdet export --model mine.yaml --weights mine.pth --out mine.onnx
     """
     from pointdet.exporter import export_model

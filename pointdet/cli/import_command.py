@@ -22,7 +22,8 @@ def command(
     ],
     out: Annotated[Path, Option(metavar="FILE.yaml", help="The .wts file is written beside it.")],
     intensity_max: Annotated[
-        float | None, Option(help="The top of the training data's intensity scale, 1 or 255.")
+        float | None,
+        Option(metavar="N", help="The top of the training data's intensity scale, 1 or 255."),
     ] = None,
     sparse_layout: Annotated[
         Literal["spconv1", "spconv2", "spconv2.1-native"] | None,
@@ -51,9 +52,12 @@ def command(
     ] = None,
     voxel_size: Annotated[str | None, Option(metavar="X,Y,Z", help="ONNX pair: in metres.")] = None,
     points_per_pillar: Annotated[
-        int | None, Option(help="ONNX pair: the most kept. [default: the file's, or Autoware's]")
+        int | None,
+        Option(metavar="N", help="ONNX pair: the most kept. [default: the file's, or Autoware's]"),
     ] = None,
-    sweeps: Annotated[int | None, Option(help="ONNX pair: sweeps stacked in training.")] = None,
+    sweeps: Annotated[
+        int | None, Option(metavar="N", help="ONNX pair: sweeps stacked in training.")
+    ] = None,
     outputs: Annotated[
         str | None,
         Option(metavar="heatmap,reg,...", help="ONNX pair: one task's maps. [default: by name]"),

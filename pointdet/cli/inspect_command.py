@@ -25,7 +25,7 @@ def command(
     """Show what an engine or a recording holds, and estimate a sensor's settings.
 
     \b
-    pointdet inspect second.engine
+    pointdet inspect street.engine
     pointdet inspect drive.mcap
     pointdet inspect scans/ --out sensor.yaml
     pointdet detect scans/ --sensor sensor.yaml

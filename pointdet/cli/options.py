@@ -1,42 +1,52 @@
 """Options that several verbs share."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import BadParameter, Option
 
+_model_option = partial(Option, rich_help_panel="The model")
+
 Model = Annotated[
     str | None,
-    Option(
+    _model_option(
         metavar="NAME|YAML",
         help="A name from `pointdet models`, or a YAML file. [default: centerpoint_street, or the "
         "shipped model that --weights fits]",
     ),
 ]
 Weights = Annotated[
-    Path | None, Option(metavar="FILE", help="A .wts, PyTorch checkpoint or safetensors file.")
+    Path | None,
+    _model_option(metavar="FILE", help="A .wts, PyTorch checkpoint or safetensors file."),
 ]
-Engine = Annotated[Path | None, Option(metavar="FILE", help="An engine from `pointdet build`.")]
+Engine = Annotated[
+    Path | None, _model_option(metavar="FILE", help="An engine from `pointdet build`.")
+]
 Backend = Annotated[
     Literal["auto", "cuda", "tensorrt", "cpu"],
-    Option(help="auto is cuda where there is a GPU, else cpu."),
+    _model_option(help="auto is cuda where there is a GPU, else cpu."),
 ]
 Precision = Annotated[
-    Literal["fp16", "fp32"] | None, Option(help="[default: fp16 on a GPU, fp32 on the CPU]")
+    Literal["fp16", "fp32"] | None,
+    _model_option(help="The network's number format. [default: fp16 on a GPU, fp32 on the CPU]"),
 ]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace output that pointdet wrote earlier.")
 ]
 ScoreThreshold = Annotated[
     list[str] | None,
-    Option(
+    _model_option(
         metavar="[CLASS=]SCORE",
         help="Lowest score kept, for all classes or one. Repeatable. [default: the model's]",
     ),
 ]
 Calib = Annotated[
     Path | None,
-    Option(metavar="DIR|FILE", help="For KITTI's formats. [default: calib beside the labels]"),
+    Option(
+        metavar="DIR|FILE",
+        help="Calibration, for KITTI's formats. [default: calib beside the labels]",
+    ),
 ]
 Renamings = Annotated[
     list[str] | None,

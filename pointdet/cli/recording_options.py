@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,26 +10,41 @@ from typer import Argument, Option
 
 from pointdet.specs import RecordingSpec
 
+_reading_option = partial(Option, rich_help_panel="Reading the recording")
+_sensor_option = partial(Option, rich_help_panel="Fitting the points to the model")
+_motion_option = partial(Option, rich_help_panel="Poses and sweeps")
+
 Paths = Annotated[
     list[Path],
-    Argument(metavar="PATH...", help="Point files, bags or packet captures; folders; globs."),
+    Argument(
+        metavar="PATH...", help="Point files, bags or packet captures, or folders or globs of them."
+    ),
 ]
-Pace = Annotated[bool, Option("--pace", help="Play at the recorded rate, not as fast as possible.")]
-Rate = Annotated[float, Option(metavar="HZ", help="Frame rate of files without timestamps.")]
+Pace = Annotated[
+    bool, _reading_option("--pace", help="Play at the recorded rate, not as fast as possible.")
+]
+Rate = Annotated[
+    float, _reading_option(metavar="HZ", help="Frame rate of files without timestamps.")
+]
 BoxFrame = Annotated[
     str | None,
-    Option(metavar="base_link|map", help="Give boxes in this frame. [default: the sensor's]"),
+    _motion_option(
+        metavar="base_link|map", help="Give boxes in this frame. [default: the sensor's]"
+    ),
 ]
 SensorFile = Annotated[
-    Path | None, Option(metavar="YAML", help="Sensor settings, as `pointdet inspect` writes them.")
+    Path | None,
+    _sensor_option(metavar="YAML", help="Sensor settings, as `pointdet inspect` writes them."),
 ]
 Topic = Annotated[
     list[str] | None,
-    Option(metavar="NAME", help="The lidar's topic in a bag. Repeat it to merge several lidars."),
+    _reading_option(
+        metavar="NAME", help="The lidar's topic in a bag. Repeat it to merge several lidars."
+    ),
 ]
 Layout = Annotated[
     str | None,
-    Option(
+    _reading_option(
         metavar="NAME|FIELDS",
         help="Columns of files that do not name them: kitti, nuscenes, waymo, or a list such as "
         "x,y,z,intensity,ring:u2.",
@@ -42,7 +57,7 @@ _OPTIONS: dict[str, Any] = {
     "layout": Layout,
     "auto_setup": Annotated[
         bool | None,
-        Option(
+        _sensor_option(
             "--auto-setup/--no-auto-setup",
             help="Always level the ground, or take the points as given. [default: correct units, "
             "mount and intensity where they do not suit the model]",
@@ -51,11 +66,13 @@ _OPTIONS: dict[str, Any] = {
     ],
     "camera_view": Annotated[
         Path | None,
-        Option(metavar="CALIB", help="Crop to the camera of a KITTI calibration file or folder."),
+        _sensor_option(
+            metavar="CALIB", help="Crop to the camera of a KITTI calibration file or folder."
+        ),
     ],
     "all_round": Annotated[
         bool | None,
-        Option(
+        _sensor_option(
             "--all-round/--no-all-round",
             help="Run a forward-only model on four sides, or once. [default: four, where points "
             "lie behind the sensor]",
@@ -64,13 +81,15 @@ _OPTIONS: dict[str, Any] = {
     ],
     "poses": Annotated[
         Path | None,
-        Option(
+        _motion_option(
             metavar="FILE", help="The sensor's poses (KITTI, TUM or CSV). [default: a bag's own]"
         ),
     ],
-    "static": Annotated[bool, Option("--static", help="Stack sweeps of a sensor standing still.")],
+    "static": Annotated[
+        bool, _motion_option("--static", help="Stack sweeps of a sensor standing still.")
+    ],
     "sweeps": Annotated[
-        int | None, Option(metavar="N", help="Sweeps to stack. [default: the model's]")
+        int | None, _motion_option(metavar="N", help="Sweeps to stack. [default: the model's]")
     ],
     "rate": Rate,
 }

@@ -59,7 +59,8 @@ def command(
     start: Annotated[int, Option(metavar="N", min=0, help="The first frame, counted from 0.")] = 0,
     stop: Annotated[int | None, Option(metavar="N", min=0, help="Stop before this frame.")] = None,
     size: Annotated[
-        tuple[int, int], Option(metavar="WIDTH HEIGHT", help="Of the window or the pictures.")
+        tuple[int, int],
+        Option(metavar="WIDTH HEIGHT", help="The window's or pictures' size in pixels."),
     ] = (1280, 720),
     area: Annotated[
         tuple[float, float, float, float] | None,
