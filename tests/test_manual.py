@@ -17,10 +17,12 @@ from tests.conftest import ROOT
 from tests.support.kernel_runner import run_reference
 from tests.support.networks import VOXELS, cloud, small_model
 from tests.support.stand_ins import StandIns
+from tools.manual import GENERATED, regenerated
 
 README = ROOT / "README.md"
 PAGES_AT_ROOT = [README, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"]
-LOOK_UP = sorted((ROOT / "docs").glob("*.md"))
+PAGES = sorted((ROOT / "docs").glob("*.md"))
+LOOK_UP = [page for page in PAGES if page.name != "commands.md"]
 APP = make_app()
 MODELS = entries()
 # These pages' Python is run by tests/plugins and tests/backends/tensorrt.
@@ -167,7 +169,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@each([*PAGES_AT_ROOT, *LOOK_UP])
+@each([*PAGES_AT_ROOT, *PAGES])
 def test_links_resolve(page):
     for link in links(page):
         name, _, anchor = link.partition("#")
@@ -185,4 +187,10 @@ def test_the_files_named_exist(page):
 
 
 def test_the_readme_links_to_every_page():
-    assert set(LOOK_UP) <= {ROOT / link for link in links(README)}
+    assert set(PAGES) <= {ROOT / link for link in links(README)}
+
+
+@each([page for page in PAGES if GENERATED.search(page.read_text("utf-8"))])
+def test_a_generated_page_is_fresh(page):
+    text = page.read_text("utf-8")
+    assert text == regenerated(text), "Run: python -m tools.manual"

@@ -14,10 +14,10 @@ from pointdet.plugins.window_sets import ListSets
 
 
 class Attention(LayerType):
-    """`torch.nn.MultiheadAttention`. Inputs: queries, keys and values, then optionally sets.
+    """Computes `torch.nn.MultiheadAttention`, with its weights, and gives a row for each query.
 
-    Keys that are left out are the queries, and values that are left out are the keys. With the
-    output of `window_sets`, a row sees only its own set.
+    Inputs: queries, then optionally keys, values and a `window_sets`. Keys that are left out are
+    the queries, and values that are left out are the keys. With sets, a row sees only its own set.
     """
 
     type: ClassVar[str] = "attention"

@@ -18,10 +18,11 @@ from pointdet.plugins.sparse_conv.sites import SparseNeighbours, SparseSites
 
 
 class AttentionPool(LayerType):
-    """Each block of `stride` cells (z, y, x) becomes one row. Empty cells count as zeros.
+    """DSVT's pooling, which makes one row of each block of `stride` cells of sparse features.
 
-    The block's maximum attends to its cells, whose keys have a learned position added. The result
-    is the layer norm of that maximum plus the attention's output.
+    The block's maximum attends to its cells, whose keys have a learned position added. Empty cells
+    count as zeros. The result is the layer norm of that maximum plus the attention's output.
+    Weights: `self_attn`, `pos_embedding` and `norm`.
     """
 
     type: ClassVar[str] = "attention_pool"

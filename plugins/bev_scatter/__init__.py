@@ -9,7 +9,10 @@ from pointdet.layers.primitives.scatter import ScatterSites
 
 
 class BevScatter(LayerType):
-    """Height goes into the channels, as `channel * depth + z`. Empty cells are zero."""
+    """Turns sparse features into a map, in which channel c at height z is `c * depth + z`.
+
+    Empty cells are zero.
+    """
 
     type: ClassVar[str] = "bev_scatter"
 

@@ -76,7 +76,10 @@ class BoxCode(Heading):
 
 
 class AnchorDecoder(BoxCode):
-    """Inputs: the class, box and direction maps, then optionally a predicted IoU map."""
+    """Decodes an anchor head into the best boxes that reach the score threshold.
+
+    Inputs: the class, box and direction maps, then optionally a predicted IoU map.
+    """
 
     type: ClassVar[str] = "anchor_decoder"
 

@@ -45,9 +45,10 @@ class CenterCode(LayerType):
 
 
 class CenterDecoder(CenterCrop, CenterCode):
-    """One task. Inputs: the heat map, offset, z, size and rotation, then any velocity and IoU.
+    """Decodes one task of a centre head, whose `classes` name the heat map's channels.
 
-    They are all maps, or all sparse features on one flat grid.
+    Inputs: the heat map, offset, z, size and rotation, then any velocity, then IoU if there is an
+    `iou_rectifier`. They are all maps, or all sparse features on one flat grid.
     """
 
     type: ClassVar[str] = "center_decoder"

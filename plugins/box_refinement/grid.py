@@ -22,11 +22,11 @@ def turned(offsets: NDArray, yaws: NDArray) -> NDArray:
 
 
 class BoxGrid(Layer):
-    """x, y and z of each box's points, box after box.
+    """Gives a grid of points in each box, box after box.
 
-    volume: the middles of `size` cubed cells, by length, then width, then height.
-    footprint: `size` squared points from edge to edge, by width, then length. As in SECOND-IoU, the
-    square is turned first, and then stretched along the sensor's x and y.
+    With `shape: volume`, they are the middles of `size` cubed cells, by length, then width, then
+    height. With `footprint`, they are `size` squared points from edge to edge, by width, then
+    length; as in SECOND-IoU, the square is turned first and then stretched along x and y.
     """
 
     type: ClassVar[str] = "box_grid"

@@ -26,7 +26,11 @@ BLOCK = 128
 
 
 class GridLinear(LayerType):
-    """Inputs: boxes, then features at their box_grid's points, which count as concatenated."""
+    """A linear layer that gives a row for each box from the features at all its grid points.
+
+    Inputs: boxes, then one or more sets of rows at their `box_grid`. These are flattened point by
+    point or, with `order: channels`, channel by channel. Weights: `weight` and `bias`.
+    """
 
     type: ClassVar[str] = "grid_linear"
 

@@ -18,10 +18,10 @@ BLOCK = 128
 
 
 class RefineBoxes(Layer):
-    """Inputs: boxes, a logit for each and, optionally, seven codes for each.
+    """Gives boxes new scores, and corrects each one in its own frame.
 
-    The codes are an anchor's, in the box's own frame. The class and any velocity stay. So does the
-    order, which merge_boxes restores to that of the scores.
+    Inputs: boxes, a logit for each and, optionally, an anchor's seven codes for each. The class,
+    any velocity and the order stay, so follow it with `threshold_boxes` and `merge_boxes`.
     """
 
     type: ClassVar[str] = "refine_boxes"

@@ -28,7 +28,10 @@ CROWDED = 0.02  # square metres: a voxel this wide has enough points to repay gr
 
 
 class DynamicEncoder(LayerType):
-    """Takes `prefix.N.linear` and `prefix.N.norm`, as OpenPCDet's `vfe.pfn_layers` has them."""
+    """Encodes all the points in each voxel of `dynamic_voxels` as sparse features.
+
+    `channels` and the weights are as for `pillar_encoder`.
+    """
 
     type: ClassVar[str] = "dynamic_encoder"
 

@@ -18,7 +18,11 @@ MAX_VALUE = 1 << 17
 
 
 class DynamicVoxels(VoxelGrid):
-    """Voxels come sorted by (z, y, x). `point_voxel` has each point's voxel, or -1."""
+    """Averages all the points in each voxel. With `pillars`, a voxel takes points of any height.
+
+    Its inputs and the voxels' order are those of `voxel_generator`. The output `point_voxel` has
+    each point's voxel, or -1.
+    """
 
     type: ClassVar[str] = "dynamic_voxels"
 

@@ -23,7 +23,10 @@ from pointdet.plugins.window_sets.windows import WindowPlaces
 
 
 class ClassEmbedding(LayerType):
-    """Adds a linear layer of each row's one-hot class. Inputs: features, their `channels`."""
+    """Adds a linear layer of each row's one-hot class to the row.
+
+    Inputs: rows and their `channels`. Weights: `weight` and `bias`.
+    """
 
     type: ClassVar[str] = "class_embedding"
 
@@ -55,7 +58,10 @@ class LearnedPositions(LayerType):
 
 
 class CellEmbedding(LearnedPositions):
-    """Embeds the middle of each listed cell, as x and y in cells. Inputs: [features,] cells."""
+    """Embeds the middle of each listed cell with a position network.
+
+    Inputs: optionally rows, to which the embedding is added, and then their `cells`.
+    """
 
     type: ClassVar[str] = "cell_embedding"
 
@@ -73,7 +79,7 @@ class CellEmbedding(LearnedPositions):
 class WindowEmbedding(LearnedPositions):
     """Adds to sparse features the embedding of each row's offset from its window's middle.
 
-    That is x, y and z in cells, without z if the window is one cell high.
+    A position network reads that offset in cells, without z if the window is one cell high.
     """
 
     type: ClassVar[str] = "window_embedding"

@@ -27,9 +27,9 @@ def _lists(inputs: Sequence[Item]) -> list[Sequence[Item]]:
 
 
 class EveryClass(Layer):
-    """Each decoded box, once for every class whose score at its anchor reaches the threshold.
+    """Lists each decoded box once for every class whose score at its anchor reaches the threshold.
 
-    Inputs: for each anchor decoder, its boxes and its class map. The output has the best
+    Inputs: for each `anchor_decoder`, its boxes and its class map. The output has the best
     `max_candidates` of all. Ties go to the earlier list, then box, then the lower class.
     """
 

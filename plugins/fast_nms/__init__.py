@@ -16,7 +16,11 @@ ROWS = 4
 
 
 class FastNms(Layer):
-    """Marks a box whose bird's-eye IoU with any better box is above `threshold`."""
+    """Marks a box whose bird's-eye IoU with any better box, kept or not, is above `threshold`.
+
+    Only boxes within `max_distance` metres count. The classes numbered in `apart` are compared only
+    with their own.
+    """
 
     type: ClassVar[str] = "fast_nms"
 

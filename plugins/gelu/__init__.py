@@ -11,7 +11,7 @@ from pointdet.layers.pointwise import Pointwise
 
 
 class Gelu(Pointwise):
-    """The exact form, with the error function, which is PyTorch's default."""
+    """The exact GELU, with the error function, which is PyTorch's default."""
 
     type: ClassVar[str] = "gelu"
 

@@ -17,7 +17,7 @@ BLOCK = 4096
 class GroupNorm(Layer):
     """Normalises each group of a map's channels over all cells, or sparse features row by row.
 
-    Those are what `torch.nn.GroupNorm` does to (N, C, H, W) and to (N, C).
+    It equals `torch.nn.GroupNorm` on (N, C, H, W) and on (N, C). Weights: `weight` and `bias`.
     """
 
     type: ClassVar[str] = "group_norm"

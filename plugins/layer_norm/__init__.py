@@ -16,9 +16,9 @@ from pointdet.layers.strided import row_tiles
 
 
 class LayerNorm(Layer):
-    """`torch.nn.LayerNorm` over the channels. Given two inputs, it normalises their sum.
+    """Normalises each row, as `torch.nn.LayerNorm` does. Weights: `weight` and `bias`.
 
-    That sum, a transformer's residual connection, is then never rounded or stored.
+    Given two inputs, it normalises their sum, which is then never rounded or stored.
     """
 
     type: ClassVar[str] = "layer_norm"

@@ -13,7 +13,10 @@ from pointdet.layers.primitives.gather_conv import GatherConv
 
 
 class FullyConnected(LayerType):
-    """`torch.nn.Linear`, or a `Conv1d` with a kernel of 1."""
+    """A `torch.nn.Linear` of rows, or a `Conv1d` with a kernel of 1. Weights: `weight` and `bias`.
+
+    With `fp32`, the output is FP32 in any engine, as a decoder needs.
+    """
 
     type: ClassVar[str] = "linear"
 

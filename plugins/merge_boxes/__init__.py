@@ -27,7 +27,7 @@ MAX_LISTS = 64
 
 
 class MergeBoxes(CenterCrop, Layer):
-    """All inputs' boxes with their centre in range, by falling score; ties keep input order."""
+    """Joins lists of boxes into one, by falling score. Ties keep the inputs' order."""
 
     type: ClassVar[str] = "merge_boxes"
 

@@ -34,7 +34,10 @@ ROWS = 16
 
 
 class MergeSites(LayerType):
-    """Inputs: sparse features of one width. The first has the finest grid."""
+    """Sums sparse features of one width over height, on the first input's grid made flat.
+
+    The first input has the finest grid. A site of a grid s times as coarse lands on (s y, s x).
+    """
 
     type: ClassVar[str] = "merge_sites"
 

@@ -44,13 +44,12 @@ def _named(first: tuple[NDArray, NDArray], second: tuple[NDArray, NDArray]) -> d
 
 
 class SetAbstraction(Pool):
-    """PointNet++'s pooling at one radius. The weights are `prefix.0`, `.1`, `.3` and `.4`.
+    """PointNet++'s pooling: two linear layers on each neighbour of a centre, then the maximum.
 
-    The inputs are the centres, then one of these:
-    - points, whose further columns count as features;
-    - points, and features for each;
-    - sparse features at `stride`, whose sites are tried by z, then y, then x;
-    - sparse features and points: the sites are tried in the order that the points reach them.
+    Inputs: the centres, then their source. That is points, with features in further columns or in a
+    second input, or sparse features at `stride`. Give points after sparse features to take the
+    sites in the order that the points reach them, as spconv's voxel generator does. Weights: the
+    linear layers `0` and `3`, and the batch norms `1` and `4`.
     """
 
     type: ClassVar[str] = "set_abstraction"
@@ -86,9 +85,10 @@ class SetAbstraction(Pool):
 
 
 class VoxelPool(Pool):
-    """Voxel R-CNN's pooling of sparse features at centres.
+    """Voxel R-CNN's pooling of sparse features, with the maximum between its two layers.
 
-    The weights are `prefix.mlps_in.G`, `.mlps_pos.G` and `.mlps_out.G`, where G is `group`.
+    Inputs: centres and sparse features. Weights: `mlps_in.G`, `mlps_pos.G` and `mlps_out.G`, where
+    G is `group`. Each has a linear layer `0` and a batch norm `1`.
     """
 
     type: ClassVar[str] = "voxel_pool"

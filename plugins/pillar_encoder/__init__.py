@@ -46,7 +46,11 @@ class PillarFeatures(LayerType):
 
 
 class PillarEncoder(PillarFeatures):
-    """Takes `prefix.N.linear` and `prefix.N.norm`, as OpenPCDet's `vfe.pfn_layers` has them."""
+    """Encodes the points of voxels that have `output: points` as sparse features.
+
+    `channels` lists one or two layers. Layer N has the weights `N.linear.weight` and either the
+    batch norm `N.norm` or `N.linear.bias`, as under OpenPCDet's `vfe.pfn_layers`.
+    """
 
     type: ClassVar[str] = "pillar_encoder"
 

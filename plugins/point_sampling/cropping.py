@@ -16,7 +16,10 @@ BLOCK = 512
 
 
 class CropPoints(Layer):
-    """The finite points within `bounds`, ends included, at any height and in their own order."""
+    """Keeps the finite points within `bounds`, ends included, at any height and in their order.
+
+    `bounds` is min x, y and max x, y, and by default the voxels' range.
+    """
 
     type: ClassVar[str] = "crop_points"
 

@@ -20,7 +20,7 @@ BLOCK = 64
 
 
 class FarthestPoints(Layer):
-    """The first point, then again and again the one farthest from all those chosen so far.
+    """Picks the first point, and then each time the one farthest from all those picked so far.
 
     Ties go to the earlier point. It gives x, y and z of `samples` points, or of fewer if the cloud
     has no more distinct ones.

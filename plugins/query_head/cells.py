@@ -9,7 +9,7 @@ from pointdet.layers.primitives.active_cells import MapToRows
 
 
 class MapCells(MapToRows):
-    """One row for each cell of a map, x fastest. It also gives those `cells`."""
+    """Gives a row for each cell of a map, x fastest, and also those `cells`."""
 
     type: ClassVar[str] = "map_cells"
 

@@ -18,10 +18,11 @@ from pointdet.plugins.embedding.table import indexed_axes
 
 
 class QueryDecoder(CenterCrop):
-    """One box for each query, of its peak's class, in the queries' order.
+    """Decodes a box for each query, scored by its peak's heat times its probability of that class.
 
-    Inputs: the `cells` of heat_peaks, then rows of class logits, offset from the cell's middle, z,
-    size, rotation as sine and cosine and, optionally, velocity.
+    Inputs: the `cells` of `heat_peaks`, then rows of class logits, offset from the cell's middle,
+    z, size, sine and cosine and, optionally, velocity. The boxes stay in the queries' order, so
+    follow it with `threshold_boxes` and `merge_boxes`.
     """
 
     type: ClassVar[str] = "query_decoder"

@@ -26,9 +26,11 @@ Kernel = Literal[1, 3, 5, 7]
 
 
 class HeatPeaks(LayerType):
-    """The features at the hottest peaks. Inputs: a heat map of logits, and a map of features.
+    """Gives the features at the `count` hottest peaks, and their `cells`, `channels` and `scores`.
 
-    It also gives the peaks' `cells`, `channels` and `scores`. No score threshold applies.
+    Inputs: a heat map of logits, and a map of features. A peak is a cell whose `kernel` lies on the
+    map and holds nothing hotter of its class. For the classes named in `crowded`, every cell is a
+    peak. No score threshold applies.
     """
 
     type: ClassVar[str] = "heat_peaks"

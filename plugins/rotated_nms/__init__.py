@@ -50,7 +50,7 @@ class Suppression(Layer):
 
 
 class RotatedNms(Suppression):
-    """Drops a box whose IoU with a better, kept box is above `threshold`, whatever its class."""
+    """Drops a box whose bird's-eye IoU with a better, kept box of any class exceeds `threshold`."""
 
     type: ClassVar[str] = "rotated_nms"
 
@@ -78,7 +78,10 @@ class RotatedNms(Suppression):
 
 
 class ClassNms(Suppression):
-    """The same within each class. `max_boxes` is for all classes together."""
+    """Applies `rotated_nms` within each class. `max_boxes` is for all classes together.
+
+    `threshold` and `max_per_class` are one number, or one for each class.
+    """
 
     type: ClassVar[str] = "class_nms"
 

@@ -21,7 +21,11 @@ class Edges(LayerType):
 
 
 class SampleMap(Edges):
-    """Bilinear interpolation. A cell's value stands at its lowest corner, as in OpenPCDet."""
+    """Samples a map at each point, by bilinear interpolation. Inputs: points and a map.
+
+    A cell's value stands at its lowest corner, as in OpenPCDet. Cells off the map count as zero or,
+    with `edges: zero`, make the whole row zero.
+    """
 
     type: ClassVar[str] = "sample_map"
 

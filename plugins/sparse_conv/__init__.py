@@ -25,7 +25,7 @@ from pointdet.plugins.sparse_conv.sites import (
 
 
 class SubmanifoldConv(LayerType):
-    """The output has the input's sites. Kernel axes are z, y, x, or y, x for a 2D kernel."""
+    """A sparse convolution whose output has the input's sites. Weights: `weight` and `bias`."""
 
     type: ClassVar[str] = "submanifold_conv"
 
@@ -87,7 +87,10 @@ class SubmanifoldConv(LayerType):
 
 
 class SparseConv(SubmanifoldConv):
-    """An output site is active if any input under its window is."""
+    """A sparse convolution with an output site wherever the kernel covers an input.
+
+    Weights: `weight` and `bias`.
+    """
 
     type: ClassVar[str] = "sparse_conv"
 

@@ -14,7 +14,7 @@ from pointdet.layers.strided import View, map_elements, whole
 
 
 class Tanh(Layer):
-    """Of some columns of points or features. The others pass through unchanged."""
+    """Applies tanh to the listed `columns` of points or rows, counted from 0."""
 
     type: ClassVar[str] = "tanh"
 

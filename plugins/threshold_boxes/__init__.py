@@ -15,7 +15,7 @@ BLOCK = 64
 
 
 class ThresholdBoxes(Layer):
-    """Marks the boxes that score below their class's threshold, for NMS or merge_boxes to drop.
+    """Marks the boxes that score below their class's threshold.
 
     It is for models that choose candidates by `min_score`, and score them again later.
     """

@@ -15,7 +15,10 @@ from pointdet.plugins.voxel_generator.grid import BLOCK, VoxelGrid, gather_voxel
 
 
 class VoxelGenerator(VoxelGrid):
-    """Voxels come sorted by (z, y, x). Each keeps its first points in input order."""
+    """Groups points into voxels, sorted by (z, y, x). Each keeps its first points in input order.
+
+    Inputs: `point_data` and `point_size`.
+    """
 
     type: ClassVar[str] = "voxel_generator"
 

@@ -50,7 +50,10 @@ class Grouping(LayerType):
 
 
 class WeightedNms(Grouping, CenterCrop):
-    """Follows an anchor_decoder that has an IoU map. Groups take no notice of class."""
+    """CIA-SSD's NMS, which gives the weighted mean of each group of boxes, whatever their class.
+
+    Its input is an `anchor_decoder` that has an IoU map.
+    """
 
     type: ClassVar[str] = "weighted_nms"
 

@@ -23,7 +23,10 @@ SetSize = Annotated[int, Field(ge=1, le=MAX_SET_SIZE)]
 
 
 class WindowSets(LayerType):
-    """Sets of at most `size` rows, for `attention`. They depend on the input's sites alone."""
+    """Cuts the rows in each window of sparse features into sets of up to `size`, for `attention`.
+
+    The cuts run along the `axis` x or y. Cell c lies in the window `(c + shift) // window`.
+    """
 
     type: ClassVar[str] = "window_sets"
 

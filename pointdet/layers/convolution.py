@@ -138,6 +138,8 @@ class Convolution(Linear):
 
 
 class Conv(Convolution):
+    """A 2D convolution of a map. Weights: `weight` and `bias`."""
+
     type: ClassVar[str] = "conv"
 
     @property
@@ -168,6 +170,8 @@ class Conv(Convolution):
 
 
 class ConvTranspose(Convolution):
+    """A transposed 2D convolution of a map. Weights: `weight` and `bias`."""
+
     type: ClassVar[str] = "conv_transpose"
 
     output_padding: Margin2 = (0, 0)

@@ -61,6 +61,8 @@ class Pointwise(Layer):
 
 
 class Relu(Pointwise):
+    """Sets negative values to zero."""
+
     type: ClassVar[str] = "relu"
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
@@ -68,6 +70,8 @@ class Relu(Pointwise):
 
 
 class LeakyRelu(Pointwise):
+    """Multiplies negative values by `slope`."""
+
     type: ClassVar[str] = "leaky_relu"
 
     slope: float = 0.01
@@ -77,6 +81,8 @@ class LeakyRelu(Pointwise):
 
 
 class Sigmoid(Pointwise):
+    """Computes `1 / (1 + exp(-x))`."""
+
     type: ClassVar[str] = "sigmoid"
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
@@ -105,22 +111,28 @@ class Binary(Pointwise):
 
 
 class Add(Binary):
+    """Adds two inputs of equal rank. An axis of length 1 is repeated to match."""
+
     type: ClassVar[str] = "add"
     function: ClassVar[np.ufunc] = np.add
 
 
 class Sub(Binary):
+    """Subtracts the second input from the first, matching their shapes as `add` does."""
+
     type: ClassVar[str] = "sub"
     function: ClassVar[np.ufunc] = np.subtract
 
 
 class Mul(Binary):
+    """Multiplies two inputs value by value, matching their shapes as `add` does."""
+
     type: ClassVar[str] = "mul"
     function: ClassVar[np.ufunc] = np.multiply
 
 
 class Scale(Pointwise):
-    """`x * weight + bias`, with one weight and bias for each entry along `axis`."""
+    """Computes `x * weight + bias`, with one weight and bias for each entry along `axis`."""
 
     type: ClassVar[str] = "scale"
 
@@ -148,7 +160,10 @@ class Scale(Pointwise):
 
 
 class BatchNorm(LayerType):
-    """Becomes a `scale`, which is then folded into the layer before it."""
+    """A batch norm, which becomes a `scale` and is then folded into the layer before it.
+
+    Weights: `weight`, `bias`, `running_mean` and `running_var`.
+    """
 
     type: ClassVar[str] = "batch_norm"
 

@@ -75,6 +75,8 @@ class Pool(Layer):
 
 
 class MaxPool(Pool):
+    """Takes the largest value in each window of a map."""
+
     type: ClassVar[str] = "max_pool"
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
@@ -82,6 +84,8 @@ class MaxPool(Pool):
 
 
 class AveragePool(Pool):
+    """Averages each window of a map. With `count_padding`, the padding counts as zeros."""
+
     type: ClassVar[str] = "average_pool"
 
     count_padding: bool = False
@@ -93,6 +97,8 @@ class AveragePool(Pool):
 
 
 class Softmax(Layer):
+    """Computes the softmax along `axis`."""
+
     type: ClassVar[str] = "softmax"
 
     axis: NonNegativeInt = 0

@@ -26,6 +26,8 @@ def _resized(spec: Spec, axis: int, length: int) -> Spec:
 
 
 class Concat(Layer):
+    """Joins one or more inputs along `axis`."""
+
     type: ClassVar[str] = "concat"
 
     axis: NonNegativeInt = 0
@@ -55,6 +57,8 @@ class Concat(Layer):
 
 
 class Slice(Layer):
+    """Keeps the entries along `axis` from `start` up to, but not including, `stop`."""
+
     type: ClassVar[str] = "slice"
 
     axis: NonNegativeInt = 0
@@ -81,6 +85,8 @@ class Slice(Layer):
 
 
 class Reshape(Layer):
+    """Gives a dense tensor another `shape`, in which one length may be -1."""
+
     type: ClassVar[str] = "reshape"
 
     shape: Annotated[tuple[int, ...], Field(min_length=1, max_length=MAX_RANK)]  # one may be -1
@@ -103,6 +109,8 @@ class Reshape(Layer):
 
 
 class Transpose(Layer):
+    """Puts the axes of a dense tensor into the order `axes`."""
+
     type: ClassVar[str] = "transpose"
 
     axes: tuple[int, ...]
@@ -125,7 +133,7 @@ class Transpose(Layer):
 
 
 class Constant(Layer):
-    """The weight tensor `value`. Give it `inputs: []`."""
+    """Gives the weight tensor `value`. It reads nothing, so give it `inputs: []`."""
 
     type: ClassVar[str] = "constant"
 

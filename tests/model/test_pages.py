@@ -5,9 +5,7 @@ import inspect
 import re
 from pkgutil import resolve_name
 
-import numpy as np
 import pytest
-import yaml
 
 from pointdet import Boxes, Detector, errors
 from pointdet.graph.registry import layer_types
@@ -17,6 +15,7 @@ from tests.model.limit_rows import NOT_LIMITS, ROWS
 from tests.model.samples import shapes_only
 from tests.support.networks import VOXELS, seeded_weights
 from tests.test_imports import modules
+from tools.manual import GENERATED
 
 CONFIG, LAYERS, LIMITS, API = (
     (ROOT / f"docs/{n}.md").read_text() for n in ("config", "layers", "limits", "api")
@@ -41,25 +40,15 @@ def keys(text, first_heading):
     return [name for row in rows(text, first_heading) for name in names(row[0])]
 
 
-FIELDS = {kind: row[1] for row in rows(LAYERS, "Type") for kind in names(row[0])}
-
-
-def test_every_key_and_type_is_listed():
+def test_every_key_is_listed():
     assert set(keys(section(CONFIG, "Top-level keys"), "Key")) == {*config.ModelConfig.model_fields}
     assert set(keys(section(CONFIG, "Entries"), "Key")) == {*blocks.Header.model_fields, "repeat"}
-    ours = {name for name, kind in layer_types().items() if kind.__module__.startswith("pointdet.")}
-    assert sorted([*FIELDS, *names(section(LAYERS, "Primitive types"))]) == sorted(ours)
 
 
-@pytest.mark.parametrize("kind", FIELDS)
-def test_every_field_is_listed_with_its_default(kind):
-    fields = layer_types()[kind].model_fields
-    assert sorted(names(FIELDS[kind])) == sorted(fields)
-    stated = dict(re.findall(r"`(\w+)` = (\[.*?\]|[\w.]+)", FIELDS[kind]))
-    assert stated.keys() == {name for name, field in fields.items() if not field.is_required()}
-    for name, text in stated.items():
-        if fields[name].default not in (None, ()):
-            assert np.all(np.equal(yaml.safe_load(text), fields[name].default)), name
+def test_every_layer_type_is_named_in_one_marker():
+    listed = [name for part in GENERATED.finditer(LAYERS) for name in part[3].split()]
+    ours = [name for name, kind in layer_types().items() if kind.__module__.startswith("pointdet.")]
+    assert sorted(listed) == sorted(ours), "Add it to a marker in docs/layers.md."
 
 
 def test_the_voxel_generators_tensors_are_listed_in_order():
