@@ -95,7 +95,7 @@ def command(
         _say(*run.outline.notes)
         began = time.perf_counter()
         try:
-            _show_progress(run)
+            show_progress(run)
         except KeyboardInterrupt:
             _say(f"Interrupted. {run.advice}")
             raise Exit(INTERRUPTED) from None
@@ -104,7 +104,7 @@ def command(
         raise Exit(FRAMES_FAILED)
 
 
-def _show_progress(run: "Run") -> None:
+def show_progress(run: "Run") -> None:
     lines: Iterable[Line] = run.lines()
     say: Callable[[str], None] = _say
     if sys.stderr.isatty() and not (run.path is None and os.isatty(1)):

@@ -82,14 +82,18 @@ def with_recording_options(command: Callable[..., None]) -> Callable[..., None]:
     @with_recording_options
     def command(paths: Paths, recording: RecordingSpec, model: Model = None) -> None:
         playback = Playback(detector.engine, paths, recording)
+
+    An option that the verb declares itself is not gathered.
     """
+    declared = inspect.signature(command).parameters
+    gathered = {name: option for name, option in _OPTIONS.items() if name not in declared}
 
     @wraps(command)
     def gathering(**values: Any) -> None:
-        spec = RecordingSpec(**{name: values.pop(name) for name in _OPTIONS})
+        spec = RecordingSpec(**{name: values.pop(name) for name in gathered})
         command(recording=spec, **values)
 
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "recording"]
+    own = [p for p in declared.values() if p.name != "recording"]
     added = [
         inspect.Parameter(
             name,
@@ -97,7 +101,7 @@ def with_recording_options(command: Callable[..., None]) -> Callable[..., None]:
             default=getattr(RecordingSpec, name),
             annotation=annotation,
         )
-        for name, annotation in _OPTIONS.items()
+        for name, annotation in gathered.items()
     ]
     gathering.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
     gathering.__annotations__ = {p.name: p.annotation for p in own + added}

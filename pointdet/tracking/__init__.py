@@ -71,6 +71,19 @@ def track_file(
     return summary
 
 
+def check_options(
+    out: Path | None,
+    sources: list[Path],
+    rate: float | None,
+    confident_score: float,
+    overwrite: bool,
+) -> None:
+    """Refuses the options that `track_file` would, before a long detection rather than after it."""
+    _new_summary(rate, confident_score)
+    if out:
+        _check_output(out, sources, overwrite)
+
+
 def _new_summary(rate: float | None, confident_score: float) -> Summary:
     checked_rate = None if rate is None else RecordingSpec(rate=rate).rate
     return Summary(checked_rate, check_confident_score(confident_score))
@@ -92,12 +105,16 @@ def _tracked(results: Iterable[FrameResult], summary: Summary) -> Iterator[Frame
         raise InputError("There is no frame to track. Expected the results of `pointdet detect`.")
 
 
-def _write(frames: Iterable[FrameResult], path: Path, sources: list[Path], overwrite: bool) -> None:
+def _check_output(path: Path, sources: list[Path], overwrite: bool) -> None:
     if path.suffix.lower() != ".jsonl":
         raise ConfigError(
             f"Tracks are JSON Lines, and {path} does not end in .jsonl. Name such a file; "
             "`pointdet convert` makes other formats from it."
         )
     refuse_overwrite(path, sources, overwrite)
+
+
+def _write(frames: Iterable[FrameResult], path: Path, sources: list[Path], overwrite: bool) -> None:
+    _check_output(path, sources, overwrite)
     with atomic_path(path) as temporary, temporary.open("wb") as file:
         file.writelines(map(encode_result, frames))

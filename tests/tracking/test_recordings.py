@@ -13,8 +13,11 @@ from pointdet.cli import make_app
 from pointdet.errors import PointdetError
 from pointdet.frames import XYZ, Frame
 from pointdet.results import read_results
+from pointdet.runs import Job
+from pointdet.specs import RecordingSpec
 from pointdet.tracking import offline, smoothing, track, track_file
 from pointdet.tracking.table import MAX_BOXES
+from tests.runs.fakes import FakeDetector, FakeSpec, detect, write_frames
 from tests.tracking.drives import PERSON, arc, drive, ids_of, pose_of, speed_errors, straight, write
 
 CAR, PARKED = straight(10, 8), straight(20 - 6j)
@@ -251,6 +254,27 @@ def test_the_command_prints_objects_by_class_and_writes_what_the_api_gives(folde
     assert run("in.jsonl --out out.jsonl --overwrite").exit_code == 0
 
 
+def test_a_recording_is_detected_first_and_gives_the_tracks_of_its_results(folder, monkeypatch):
+    monkeypatch.setattr(Job, "open_detector", lambda _: FakeDetector(FakeSpec()))
+    cloud = np.fromfile(write_frames(folder / "drive", 1) / "000000.bin", "f4").reshape(-1, 4)
+    for index in range(20):
+        cloud[:, 0], cloud[:, 3] = cloud[:, 0] + 0.5, 0.9
+        cloud.tofile(folder / f"drive/{index:06}.bin")
+    printed = run("drive --no-auto-setup --rate 5 --json --out direct.jsonl")
+    (car,) = json.loads(printed.stdout)["objects"]
+    assert (car["boxes"], car["speed"]) == (20, pytest.approx(2.5, abs=0.01))
+
+    spec = RecordingSpec(auto_setup=False, rate=5)
+    detect(Job([folder / "drive"], recording=spec), folder / "results.txt")
+    run("results.txt --rate 5 --out later.jsonl")
+    assert (folder / "direct.jsonl").read_bytes() == (folder / "later.jsonl").read_bytes()
+
+    (folder / "drive/000007.bin").write_bytes(b"cut")
+    printed = run("drive --no-auto-setup")
+    assert printed.exit_code == 3 and "Frame 000007 failed" in printed.stderr
+    assert "1 object in 20 frames" in printed.stdout
+
+
 def test_a_detectors_stream_and_plain_boxes_are_taken():
     frames = drive([CAR], np.arange(20) / 5)
     pairs = [(Frame(r.frame, np.zeros((0, 3), "f4"), XYZ, r.timestamp), r.boxes) for r in frames]
@@ -280,6 +304,10 @@ def test_frames_with_no_boxes_or_only_weak_ones_give_no_objects():
         ("in.jsonl --out out.jsonl --confident-score 1", "between 0 and 1"),
         ("in.jsonl --out out.jsonl --rate 0", "--rate"),
         ("in.jsonl --out out.jsonl --poses two.txt", "2 poses, but the recording has 40"),
+        ("in.jsonl --out out.jsonl --model second_kitti", "--model is for detecting"),
+        ("in.jsonl --out out.jsonl --topic /top", "--topic is for detecting"),
+        ("in.jsonl posed.jsonl --out out.jsonl", "Give one results file"),
+        ("absent.bag --out posed.jsonl", "add --overwrite"),  # before any detection
         ("turned.jsonl --out out.jsonl", "frame 000001 is not rigid"),
         ("crowd.jsonl --out out.jsonl", "2,001 boxes"),
         ("mine.jsonl --out out.jsonl", "line 1"),
