@@ -19,6 +19,7 @@ from pointdet.sensor.settings import METRES, Mount, Sensor, Units
 from pointdet.sensor.units import IMPERIAL, possible_units, stated_units_objection
 from pointdet.specs import ModelInfo
 
+_UP = np.array([0.0, 0, 1])
 _MIRROR = np.diag([1.0, -1, 1, 1])
 _FLIP = np.diag([1.0, -1, -1, 1])
 _HIGHEST_AXLE = 0.7  # metres; a vehicle's origin is on the ground or on an axle
@@ -57,7 +58,7 @@ class Reading:
         level, seen = self.to_model, self.ground.turned(self.to_model[:3, :3])
         if not is_level(seen, DRASTIC):  # The model did as well without levelling.
             level = seen.levelling @ level
-        return _at_height(level, -round(level[2, :3] @ self.ground.centre, 2))
+        return _at_height(level, -round(float(level[2, :3] @ self.ground.centre), 2))
 
 
 def possible_readings(
@@ -207,9 +208,11 @@ def _as_known(known: _Known, height: float, fits: bool, looked: bool) -> Reading
     floor, ground = known.floor, known.floor.ground
     notes = [*known.reading.notes, *known.height_notes]
     if ground and not fits:
+        if is_level(ground, MEDIAN):  # A far road's slight slope need not reach the sensor.
+            ground = replace(ground, up=_UP)
         notes.append(f"The origin seems to be {ground}, but moving the points gains nothing clear.")
     elif ground and not is_near(ground, height, DRASTIC):  # That is a hill, not the nearest road.
-        ground = Ground(np.array([0.0, 0, 1]), np.array([0, 0, -height]))
+        ground = Ground(_UP, -height * _UP)
     elif looked and not ground:
         notes.append(_UNCHECKED)
     return replace(

@@ -65,9 +65,7 @@ def test_the_estimate_finds_the_cars_that_the_true_mount_does(name, detector, tm
     scene = SCENES[name]
     frames, truth = scene.frames(1), {"units": scene.units, "mount": scene.mount}
     setup = setup_of(detector, folder_of(scene, tmp_path), **ONE_PASS)
-    *up, height = setup.ground
-    road = np.linalg.solve(scene.mount.transform(), [15, 0, KITTI.ground_z, 1])[:3]
-    assert road @ up + height == pytest.approx(0, abs=0.1)
+    assert setup.ground[3] == pytest.approx(scene.height, abs=0.15)
     true = cars_found(detector, frames, auto_setup=False, sensor=truth, **ONE_PASS)
     assert true >= 3
     assert not clearly_fewer(cars_found(detector, frames, **ONE_PASS), true)

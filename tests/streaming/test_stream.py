@@ -70,7 +70,7 @@ def test_stored_set_ups_are_plain_data_and_are_not_settled_again(tmp_path):
     first = playback(tmp_path, sensor=sensor)
     stored = json.loads(json.dumps(first.setups[0].as_dict()))
     for index in range(1, 5):
-        np.save(tmp_path / f"{index}.npy", points * [1e3, 1e3, 1e3, 255])
+        np.save(tmp_path / f"{index}.npy", points * [1e3, 1e3, 1e3, 255] - [0, 0, 500, 0])
     kept = [Setup.from_dict(stored | {"own_quarters": False})]  # a key of run record 2
     again, anew = playback(tmp_path, KITTI, kept, sensor=sensor), playback(tmp_path, sensor=sensor)
     assert again.setups[0].as_dict() == stored != anew.setups[0].as_dict()
