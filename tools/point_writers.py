@@ -3,6 +3,7 @@
 Wherever a format has a library of its own, that library does the writing.
 """
 
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from itertools import chain, islice
@@ -14,6 +15,8 @@ import laspy
 import mcap.writer
 import numpy as np
 import pypcd4
+import zstandard
+from google.protobuf import descriptor_pb2, message_factory, timestamp_pb2
 from numpy.lib.recfunctions import unstructured_to_structured
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
@@ -30,14 +33,34 @@ OUSTER = np.dtype(
     }
 )
 _DATATYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8"]
+_COMPRESSED = "point_cloud_interfaces/msg/CompressedPointCloud2"
 _MORE_TYPES = {
     "tf2_msgs/msg/TFMessage": "geometry_msgs/TransformStamped[] transforms",
+    "tf/msg/tfMessage": "geometry_msgs/TransformStamped[] transforms",
+    _COMPRESSED: "std_msgs/Header header\nuint32 height\nuint32 width\n"
+    "sensor_msgs/PointField[] fields\nbool is_bigendian\nuint32 point_step\nuint32 row_step\n"
+    "uint8[] compressed_data\nbool is_dense\nstring format",
     "livox_ros_driver2/msg/CustomPoint": "uint32 offset_time\nfloat32 x\nfloat32 y\nfloat32 z\n"
     "uint8 reflectivity\nuint8 tag\nuint8 line",
     "livox_ros_driver2/msg/CustomMsg": "std_msgs/Header header\nuint64 timebase\n"
     "uint32 point_num\nuint8 lidar_id\nuint8[3] rsvd\nCustomPoint[] points",
 }
-# Each topic's record arrays, or messages of any one type, or (log time in ns, either of those).
+_FOXGLOVE_CODES = ["u1", "i1", "u2", "i2", "u4", "i4", "f4", "f8"]
+_FOXGLOVE_TYPES = {
+    "Vector3": dict.fromkeys("xyz", "TYPE_DOUBLE"),
+    "Quaternion": dict.fromkeys("xyzw", "TYPE_DOUBLE"),
+    "Pose": {"position": "Vector3", "orientation": "Quaternion"},
+    "PackedElementField": {"name": "TYPE_STRING", "offset": "TYPE_FIXED32", "type": "TYPE_INT32"},
+    "PointCloud": {
+        "timestamp": ".google.protobuf.Timestamp",
+        "frame_id": "TYPE_STRING",
+        "pose": "Pose",
+        "point_stride": "TYPE_FIXED32",
+        "fields": "PackedElementField",
+        "data": "TYPE_BYTES",
+    },
+}
+# Each topic's record arrays, or messages, or (log time in ns, either of those).
 Topics = Mapping[str, Iterable[Any]]
 
 
@@ -91,6 +114,14 @@ def cloud_message(records: np.ndarray, ros: int, stamp_ns: int, frame_id: str = 
     )
 
 
+def compressed_message(cloud: Any, ros: int, codec: str) -> Any:
+    """Returns a PointCloud2 as point_cloud_transport sends it, in "zstd" or "zlib"."""
+    data = {"zstd": zstandard, "zlib": zlib}[codec].compress(cloud.data.tobytes())
+    same = {key: value for key, value in vars(cloud).items() if key not in ("data", "__msgtype__")}
+    message = typestore(ros).types[_COMPRESSED]
+    return message(**same, compressed_data=np.frombuffer(data, np.uint8), format=codec)
+
+
 def _serialized(items: Iterable[Any], ros: int) -> Iterable[tuple[str, int, bytes]]:
     """Type, log time and bytes. Unless given, the times are a millisecond after the stamps."""
     serialize = typestore(ros).serialize_ros1 if ros == 1 else typestore(ros).serialize_cdr
@@ -113,11 +144,12 @@ def _fill_bag(writer: Any, topics: Topics, ros: int) -> None:
     with writer:
         other = writer.add_connection("/speed", "std_msgs/msg/Int8", typestore=typestore(ros))
         writer.write(other, START_NS, b"\x07" if ros == 1 else b"\0\1\0\0\x07")
+        connection = cache(partial(writer.add_connection, typestore=typestore(ros)))
         for topic, items in topics.items():
-            kind, messages = _typed(items, ros)
-            connection = writer.add_connection(topic, kind, typestore=typestore(ros))
-            for _, time, data in messages:
-                writer.write(connection, time, data)
+            first_kind, messages = _typed(items, ros)
+            connection(topic, first_kind)
+            for kind, time, data in messages:
+                writer.write(connection(topic, kind), time, data)
 
 
 def write_ros1(path: Path, topics: Topics, compression: str | None = None) -> None:
@@ -148,6 +180,34 @@ def write_mcap(
             channel = writer.register_channel(topic, "ros1" if ros == 1 else "cdr", schema)
             for _, time, data in messages:
                 writer.add_message(channel, time, data, time)
+        writer.finish()
+
+
+def write_foxglove(path: Path, clouds: Iterable[np.ndarray], height: float = 0) -> None:
+    """Writes record arrays as foxglove.PointCloud, whose pose is `height` above its frame."""
+    schema = descriptor_pb2.FileDescriptorSet()
+    timestamp_pb2.DESCRIPTOR.CopyToProto(schema.file.add())
+    proto = schema.file.add(name="foxglove.proto", package="foxglove", syntax="proto3")
+    proto.dependency.append(timestamp_pb2.DESCRIPTOR.name)
+    for name, fields in _FOXGLOVE_TYPES.items():
+        message = proto.message_type.add(name=name)
+        for number, (field, kind) in enumerate(fields.items(), 1):
+            label = "LABEL_REPEATED" if field == "fields" else "LABEL_OPTIONAL"
+            typed = {"type": kind} if kind.startswith("TYPE_") else {"type_name": kind}
+            message.field.add(name=field, number=number, label=label, **typed)
+    cloud_type = message_factory.GetMessages(schema.file)["foxglove.PointCloud"]
+    with path.open("wb") as file:
+        writer = mcap.writer.Writer(file)
+        writer.start()
+        key = writer.register_schema("foxglove.PointCloud", "protobuf", schema.SerializeToString())
+        channel = writer.register_channel("/points", "protobuf", key)
+        for index, records in enumerate(clouds):
+            cloud = cloud_type(frame_id="lidar", point_stride=records.itemsize)
+            cloud.data, cloud.pose.position.z = records.tobytes(), height
+            for name, (kind, at, *_) in (records.dtype.fields or {}).items():
+                cloud.fields.add(name=name, offset=at, type=_FOXGLOVE_CODES.index(kind.str[1:]) + 1)
+            cloud.timestamp.FromNanoseconds(time := START_NS + index * PERIOD_NS)
+            writer.add_message(channel, time, cloud.SerializeToString(), time)
         writer.finish()
 
 

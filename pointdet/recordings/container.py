@@ -81,6 +81,11 @@ def choose_topic(splits: Sequence[Container], asked: str | None) -> str | None:
         counts.update({name: len(places) for name, places in split.frames.items()})
     if asked:
         return next((name for name in counts if name.strip("/") == asked.strip("/")), None)
+    # point_cloud_transport publishes compressed copies of a topic under it, as in /points/zstd.
+    for name in list(counts):
+        original, _, codec = name.rpartition("/")
+        if original in counts and codec in ("zstd", "zlib", "draco", "cloudini"):
+            del counts[name]
     if len(counts) > 1:
         choices = ", ".join(f"{name} ({count:,} frames)" for name, count in sorted(counts.items()))
         raise SeveralTopicsError(

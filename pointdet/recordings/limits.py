@@ -11,6 +11,7 @@ MAX_FIELDS = 256
 MAX_BYTES = 512 << 20  # a point file, a message or a chunk of a bag, once decompressed
 MAX_HEADER_BYTES = 1 << 16
 MAX_FRAMES = 10_000_000  # in one file
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # begins every zstd stream
 _PIECE = 16 << 20  # bytes decompressed at a time
 
 

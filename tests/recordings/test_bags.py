@@ -6,11 +6,14 @@ from mcap.writer import IndexType
 
 from pointdet.errors import ConfigError, InputError
 from pointdet.recordings import open_recording
-from tests.recordings.samples import XYZI, only_frame, street
+from tests.recordings.samples import XYZI, failure, only_frame, street
 from tools.point_writers import (
+    OUSTER,
     START_NS,
     as_records,
     cloud_message,
+    compressed_message,
+    write_foxglove,
     write_mcap,
     write_ros1,
     write_ros2,
@@ -26,6 +29,8 @@ BAGS = {
     "a.mcap": partial(write_mcap, ros=1, compression="ZSTD", chunk_size=7000),
     "unchunked.mcap": partial(write_mcap, use_chunking=False),
     "unindexed.mcap": partial(write_mcap, compression="LZ4", index_types=IndexType.NONE),
+    "no_schemas_in_summary.mcap": partial(write_mcap, repeat_schemas=False),
+    "no_channels_in_summary.mcap": partial(write_mcap, repeat_channels=False),
 }
 
 
@@ -53,9 +58,7 @@ def test_several_lidars_are_listed_and_one_can_be_chosen(name, tmp_path):
 
 def test_a_bag_without_a_lidar_lists_its_topics(tmp_path):
     write_ros1(tmp_path / "a.bag", {})
-    with pytest.raises(
-        InputError, match=r"no PointCloud2 or Livox topic.*/speed \(std_msgs/msg/Int8"
-    ):
+    with pytest.raises(InputError, match=r"no point cloud topic.*/speed \(std_msgs/msg/Int8"):
         open_recording(tmp_path / "a.bag")
 
 
@@ -102,3 +105,37 @@ def test_one_bad_message_fails_alone(tmp_path):
     first, second, third = open_recording(tmp_path / "a.bag")
     assert (first.error, third.error) == (None, None)
     assert "truncated" in second.error
+
+
+@pytest.mark.parametrize("name", BAGS)
+def test_clouds_whose_stamps_repeat_take_the_logged_times(name, tmp_path):
+    ros = 1 if name.lower() in ("a.bag", "lz4.bag", "a.mcap") else 2
+    logged = [START_NS + index * 10**8 for index in range(6)]
+    stamps = [logged[2]] * 3 + [logged[5]] * 3
+    messages = map(cloud_message, RECORDS, [ros] * 6, stamps)
+    BAGS[name](tmp_path / name, {"/points": zip(logged, messages, strict=True)})
+    frames = list(open_recording(tmp_path / name))
+    assert [frame.timestamp for frame in frames] == [time / 10**9 for time in logged]
+    assert [frame.stamp_ns for frame in frames] == stamps
+
+
+@pytest.mark.parametrize(("height", "tf_frame"), [(0, "lidar"), (1.8, None)])
+def test_foxgloves_point_clouds(height, tf_frame, tmp_path):
+    records = [as_records(cloud, OUSTER) for cloud in CLOUDS[:2]]
+    records[1]["ring"] = 40_000  # which Foxglove's code for a signed type would turn negative
+    write_foxglove(tmp_path / "a.mcap", [*records, records[0][:0]], height)
+    _, second, empty = open_recording(tmp_path / "a.mcap")
+    np.testing.assert_array_equal(second.points[:, :4], CLOUDS[1])
+    assert set(second.column("ring")) == {40_000}
+    assert (second.stamp_ns, second.tf_frame) == (START_NS + 10**8, tf_frame)
+    assert (len(empty.points), empty.error) == (0, None)
+
+
+@pytest.mark.parametrize(("write", "ros"), [(write_ros1, 1), (write_ros2, 2)])
+def test_compressed_clouds_are_read_in_zstd_and_other_codecs_are_named(write, ros, tmp_path):
+    plain = cloud_message(RECORDS[0], ros, START_NS)
+    copies = {f"/points/{c}": [compressed_message(plain, ros, c)] for c in ("zstd", "zlib")}
+    write(bag := tmp_path / "a.bag" if ros == 1 else tmp_path / "a", {"/points": [plain], **copies})
+    assert open_recording(bag).topics == ["/points"]
+    np.testing.assert_array_equal(only_frame(bag, topic="/points/zstd").points, CLOUDS[0])
+    assert "compressed as 'zlib', and only zstd" in failure(bag, topic="/points/zlib")

@@ -96,14 +96,14 @@ def test_fields_whose_count_is_the_number_of_points(tmp_path):
 @pytest.mark.parametrize(("ros", "name"), [(1, "a.bag"), (2, "a"), (2, "a.mcap")])
 def test_livox_messages_whatever_their_alignment(ros, name, tmp_path):
     frames = ["livox_frame"[:length] for length in range(9)]
-    messages = [livox_message(BYTES[:n], ros, START_NS, frames[n]) for n in range(9)]
+    messages = [livox_message(BYTES[:n], ros, START_NS + n, frames[n]) for n in range(9)]
     write = {"a.bag": write_ros1, "a": write_ros2, "a.mcap": write_mcap}[name]
     write(tmp_path / name, {"/livox/lidar": messages})
     recording = open_recording(tmp_path / name)
     assert [frame.tf_frame for frame in recording] == frames
     for count, frame in enumerate(recording):
         same(frame, BYTES[:count], "reflectivity")
-        assert frame.timestamp == START_NS / 10**9
+        assert frame.timestamp == (START_NS + count) / 10**9
 
 
 @pytest.mark.parametrize("name", ["a.feather", "a.parquet"])

@@ -125,4 +125,4 @@ def test_another_bag_without_the_topic_is_a_failed_frame(tmp_path):
     write_ros1(tmp_path / "b.bag", {"/rear": cloud})
     first, second = open_recording(tmp_path, topic="/front")
     assert first.error is None
-    assert "b.bag has no PointCloud2 or Livox topic named /front" in second.error
+    assert "b.bag has no point cloud topic named /front" in second.error

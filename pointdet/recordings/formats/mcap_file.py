@@ -1,4 +1,4 @@
-"""MCAP files with ROS 1 or ROS 2 messages.
+"""MCAP files with ROS 1, ROS 2 or Foxglove's messages.
 
 The mcap package parses the summary and the records. Chunks are opened here, because its own reader
 cannot fetch a message by position or bound what a chunk decompresses to.
@@ -19,6 +19,7 @@ import numpy as np
 from pointdet.errors import InputError, require
 from pointdet.host.threads import shared_cache
 from pointdet.recordings.container import Place, Topic
+from pointdet.recordings.formats.point_cloud2 import FOXGLOVE
 from pointdet.recordings.formats.ros import Bag, Serialized
 from pointdet.recordings.limits import MAX_BYTES, MAX_HEADER_BYTES, check_bytes, decompress
 from pointdet.recordings.records import Bytes, Extent, read_bytes, read_packed
@@ -29,6 +30,7 @@ _MESSAGE = struct.Struct("<H4xQ8x")  # channel, log time
 _CHUNK = struct.Struct("<16xQII")  # size and CRC when decompressed, length of compression's name
 _PLAIN_HEADER_BYTES = _RECORD.size + _CHUNK.size + 8  # of a chunk with no compression's name
 _NO_CHUNK = -1
+_NO_SCHEMA = 0
 
 
 class Reader(Bag):
@@ -42,8 +44,7 @@ class Reader(Bag):
             reader, summary = library.SeekingReader(file, record_size_limit=MAX_BYTES), None
             with suppress(Exception):  # an interrupted recorder leaves no summary
                 summary = reader.get_summary()
-            chunks = summary.chunk_indexes if summary and summary.channels else []
-            if summary and chunks and all(chunk.message_index_offsets for chunk in chunks):
+            if summary and _is_complete(summary):
                 self._index_from_summary(file, summary)
             else:
                 try:
@@ -53,6 +54,8 @@ class Reader(Bag):
         topics: Counter[tuple[str, str]] = Counter()
         for key, channel in self._channels.items():
             topics[channel.topic, self._type(key)] += self._counts[key]
+            if self._type(key) == FOXGLOVE and channel.message_encoding == "protobuf":
+                self.descriptors[channel.topic] = self._schemas[channel.schema_id].data
         self.topics = [Topic(name, kind, count) for (name, kind), count in topics.items()]
 
     def serialized(self, places: Iterable[Place]) -> Iterator[Serialized]:
@@ -133,6 +136,14 @@ class Reader(Bag):
                 self._index_records(BytesIO(_open_chunk(self.path, position)), 0, position)
         if chunk == _NO_CHUNK:
             raise InputError("it is truncated: the recording was not closed")
+
+
+def _is_complete(summary: Any) -> bool:
+    """Returns whether a summary describes every message. Writers may leave out any part of it."""
+    indexed = [chunk.message_index_offsets.keys() for chunk in summary.chunk_indexes]
+    schemas = {channel.schema_id for channel in summary.channels.values()} - {_NO_SCHEMA}
+    described = all(channels and channels <= summary.channels.keys() for channels in indexed)
+    return bool(indexed) and described and schemas <= summary.schemas.keys()
 
 
 def _walk(stream: BinaryIO, position: int) -> Iterator[tuple[int, int]]:

@@ -1,47 +1,58 @@
-"""What ROS 1 bags, ROS 2 bags and MCAP files share: typed messages on topics."""
+"""Reads typed messages on topics, as ROS 1 bags, ROS 2 bags and MCAP files all hold them."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
+from heapq import nsmallest
 from itertools import chain, groupby, islice
 from typing import Any
 
 from pointdet.errors import InputError, require
 from pointdet.frames import Frame
-from pointdet.host.threads import on_all_cores
+from pointdet.host.threads import on_all_cores, shared_cache
 from pointdet.recordings.container import Container, Message, Place
 from pointdet.recordings.formats import livox, point_cloud2
-from pointdet.recordings.limits import decompress
+from pointdet.recordings.limits import ZSTD_MAGIC, decompress
 from pointdet.recordings.records import Bytes
 
-Serialized = tuple[bytes | memoryview, str]  # a message, and its encoding: "ros1" or "cdr"
-_TRANSFORMS = "tf2_msgs/msg/TFMessage"
+Serialized = tuple[bytes | memoryview, str]  # a message, and its encoding, such as "ros1" or "cdr"
+TRANSFORMS = "tf2_msgs/msg/TFMessage"
+_CLOUDS = (point_cloud2.TYPE, point_cloud2.COMPRESSED, point_cloud2.FOXGLOVE)
+_DEFINITIONS = {  # of the types that rosbags may lack
+    TRANSFORMS: "geometry_msgs/TransformStamped[] transforms",
+    point_cloud2.COMPRESSED: "std_msgs/Header header\nuint32 height\nuint32 width\n"
+    "sensor_msgs/PointField[] fields\nbool is_bigendian\nuint32 point_step\nuint32 row_step\n"
+    "uint8[] compressed_data\nbool is_dense\nstring format",
+}
 _CHUNKS_AT_ONCE = 32
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_STAMPS_COMPARED = 4
 
 
 class Bag(Container):
-    """Its `frames` are the messages that hold points, or else those of the type `indexed`."""
+    """A file of messages. Its `frames` are those with points, or those of the type `indexed`."""
 
-    holds = "PointCloud2 or Livox topic"
+    holds = "point cloud topic"
 
     def __init__(self, path: str, layout: str | None, indexed: str | None = None) -> None:
         self._indexed = indexed
+        self.descriptors: dict[str, bytes] = {}  # of each Protobuf topic's type
         super().__init__(path, layout)
 
     @abstractmethod
-    def serialized(self, places: Iterable[Place]) -> Iterator[Serialized]: ...
+    def serialized(self, places: Iterable[Place]) -> Iterator[Serialized]:
+        """Yields the message at each of the places."""
 
     def message_in(self, data: Bytes, place: Place) -> Serialized:
         """Returns the message at `place`, given the bytes of its `extent`."""
         return data.data, "ros1"
 
     def compressed_chunk(self, place: Place) -> int | None:
-        """What is decompressed as a whole to get at a message, if anything is."""
+        """Returns the position of the chunk that holds a message, if that is compressed."""
         return None
 
     def serialized_in_bulk(self, places: Iterable[Place]) -> Iterator[Serialized]:
-        """As `serialized`, on all cores: a topic such as /tf has messages in every chunk."""
+        """Yields what `serialized` does, using all cores, since /tf has messages in every chunk."""
 
         def cut_out(together: list[Place]) -> list[Serialized]:
             return [(bytes(data), encoding) for data, encoding in self.serialized(together)]
@@ -50,29 +61,24 @@ class Bag(Container):
             if not packed:
                 yield from self.serialized(run)
                 continue
-            chunks = ([*together] for _, together in groupby(run, self.compressed_chunk))
-            while some := [*islice(chunks, _CHUNKS_AT_ONCE)]:
+            chunks = (list(together) for _, together in groupby(run, self.compressed_chunk))
+            while some := list(islice(chunks, _CHUNKS_AT_ONCE)):
                 yield from chain.from_iterable(on_all_cores(cut_out, some))
 
     def is_indexed(self, message_type: str) -> bool:
         name = full_name(message_type)
-        if self._indexed:
-            return name == self._indexed
-        return name == point_cloud2.TYPE or livox.is_custom_message(name)
+        return name == self._indexed if self._indexed else _is_cloud(name)
 
     def read(self, topic: str, place: Place, data: Bytes | None = None) -> Frame:
-        """Returns a frame, timed by its message's stamp or, if that is zero, by its log time."""
-        [serialized] = self.serialized([place]) if data is None else [self.message_in(data, place)]
-        message, encoding = _unpacked(serialized)
-        if any(t.name == topic and livox.is_custom_message(t.type) for t in self.topics):
-            frame = livox.decode(message, encoding)
-        else:
-            frame = point_cloud2.decode(_deserializer(encoding)(message, point_cloud2.TYPE))
-        frame.logged_ns, frame.timestamp = place[0], frame.timestamp or place[0] / 10**9
+        """Returns a frame, timed by its stamp or, if stamps are zero or repeat, by its log time."""
+        frame = self._decoded(topic, place, data)
+        if not frame.timestamp or _stamps_repeat(self, topic):
+            frame.timestamp = place[0] / 10**9
+        frame.logged_ns = place[0]
         return frame
 
     def topics_of(self, type: str, topic: str | None) -> set[str]:
-        """Those that have messages of this type, and this name if one is given."""
+        """Returns the topics that have messages of this type, and this name if one is given."""
         return {
             t.name
             for t in self.topics
@@ -81,26 +87,56 @@ class Bag(Container):
         }
 
     def messages(self, type: str, topic: str | None = None) -> Iterator[Message]:
-        if not (wanted := self.topics_of(type, topic)):
+        wanted, name = self.topics_of(type, topic), full_name(type)
+        if not wanted:
             return
-        bag = self.__class__(self.path, None, name := full_name(type))
+        bag = self.__class__(self.path, None, name)
         found = sorted((place, key) for key in wanted for place in bag.frames[key])
         contents = map(_unpacked, bag.serialized_in_bulk(place for place, _ in found))
         for (place, key), (data, encoding) in zip(found, contents, strict=True):
             yield Message(key, place[0], _deserializer(encoding)(data, name))
 
+    def _decoded(self, topic: str, place: Place, data: Bytes | None = None) -> Frame:
+        [serialized] = self.serialized([place]) if data is None else [self.message_in(data, place)]
+        if topic in self.descriptors:
+            return point_cloud2.decode_foxglove(serialized[0], self.descriptors[topic])
+        message, encoding = _unpacked(serialized)
+        types = (full_name(one.type) for one in self.topics if one.name == topic)
+        kind = next(filter(_is_cloud, types))
+        if livox.is_custom_message(kind):
+            return livox.decode(message, encoding)
+        return point_cloud2.decode(_deserializer(encoding)(message, kind))
+
 
 def full_name(message_type: str) -> str:
-    """A type as ROS 2 spells it. The first tf package had a name of its own for the same type."""
+    """Returns a type's name as ROS 2 spells it. The first tf package had its own for TFMessage."""
     name = message_type if "/msg/" in message_type else message_type.replace("/", "/msg/")
-    return _TRANSFORMS if name == "tf/msg/tfMessage" else name
+    return TRANSFORMS if name == "tf/msg/tfMessage" else name
+
+
+def _is_cloud(name: str) -> bool:
+    return name in _CLOUDS or livox.is_custom_message(name)
+
+
+@shared_cache(8)
+def _stamps_repeat(bag: Bag, topic: str) -> bool:
+    """Returns whether a topic's first clouds share a stamp, as with a coarse or stopped clock."""
+    stamps = []
+    for place in nsmallest(_STAMPS_COMPARED, bag.frames[topic]):
+        with suppress(Exception):  # Reading that frame will say what is wrong.
+            stamps.append(bag._decoded(topic, place).stamp_ns)
+    given = [stamp for stamp in stamps if stamp]
+    return len(set(given)) < len(given)
 
 
 def _unpacked(message: Serialized) -> tuple[memoryview, str]:
     data, encoding = message
     if encoding not in ("ros1", "cdr"):
-        raise InputError(f"its messages are encoded as {encoding!r:.40}; expected ros1 or cdr")
-    if encoding == "cdr" and data[:4] == _ZSTD_MAGIC:  # rosbag2's compression of each message
+        raise InputError(
+            f"its messages are encoded as {encoding!r:.40}; expected ros1 or cdr, or protobuf for "
+            f"{point_cloud2.FOXGLOVE}"
+        )
+    if encoding == "cdr" and data[:4] == ZSTD_MAGIC:  # rosbag2 may compress each message.
         data = decompress(bytes(data), "zstd")
     return memoryview(data), encoding  # rosbags would copy the points out of bytes
 
@@ -108,10 +144,8 @@ def _unpacked(message: Serialized) -> tuple[memoryview, str]:
 @cache
 def _deserializer(encoding: str) -> Any:
     typesys = require("rosbags.typesys", "formats", "Reading ROS messages")
-    if encoding == "cdr":
-        return typesys.get_typestore(typesys.Stores.ROS2_HUMBLE).deserialize_cdr
-    store = typesys.get_typestore(typesys.Stores.ROS1_NOETIC)
-    if _TRANSFORMS not in store.types:
-        definition = "geometry_msgs/TransformStamped[] transforms"
-        store.register(typesys.get_types_from_msg(definition, _TRANSFORMS))
-    return store.deserialize_ros1
+    stores = typesys.Stores
+    store = typesys.get_typestore(stores.ROS2_HUMBLE if encoding == "cdr" else stores.ROS1_NOETIC)
+    for name in _DEFINITIONS.keys() - store.types.keys():
+        store.register(typesys.get_types_from_msg(_DEFINITIONS[name], name))
+    return store.deserialize_cdr if encoding == "cdr" else store.deserialize_ros1

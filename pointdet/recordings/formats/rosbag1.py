@@ -1,5 +1,6 @@
 """ROS 1 bags. rosbags reads the index; messages are then fetched by position."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from io import BytesIO
 from itertools import groupby
@@ -19,16 +20,17 @@ class Reader(Bag):
         library = require("rosbags.rosbag1.reader", "formats", "Reading ROS 1 bags")
         compressions = {function: name for name, function in library.decompressors.items()}
         self._chunks: dict[int, tuple[int, str]] = {}  # by position: size and compression
+        counts: Counter[tuple[str, str]] = Counter()  # A topic's publishers may differ in type.
         with library.Reader(self.path) as bag:
-            for name, topic in bag.topics.items():
-                self.topics.append(Topic(name, topic.msgtype or "mixed", topic.msgcount))
             for connection in bag.connections:
+                counts[connection.topic, connection.msgtype] += connection.msgcount
                 if not self.is_indexed(connection.msgtype):
                     continue
                 for entry in bag.indexes[connection.id]:
                     chunk = bag.chunks[entry.chunk_pos]
                     self._chunks[chunk.datapos] = chunk.datasize, compressions[chunk.decompressor]
                     self.add_frame(connection.topic, (entry.time, chunk.datapos, entry.offset))
+        self.topics = [Topic(name, kind, count) for (name, kind), count in sorted(counts.items())]
 
     def compressed_chunk(self, place: Place) -> int | None:
         return None if self._chunks[place[1]][1] == "none" else place[1]
