@@ -128,15 +128,15 @@ class Inputs:
             splits = [
                 found for found in map(opened.get, group.files) if isinstance(found, Container)
             ]
-            start = len(self)
+            start, asked = len(self), next(iter(topics), None)
+            chosen = choose_topic(splits, asked)
             if len(topics) > 1:
                 self._add_paired({names[file]: opened.get(file) for file in group.files}, topics)
             else:
-                chosen = choose_topic(splits, asked := next(iter(topics), None))
                 for file in group.files:
                     self._add_file(file, names[file], opened.get(file), chosen, asked)
-            containers = [*_first_split(splits), *splits]
-            self.parts.append(Recording(name, range(start, len(self)), group.files, containers))
+            frames, containers = range(start, len(self)), [*_first_split(splits), *splits]
+            self.parts.append(Recording(name, frames, group.files, containers, chosen or ""))
         self._check()
 
     def _add_file(

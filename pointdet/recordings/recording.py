@@ -27,6 +27,7 @@ class Recording:
     frames: range  # its frames' indices among all of a run's inputs
     files: Sequence[str] = field(default=(), repr=False)
     containers: Sequence[Container] = field(default=(), repr=False)
+    topic: str = ""  # of its main lidar, in a bag or capture
 
     @property
     def topics(self) -> list[Topic]:

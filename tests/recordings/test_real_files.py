@@ -38,7 +38,7 @@ def test_an_ousters_mcap_and_its_packet_bag(shared):
     assert second.timestamp - first.timestamp == pytest.approx(0.0991, abs=1e-4)
     metres = np.linalg.norm(first.points[:, :3], axis=1)
     np.testing.assert_allclose(metres, first.column("range") / 1000, atol=0.05)
-    with pytest.raises(InputError, match=r"Livox topic.*lidar_packets.*raw packets"):
+    with pytest.raises(InputError, match=r"point cloud topic.*lidar_packets.*raw packets"):
         open_recording(shared / "data/formats/ouster_packets_ros1.bag")
 
 

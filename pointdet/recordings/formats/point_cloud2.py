@@ -34,7 +34,7 @@ def decode(cloud: Any) -> Frame:
     return stamped(frame, nanoseconds(cloud.header.stamp), cloud.header.frame_id)
 
 
-def decode_foxglove(data: memoryview, schema: bytes) -> Frame:
+def decode_foxglove(data: bytes | memoryview, schema: bytes) -> Frame:
     """Returns the frame in a Protobuf message, given the descriptors that its file holds for it."""
     cloud = _protobuf_types(schema)[FOXGLOVE].FromString(bytes(data))
     body = np.frombuffer(cloud.data, np.uint8)
