@@ -1,109 +1,287 @@
-"""The coordinate frames that a bag describes, in /tf_static, /tf and odometry topics."""
+"""Joins the coordinate frames that /tf, /tf_static and odometry topics describe, as tf2 does."""
 
-from array import array
-from collections import defaultdict, deque
+import math
+from bisect import bisect_right
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from pointdet.errors import ConfigError
+from pointdet.recordings.container import Message
+from pointdet.recordings.formats.point_cloud2 import nanoseconds
 from pointdet.recordings.recording import Recording
-from pointdet.sensor.trajectory import Chain, Trajectory
+from pointdet.sensor.rotations import Transform
+from pointdet.sensor.trajectory import Trajectory
 
 TRANSFORMS, ODOMETRY = "tf2_msgs/msg/TFMessage", "nav_msgs/msg/Odometry"
 # Frames with x forward and z up: those of REP 105, then of common simulators and drivers.
 _VEHICLES = ("base_link", "base_footprint", "base", "ego_vehicle", "vehicle", "os_sensor")
 GLOBAL = ("map", "world", "odom")  # fixed frames, the least drifting first
 SMOOTH = ("odom", "map", "world")  # and with the one first that never jumps
+_UNIT_TOLERANCE = 0.01  # tf2's, for a quaternion's squared length
+_JUMP_BACK = 1.0  # seconds; a sample that is later than this shows that time has restarted
 
-_Link = tuple[str, str]  # parent, child
+
+class Link:
+    """The poses that one topic gives of a child frame in its parent."""
+
+    def __init__(self, topic: str, parent: str, child: str, odometry: bool) -> None:
+        self.topic, self.parent, self.child, self.odometry = topic, parent, child, odometry
+        self.moves = False  # It changed in two steps in a row, which a mere jump does not.
+        self.turns = False
+        self.rate = 0  # samples in its first second
+        self._runs: list[Trajectory] = []  # one for each time that the clock started
+        self._last: tuple[float, float, tuple[float, ...]] | None = None  # stamp, logged and pose
+        self._changed, self._began = True, math.nan
+
+    @property
+    def measured(self) -> bool:
+        """Whether something measures it. A constant transform is often a viewer's placeholder."""
+        return self.moves or self.odometry
+
+    @property
+    def places_body(self) -> bool:
+        """Whether it places a vehicle or a pole in the world, not a part on its vehicle."""
+        in_world = _is_one_of(self.parent, GLOBAL) and not _is_one_of(self.child, GLOBAL)
+        return (self.measured or in_world) and not _is_one_of(self.parent, _VEHICLES)
+
+    def add(self, stamp: float, logged: float, pose: tuple[float, ...], history: float) -> None:
+        last, time = self._last, stamp
+        if last is None or self.topic.endswith("/tf_static"):  # The last static one stands.
+            self._runs, self._began = [self._new_run()], stamp
+        elif stamp == last[0] and pose == last[2]:
+            return
+        else:
+            changed = pose != last[2]
+            self.moves, self._changed = self.moves or (changed and self._changed), changed
+            self.turns = self.turns or pose[3:] != last[2][3:]
+            if stamp == last[0]:  # The stamps are coarse or have stopped, so the log times it.
+                time += logged - last[1]
+            elif stamp < last[0] - _JUMP_BACK:
+                self._runs.append(self._new_run())
+        self._last = stamp, last[1] if last and stamp == last[0] else logged, pose
+        if len(self._runs) == 1 and time < self._began + 1:
+            self.rate += 1
+        self._runs[-1].add(time, pose, logged)
+        if history < math.inf:
+            del self._runs[:-2]
+            self._runs[-1].forget(time - history)
+
+    def lookup(self, time: float | None, logged: float | None) -> tuple[Trajectory, float | None]:
+        """Returns the samples that hold a cloud's pose, and the cloud's time by their clock."""
+        if time is None or logged is None:
+            return self._runs[-1], time
+        run = self._runs[max(bisect_right(self._runs, logged, key=_first_logged) - 1, 0)]
+        return run, run.on_own_clock(time, logged)
+
+    def _new_run(self) -> Trajectory:
+        return Trajectory(held=_is_one_of(self.child, GLOBAL))
+
+
+@dataclass(frozen=True)
+class Chain:
+    """The links that lead from a frame to `target`, each with whether it is walked downwards."""
+
+    target: str
+    links: tuple[tuple[Link, bool], ...]
+
+    @property
+    def measured(self) -> bool:
+        return any(link.measured for link, _ in self.links)
+
+    @property
+    def changes_body(self) -> bool:
+        """Whether it climbs to a shared frame and then descends to another vehicle."""
+        climbs = bool(self.links) and not self.links[0][1]
+        return climbs and any(downwards and link.places_body for link, downwards in self.links)
+
+    def at(self, time: float | None, logged_ns: int | None = None) -> Transform | None:
+        """Returns the transform to `target` for a cloud, given its stamp and its logged time."""
+        transform, logged = np.eye(4), None if logged_ns is None else logged_ns / 10**9
+        for link, downwards in self.links:
+            run, own_time = link.lookup(time, logged)
+            if (step := run.at(own_time)) is None:
+                return None
+            transform = (np.linalg.inv(step) if downwards else step) @ transform
+        return transform
 
 
 class FrameTree:
-    def __init__(self, recording: Recording | None = None, odometry: str | None = None) -> None:
-        """`odometry` names the one topic to take the vehicle's motion from, in place of /tf's."""
-        self._links: dict[str, dict[str, tuple[Trajectory, bool]]] = defaultdict(dict)
-        self._roots: set[str] = set()
-        self._children: set[str] = set()
-        transforms, topics = _samples(recording) if recording else ({}, {})
-        if odometry and not (topics := {t: s for t, s in topics.items() if t == _name(odometry)}):
-            raise ConfigError(f"The recording has no nav_msgs/Odometry messages on {odometry}.")
-        measured = sorted(topics.values(), key=lambda links: -sum(map(len, links.values())))
-        for links in [*measured, transforms] if odometry else [transforms, *measured]:
-            for (parent, child), samples in links.items():
-                self._join(
-                    parent, child, np.frombuffer(samples).reshape(-1, 8), links is not transforms
-                )
+    """The transforms that bear on one lidar. Use it from one thread at a time while it is filled."""
+
+    def __init__(
+        self,
+        recording: Recording | None = None,
+        odometry: str | None = None,
+        topic: str = "",
+        history: float = math.inf,
+    ) -> None:
+        """Reads a bag, or else starts empty for `add`, and then keeps `history` seconds of poses.
+
+        `odometry` names the one topic to take the vehicle's motion from, in place of /tf. `topic`
+        is the lidar's, by default the recording's, and its namespace says which /tf is meant.
+        """
+        self._topic = _absolute(topic or (recording.topic if recording else ""))
+        self._odometry, self._history = odometry and _absolute(odometry), history
+        self._links: dict[tuple[str, str, str], Link] = {}  # The last one heard of comes last.
+        self._tf_topics: set[str] = set()
+        self._invalid: Counter[tuple[str, str]] = Counter()  # by topic and reason
+        self._chains: dict[str, dict[str, Chain]] = {}  # by source, until the next message
+        if recording:
+            for kind, only in (TRANSFORMS, None), (ODOMETRY, odometry):
+                for message in recording.messages(kind, only):
+                    self.add(message)
+            if odometry and not any(link.odometry for link in self._links.values()):
+                raise ConfigError(f"The recording has no nav_msgs/Odometry messages on {odometry}.")
+
+    def add(self, message: Message) -> None:
+        """Takes a TFMessage or an Odometry message, as rosbags, rclpy or rospy holds it."""
+        topic, content = _absolute(message.topic), message.content
+        self._chains.clear()
+        if hasattr(content, "transforms"):
+            self._tf_topics.add(topic)
+            if topic.endswith(("/tf", "/tf_static")) and self._topic.startswith(_namespace(topic)):
+                for one in content.transforms:
+                    where = one.transform.translation, one.transform.rotation
+                    self._add(topic, message.logged_ns, one, *where, odometry=False)
+        elif self._odometry in (None, topic):
+            where = content.pose.pose.position, content.pose.pose.orientation
+            self._add(topic, message.logged_ns, content, *where, odometry=True)
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences that name the transforms that were left out."""
+        notes = [
+            f"{count:,} of the transforms on {topic} are ignored, as they have {reason}."
+            for (topic, reason), count in self._invalid.items()
+        ]
+        if others := ", ".join(sorted(self._tf_topics - self._own_tf_topics())):
+            notes.append(f"The transforms on {others} are ignored: they are not {self._topic}'s.")
+        return notes
 
     def chains(self, source: str | None) -> dict[str, Chain]:
-        """The way from `source` to each frame that it is joined to, nearest first."""
-        found = {(start := _name(source or "")): Chain(start, ())}
-        waiting = deque([start])
-        while waiting:
-            chain = found[waiting.popleft()]
-            for name, link in self._links.get(chain.target, {}).items():
-                if name not in found:
-                    found[name] = Chain(name, (*chain.links, link))
-                    waiting.append(name)
-        return found
+        """Returns the way from `source` to each frame that it is joined to, nearest first."""
+        start = _name(source or "")
+        if start not in self._chains:
+            steps = defaultdict(list)
+            for link in self._links_in_force():
+                steps[link.child].append((link.parent, link, False))
+                steps[link.parent].append((link.child, link, True))
+            found, waiting = {start: Chain(start, ())}, deque([start])
+            while waiting:
+                chain = found[waiting.popleft()]
+                for name, link, downwards in steps[chain.target]:
+                    if name not in found:
+                        found[name] = Chain(name, (*chain.links, (link, downwards)))
+                        waiting.append(name)
+            self._chains[start] = found
+        return self._chains[start]
 
     def to_vehicle(self, source: str | None, vehicle: str | None = None) -> Chain | None:
+        """Returns the way to the frame `vehicle`, or else to the vehicle that carries `source`."""
         chains = self.chains(source)
-        if vehicle and _name(vehicle) not in chains:
+        if not vehicle:
+            return next(iter(_named(chains, _VEHICLES)), None)
+        if _name(vehicle) not in chains:
             raise ConfigError(
                 f"No transforms lead from the points' frame, {source}, to the vehicle_frame "
                 f"{vehicle}. They lead to: {', '.join(list(chains)[1:40]) or 'none'}."
             )
-        return chains[_name(vehicle)] if vehicle else next(iter(_named(chains, _VEHICLES)), None)
+        return chains[_name(vehicle)]
 
     def to_world(self, source: str | None, names: tuple[str, ...] = GLOBAL) -> Chain | None:
-        """A chain that moves comes first: a still one is often a placeholder for a viewer."""
+        """Returns the way to the first fixed frame in `names`.
+
+        Where no such way is measured, the farthest frame that the sensor moves in comes first.
+        """
         chains = self.chains(source)
         named = _named(chains, names)
-        roots = [chain for name, chain in chains.items() if name in self._roots - self._children]
-        return next(iter([chain for chain in named + roots if chain.measured] + named), None)
+        above = [
+            chain
+            for chain in reversed(chains.values())
+            if chain.links and not chain.links[-1][1] and not chain.changes_body
+            if any(link.places_body for link, _ in chain.links)
+        ]
+        return next(iter([chain for chain in named + above if chain.measured] + named), None)
 
-    def _join(self, parent: str, child: str, samples: np.ndarray, odometry: bool) -> None:
-        """The first way between two frames stands."""
-        usable = np.isfinite(samples).all(axis=1) & samples[:, 4:].any(axis=1)
-        if usable.any() and parent not in self.chains(child):
-            link = Trajectory(samples[usable], odometry)
-            self._links[child][parent], self._links[parent][child] = (link, False), (link, True)
-            self._roots.add(parent)
-            self._children.add(child)
+    def _add(self, topic: str, logged_ns: int, item: Any, at: Any, turn: Any, odometry: bool) -> None:
+        parent, child = _name(item.header.frame_id), _name(item.child_frame_id)
+        if odometry:  # Many publishers leave these empty, since tf2 does not check them.
+            parent, child = parent or "odom", child or "base_link"
+        pose = at.x, at.y, at.z, turn.x, turn.y, turn.z, turn.w
+        if reason := _why_invalid(parent, child, pose):
+            self._invalid[topic, reason] += 1
+            return
+        key = topic, parent, child
+        link = self._links[key] = self._links.pop(key, None) or Link(*key, odometry)
+        stamp_ns = nanoseconds(item.header.stamp) or logged_ns
+        link.add(stamp_ns / 10**9, logged_ns / 10**9, pose, self._history)
+
+    def _own_tf_topics(self) -> set[str]:
+        """Returns the /tf and the /tf_static of the innermost namespace that holds the lidar."""
+        around = [topic for topic in self._tf_topics if self._topic.startswith(_namespace(topic))]
+        kinds = ([t for t in around if t.endswith(kind)] for kind in ("/tf", "/tf_static"))
+        return {max(topics, key=len) for topics in kinds if topics}
+
+    def _links_in_force(self) -> list[Link]:
+        """Returns each frame's one link to a parent: /tf's latest, or else an odometry topic's."""
+        own = self._own_tf_topics()
+        parents = {link.child: link for link in self._links.values() if link.topic in own}
+        namespaces = {_namespace(topic) for topic in self._tf_topics if topic.endswith("/tf")}
+        other_robots = tuple(space for space in namespaces if not self._topic.startswith(space))
+
+        def rank(link: Link) -> tuple[bool, bool, bool, int, str]:
+            same_robot = link.topic.split("/")[1] == self._topic.split("/")[1]
+            return not same_robot, not link.turns, not link.moves, -link.rate, link.topic
+
+        for link in sorted((link for link in self._links.values() if link.odometry), key=rank):
+            body, climbed = link.child, set()
+            while body in parents and not parents[body].places_body and body not in climbed:
+                climbed.add(body)
+                body = parents[body].parent
+            placed = body in parents and parents[body].measured
+            if self._odometry or not (placed or link.topic.startswith(other_robots)):
+                parents[body] = link
+        return sorted(parents.values(), key=lambda link: link.child)
+
+
+def _why_invalid(parent: str, child: str, pose: tuple[float, ...]) -> str | None:
+    """Returns the reason for which tf2 would ignore a transform."""
+    if not (parent and child):
+        return "an empty frame name"
+    if parent == child:
+        return "a frame as its own parent"
+    if not math.isfinite(sum(pose)):
+        return "a value that is not finite"
+    if abs(math.hypot(*pose[3:]) ** 2 - 1) >= _UNIT_TOLERANCE:
+        return "a quaternion that is not of unit length"
+    return None
 
 
 def _named(chains: dict[str, Chain], names: tuple[str, ...]) -> list[Chain]:
-    """Also under a robot's prefix, as in robot1/base_link."""
-    return [c for name in names for c in chains.values() if c.target.rpartition("/")[2] == name]
+    """Returns the chains to frames of these names, in that order, without other vehicles'."""
+    own = [chain for chain in chains.values() if not chain.changes_body]
+    return [chain for name in names for chain in own if _is_one_of(chain.target, (name,))]
+
+
+def _is_one_of(frame: str, names: tuple[str, ...]) -> bool:
+    """Returns whether a frame has one of the names, perhaps after a robot's prefix."""
+    return frame.rpartition("/")[2] in names
+
+
+def _first_logged(run: Trajectory) -> float:
+    return run.logged[0]
 
 
 def _name(written: str) -> str:
     return written.strip("/ ")  # ROS 1 wrote frames with and without a leading slash
 
 
-def _samples(
-    recording: Recording,
-) -> tuple[dict[_Link, array], dict[str, dict[_Link, array]]]:
-    """Rows for a `Trajectory`: of each link in the transform topics, and in each odometry topic."""
-    static: dict[_Link, array] = {}
-    timed: dict[_Link, array] = {}
-    odometry: dict[str, dict[_Link, array]] = defaultdict(dict)
-    messages = (
-        (kind, found) for kind in (TRANSFORMS, ODOMETRY) for found in recording.messages(kind)
-    )
-    for kind, (topic, logged_ns, message) in messages:
-        for item in message.transforms if kind == TRANSFORMS else [message]:
-            if kind == TRANSFORMS:
-                at, turn = item.transform.translation, item.transform.rotation
-            else:
-                at, turn = item.pose.pose.position, item.pose.pose.orientation
-            stamp = item.header.stamp
-            time = (stamp.sec * 10**9 + stamp.nanosec or logged_ns) / 10**9
-            row = time, at.x, at.y, at.z, turn.x, turn.y, turn.z, turn.w
-            link = _name(item.header.frame_id) or "odom", _name(item.child_frame_id) or "base_link"
-            if topic.endswith("tf_static"):
-                static[link] = array("d", row)  # the last one stands, as in ROS
-            else:
-                links = timed if kind == TRANSFORMS else odometry[_name(topic)]
-                links.setdefault(link, array("d")).extend(row)
-    return static | timed, odometry
+def _absolute(topic: str) -> str:
+    return f"/{_name(topic)}"
+
+
+def _namespace(topic: str) -> str:
+    return topic[: topic.rfind("/") + 1]

@@ -1,64 +1,89 @@
-"""Where one frame is in another, at any time."""
+"""Interpolates the pose of one coordinate frame in another between timed samples."""
 
 import math
-from dataclasses import dataclass
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.sensor.rotations import Transform, rigid
 
-LONGEST_GAP = 2.0  # seconds between two samples; nothing is known inside a longer one
+LONGEST_GAP = 2.0  # seconds between two samples; a longer one is a dropout, unless it is usual
 _REACH = 0.2  # seconds past either end, as a recorder starts and stops between two messages
+_VALUES = 7  # in a pose: x, y, z, then a quaternion x, y, z, w
+# Seconds by which two stamps that were logged together must differ to be from different clocks.
+_OTHER_CLOCK, _SURELY_OTHER_CLOCK = 1.0, 5.0
 
 
 class Trajectory:
-    """Samples (N, 8): seconds, x, y, z, then a quaternion x, y, z, w."""
+    """The timed poses of one frame in another. Times are in seconds."""
 
-    def __init__(self, samples: NDArray[np.float64], odometry: bool = False) -> None:
-        self._times, first = np.unique(samples[:, 0], return_index=True)
-        self._positions, turns = samples[first, 1:4], samples[first, 4:]
-        self._turns = turns / np.linalg.norm(turns, axis=1, keepdims=True)
-        self.moves = bool(np.ptp(samples[:, 1:], axis=0).any())
-        self.measured = self.moves or odometry  # and so not a placeholder for a viewer
+    def __init__(self, held: bool = False) -> None:
+        """A `held` pose is a correction, such as SLAM's, which stands until the next one comes."""
+        self.times, self.logged, self._poses = array("d"), array("d"), array("d")
+        self._held, self._changes = held, False
+        self._forgotten, self._start = 0, math.inf  # for the mean period, whatever is still kept
+
+    def add(self, time: float, pose: Sequence[float], logged: float = 0) -> None:
+        """Adds a sample, in any order. `logged` is when it was received, by another clock."""
+        row, at = array("d", pose), bisect_left(self.times, time)
+        self._changes = self._changes or (bool(self.times) and row != self._poses[:_VALUES])
+        self._start = min(self._start, time)
+        if at == len(self.times) or self.times[at] != time:
+            self.times.insert(at, time)
+            self.logged.insert(at, logged)
+            self._poses[at * _VALUES : at * _VALUES] = row
+
+    def forget(self, before: float) -> None:
+        """Drops the samples that only earlier times need."""
+        old = max(bisect_left(self.times, before) - 2, 0)
+        del self.times[:old], self.logged[:old], self._poses[: old * _VALUES]
+        self._forgotten += old
 
     def at(self, time: float | None) -> Transform | None:
-        """None where the samples do not cover `time`. What never moves is known at all times."""
-        if not self.moves or len(self._times) == 1:
-            return rigid(self._positions[0], self._turns[0])
+        """Returns the pose, or None if no sample is near. One that never changes is always known."""
+        times, last = self.times, len(self.times) - 1
+        if not self._changes:
+            return self._between(0, 0, 0)
         if time is None:
             return None
-        after = min(max(int(np.searchsorted(self._times, time)), 1), len(self._times) - 1)
-        start, end = self._times[after - 1 : after + 1].tolist()
-        spanned = start <= time <= end and end - start <= LONGEST_GAP
-        if not spanned and min(abs(time - start), abs(time - end)) > _REACH:
+        period = (times[last] - self._start) / max(last + self._forgotten, 1)
+        after = bisect_right(times, time)
+        before, after = max(after - 1, 0), min(after, last)
+        if self._held or 0 < times[after] - times[before] <= max(LONGEST_GAP, 3 * period):
+            return self._between(before, after, time)
+        nearest = min(before, after, key=lambda index: abs(times[index] - time))
+        beyond = time - times[nearest]
+        if abs(beyond) > max(_REACH, period):
             return None
-        share = (time - start) / (end - start)
-        position = (1 - share) * self._positions[after - 1] + share * self._positions[after]
-        return rigid(position, _slerp(self._turns[after - 1], self._turns[after], share))
+        # Extrapolating from two close samples would multiply their noise.
+        other = bisect_left(times, times[nearest] - 2 * beyond) - (1 if beyond > 0 else 0)
+        return self._between(min(max(other, 0), last), nearest, time)
 
+    def on_own_clock(self, time: float, logged: float) -> float:
+        """Returns a cloud's stamp or, if that is from another clock, the one logged with it."""
+        times, at = self.times, min(bisect_left(self.logged, logged), len(self.times) - 1)
+        by_log = times[at] + (logged - self.logged[at])
+        # A converter that writes faster than real time leaves logged times that mean nothing.
+        keeps_pace = self.logged[-1] - self.logged[0] >= (times[-1] - times[0]) / 2
+        if not (self._changes and keeps_pace) or abs(by_log - time) <= _OTHER_CLOCK:
+            return time
+        late = abs(by_log - time) <= _SURELY_OTHER_CLOCK and self.at(time) is not None
+        return time if late or self.at(by_log) is None else by_log
 
-@dataclass(frozen=True)
-class Chain:
-    """Links that lead from a frame to `target`. A link is walked backwards where it is flagged."""
-
-    target: str
-    links: tuple[tuple[Trajectory, bool], ...]
-
-    @property
-    def measured(self) -> bool:
-        return any(link.measured for link, _ in self.links)
-
-    def at(self, time: float | None) -> Transform | None:
-        transform = np.eye(4)
-        for link, backwards in self.links:
-            if (step := link.at(time)) is None:
-                return None
-            transform = (np.linalg.inv(step) if backwards else step) @ transform
-        return transform
+    def _between(self, first: int, second: int, time: float) -> Transform:
+        one, other = (np.array(self._poses[i * _VALUES : (i + 1) * _VALUES]) for i in (first, second))
+        share = 0.0
+        if first != second:
+            share = (time - self.times[first]) / (self.times[second] - self.times[first])
+        return rigid((1 - share) * one[:3] + share * other[:3], _slerp(one[3:], other[3:], share))
 
 
 def _slerp(first: NDArray, second: NDArray, share: float) -> NDArray[np.float64]:
+    """Returns the unit quaternion at `share` of the way from one to another."""
+    first, second = first / math.hypot(*first), second / math.hypot(*second)
     cosine = float(first @ second)
     second = second if cosine >= 0 else -second  # the same rotation, by the shorter way
     angle = math.acos(min(abs(cosine), 1))

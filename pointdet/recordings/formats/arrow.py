@@ -1,5 +1,7 @@
 """Tables with a row for each point, in Feather (as Argoverse 2 has them) or Parquet files."""
 
+import numpy as np
+
 from pointdet.errors import require
 from pointdet.frames import Frame
 from pointdet.recordings.formats import suffix
@@ -8,6 +10,10 @@ from pointdet.recordings.records import Bytes, frame_from_columns
 
 
 def decode(data: Bytes, path: str, layout: str | None) -> Frame:
+    return frame_from_columns(numeric_columns(data, path))
+
+
+def numeric_columns(data: Bytes, path: str) -> dict[str, np.ndarray]:
     datasets = require("pyarrow.dataset", "parquet", "Reading Feather and Parquet files")
     import pyarrow
 
@@ -21,4 +27,4 @@ def decode(data: Bytes, path: str, layout: str | None) -> Frame:
         ]
         check_points(content.count_rows(), len(names))
         table = content.to_table(columns=names, use_threads=False)
-    return frame_from_columns({name: table[name].to_numpy() for name in names})
+    return {name: table[name].to_numpy() for name in names}

@@ -1,0 +1,130 @@
+"""Lidar odometry: estimates a sensor's poses from its own sweeps.
+
+KISS-ICP registers each sweep to a map of the earlier ones. It cannot tell when it is wrong, and it
+follows heavy traffic. So `Scan` says where it starts, whether the sensor moved, and what to trust.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from pointdet.errors import SetupError
+from pointdet.frames import MAX_SWEEP_AGE, Frame, Setup, Transform
+from pointdet.sensor.scans import FARTHEST, Scan, levelling
+
+HOW_TO_INSTALL = (
+    "It needs KISS-ICP, which is installed with pointdet on Python 3.11 to 3.13. Elsewhere, "
+    "`pip install kiss-icp` builds it with a C++ compiler."
+)
+_ITERATIONS, _CONVERGED = 20, 1e-3
+_REACH, _KERNEL = 0.8, 0.1  # KISS-ICP's thresholds; they can be tight, as it starts from a search
+_GROUND_STEP = 4  # One ground point in so many is registered.
+_COAST = 0.35  # seconds for which the last velocity stands in for a registration that fails
+_USUAL_PERIOD = 0.1  # seconds, between sweeps whose times are the same
+# Metres and radians: a smaller step ends a motion, and a larger one from the key scan begins one.
+_STOP, _START = (0.07, 0.005), (0.15, 0.02)
+_JUMP, _BEYOND_TRAFFIC = 0.5, 10.0  # metres; such a step from rest needs witnesses so far aside
+
+
+class Odometry:
+    """Takes one lidar's sweeps in order. The same sweeps always give the same bits."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._random = setup, np.random.default_rng(0)
+        self._key: Scan | None = None  # the scan at which the sensor last moved
+        self._pose = np.eye(4)  # of the key scan
+        self._velocity: Transform | None = None  # the change in a motion's matrix each second
+        self._beginning = False  # whether the last sweep seemed to begin a motion from rest
+        self._last_time: float | None = None
+        self._key_age = self._lost_for = 0.0  # seconds
+
+    def add(self, frame: Frame, time: float) -> Transform | None:
+        """Returns the transform from a frame's points, in metres, to a level and fixed frame.
+
+        It is None where registration cannot be trusted. `time` is in seconds.
+        """
+        step = 0 if self._last_time is None else time - self._last_time
+        if step < -MAX_SWEEP_AGE:  # The recording has begun again.
+            Odometry.__init__(self, self._setup)
+        self._last_time, step = time, step if step > 0 else _USUAL_PERIOD
+        self._key_age, self._lost_for = self._key_age + step, self._lost_for + step
+        scan, pose = Scan(frame, self._setup, self._random), None
+        if not scan.is_bare and self._key is None:
+            self._begin_map(scan)
+            pose = self._pose
+        elif not scan.is_bare and self._key and self._register(scan, self._key, step):
+            pose = self._pose
+        elif self._velocity is not None and self._lost_for <= _COAST:
+            pose = self._pose @ self._predicted_motion()
+        elif not scan.is_bare and self._lost_for > MAX_SWEEP_AGE:
+            self._begin_map(scan)  # No sweep from the old map is young enough to be stacked.
+        return None if pose is None else pose @ levelling(self._setup)
+
+    def _begin_map(self, scan: Scan) -> None:
+        self._map: Any = None  # It is made when a second scan needs it.
+        self._keep(scan, self._pose, None)
+        self._previous, self._lost_for = scan, 0
+
+    def _keep(self, scan: Scan, pose: Transform, velocity: Transform | None) -> None:
+        self._key, self._pose, self._velocity, self._key_age = scan, pose, velocity, 0
+        self._beginning, self._unmapped = False, np.vstack([scan.upright, scan.flat])
+
+    def _register(self, scan: Scan, key: Scan, step: float) -> bool:
+        """Moves the pose to a scan's, and returns whether that can be trusted."""
+        unsure = self._velocity is None or self._lost_for > min(step, _COAST)
+        reach, spacing = (5, 0.5) if unsure else (0.75, 0.25)
+        guess = key.best_shift(scan, self._predicted_motion(), reach, spacing)
+        pose = self._aligned(scan, self._pose @ guess)
+        motion = np.linalg.inv(self._pose) @ pose
+        moved = self._has_moved(motion, *key.witnesses(scan, motion))
+        judged = motion if moved else np.eye(4)
+        if not (self._previous.pins_down(scan, judged) or key.pins_down(scan, judged)):
+            return False
+        if moved:
+            self._keep(scan, pose, (motion - np.eye(4)) / self._key_age)
+        else:
+            self._velocity = np.zeros((4, 4))
+        self._previous, self._lost_for = scan, 0
+        return True
+
+    def _predicted_motion(self) -> Transform:
+        if self._velocity is None or self._key_age > MAX_SWEEP_AGE:
+            return np.eye(4)
+        motion = np.eye(4) + self._velocity * self._key_age
+        left, _, right = np.linalg.svd(motion[:3, :3])
+        motion[:3, :3] = left @ right  # KISS-ICP aborts the process on anything but a rotation.
+        return motion
+
+    def _aligned(self, scan: Scan, guess: Transform) -> Transform:
+        """Adds the key scan to the map, and returns the pose at which `scan` best fits that."""
+        try:
+            from kiss_icp.mapping import VoxelHashMap
+            from kiss_icp.registration import Registration
+            from kiss_icp.voxelization import voxel_down_sample
+        except ImportError as error:
+            raise SetupError(f"Lidar odometry is unavailable ({error}). {HOW_TO_INSTALL}") from None
+
+        self._map = self._map or VoxelHashMap(1.0, FARTHEST, max_points_per_voxel=10)
+        self._map.update(self._unmapped, self._pose)
+        self._unmapped = self._unmapped[:0]
+        # The beams' rings on a flat road travel with the sensor, and would hold the estimate still.
+        # Scattered along the road, those points give only its height and tilt.
+        ground = voxel_down_sample(scan.flat[scan.flat[:, 2] < -0.3], 1.5)[::_GROUND_STEP].copy()
+        ground[:, :2] += self._random.uniform(-1, 1, (len(ground), 2))
+        points = np.vstack([voxel_down_sample(scan.upright, 1.5), ground])
+        # On more than one thread, the last digits would vary.
+        registration = Registration(_ITERATIONS, _CONVERGED, max_num_threads=1)
+        return registration.align_points_to_map(points, self._map, guess, _REACH, _KERNEL)
+
+    def _has_moved(self, motion: Transform, for_motion: float, for_standing: float) -> bool:
+        """Judges a motion from the key scan by its witnesses, and by how the sensor moved before."""
+        size = np.linalg.norm(motion[:2, 3]), np.abs(motion[:3, :3] - np.eye(3)).max()
+        begins = bool(np.greater(size, _START).any() and for_motion > for_standing)
+        if self._velocity is None:
+            return begins
+        if self._velocity.any():
+            return bool(np.greater(size, _STOP).any() and for_standing <= for_motion + 1)
+        # From rest it takes two sweeps in a row, and a jump is more likely to be the traffic's.
+        plausible = bool(size[0] < _JUMP or for_motion > _BEYOND_TRAFFIC)
+        began, self._beginning = self._beginning, begins and plausible
+        return began and self._beginning
