@@ -4,6 +4,7 @@ All are plain data, which can cross to another process.
 """
 
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -82,6 +83,11 @@ class RecordingSpec:
             raise ConfigError(f"--frame must be one of {', '.join(FRAMES)}, not {self.frame!r}.")
         if self.sweeps is not None and not 1 <= self.sweeps <= MAX_SWEEPS:
             raise ConfigError(f"--sweeps must be from 1 to {MAX_SWEEPS}, not {self.sweeps}.")
+        if not isinstance(self.poses, str | os.PathLike | None):
+            raise ConfigError(
+                f"`poses` must be the path of a file, not a {type(self.poses).__name__}. Save "
+                '(frames, 4, 4) matrices with np.save("poses.npy", matrices), and give that path.'
+            )
         if self.poses and self.static:
             raise ConfigError(
                 "Give --poses for a moving sensor or --static for a still one, not both."

@@ -66,6 +66,7 @@ def examine() -> Iterator[Finding]:
     yield gpu
     with ThreadPoolExecutor(4) as pool:
         yield from pool.map(lambda name: _checked(f"extra {name}", partial(_extra, name)), EXTRAS)
+    yield _checked("lidar odometry", _odometry)
     yield _checked("layer plugins", _plugins)
     yield _checked("cache", _cache)
     if gpu.state == "ok":
@@ -102,7 +103,8 @@ def _extra(name: str) -> Result:
         return "absent", f"No {', '.join(missing)}, for {purpose}. {install}"
     versions = []
     for wanted in map(Requirement, requires("pointdet") or ()):
-        if wanted.name != "pointdet" and wanted.marker and wanted.marker.evaluate({"extra": name}):
+        marker = wanted.marker if "extra" in str(wanted.marker) else None
+        if wanted.name != "pointdet" and marker and marker.evaluate({"extra": name}):
             try:
                 versions.append(f"{wanted.name} {version(wanted.name)}")
             except PackageNotFoundError:  # The module comes from a package of another name.
@@ -117,6 +119,16 @@ def _extra(name: str) -> Result:
 def _is_installed(module: str) -> bool:
     """Imports no more than a namespace, as importing a damaged package may kill the process."""
     return find_spec(module.partition(".")[0]) is not None
+
+
+def _odometry() -> Result:
+    from pointdet.sensor.odometry import HOW_TO_INSTALL
+
+    if not _is_installed("kiss_icp"):
+        return "absent", f"It is unavailable, so recordings need their own poses. {HOW_TO_INSTALL}"
+    if problem := failure_of("import kiss_icp.registration"):
+        return "broken", f"Importing KISS-ICP fails ({problem}). Reinstall kiss-icp."
+    return "ok", f"For recordings without poses: kiss-icp {version('kiss-icp')}"
 
 
 def _plugins() -> Result:

@@ -93,6 +93,7 @@ class Setup:
     drop_no_echo: bool = True  # Drivers put a beam with no echo at the origin.
     crop: Crop | None = None
     sweeps: int = 1
+    lidar_odometry: bool = False  # Poses are needed, and are estimated from the sweeps.
     to_model: _StoredTransform | None = None  # None leaves the points where they are.
     passes: int = 1
     vehicle: str | None = None  # the name of the coordinate frame that `to_vehicle` leads to

@@ -17,6 +17,7 @@ from pointdet.runs.inputs import digest_of
 from pointdet.runs.job import Job, Outline, Worker
 from pointdet.runs.line import Line
 from pointdet.runs.record import Record, differences
+from pointdet.sensor.motion import EstimatedPoses
 
 RETRIES = 3  # of one span of frames, when its worker dies
 _GPU_SPAN, _CPU_SPAN = 512, 8  # frames that a worker takes at once: a fraction of a second's work
@@ -39,9 +40,13 @@ class _Served:
         self._worker = Worker(job, earlier)
         return self._worker.outline
 
-    def join(self, job: Job, record: Record) -> None:
-        """Opens a job that another worker has begun, with the set-ups that it estimated."""
+    def estimate_poses(self, spans: Sequence[range]) -> EstimatedPoses:
+        return self._worker.estimate_poses(spans)
+
+    def join(self, job: Job, record: Record, poses: EstimatedPoses) -> None:
+        """Opens a job that another worker has begun, with the set-ups and poses that it estimated."""
         seen = self.begin(job, record).record
+        self._worker.take_poses(poses)
         if changes := differences(_comparable(record), _comparable(seen)):
             raise ConfigError(
                 f"The workers do not all see the same job: {'; '.join(changes)}. Every machine "
@@ -78,6 +83,10 @@ class Fleet:
         self._joined.add(0)
 
     def batches(self, spans: Sequence[range]) -> Generator[list[Line], None, None]:
+        try:
+            self._poses = self._processes[0].call("estimate_poses", spans)
+        except ProcessDiedError as error:
+            raise SetupError(f"A worker died while it estimated the poses: {error}.") from None
         workers = len(self._processes)
         size = max(1, min(self._span, math.ceil(sum(map(len, spans)) / workers)))
         pending: deque[Future[list[Line]]] = deque()
@@ -102,7 +111,8 @@ class Fleet:
             while True:
                 try:
                     if number not in self._joined:
-                        self._processes[number].call("join", self._job, self.outline.record)
+                        begun = self._job, self.outline.record, self._poses
+                        self._processes[number].call("join", *begun)
                         self._joined.add(number)
                     return self._processes[number].call("detect", span)
                 except ProcessDiedError as error:

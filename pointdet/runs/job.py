@@ -15,6 +15,7 @@ from pointdet.runs.identity import camera_view, first_format_identity, identity_
 from pointdet.runs.inputs import file_marks
 from pointdet.runs.line import Line
 from pointdet.runs.record import Record
+from pointdet.sensor.motion import EstimatedPoses
 from pointdet.specs import DetectorSpec, RecordingSpec
 from pointdet.streaming import Playback, paced
 
@@ -88,6 +89,14 @@ class Worker:
                 found = paced(found, self._job.recording.rate)
             for results in _in_batches((result for _, result in found), size):
                 yield [*map(Line.of, results)]
+
+    def estimate_poses(self, spans: Sequence[range]) -> EstimatedPoses:
+        """Runs the lidar odometry that the spans need, for other workers' `take_poses`."""
+        self._playback.estimate_poses(spans)
+        return self._playback.estimated_poses
+
+    def take_poses(self, poses: EstimatedPoses) -> None:
+        self._playback.estimated_poses.update(poses)
 
     def close(self) -> None:
         self._detector.close()

@@ -1,6 +1,7 @@
 """Joins the coordinate frames that /tf, /tf_static and odometry topics describe, as tf2 does."""
 
 import math
+import re
 from bisect import bisect_right
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ TRANSFORMS, ODOMETRY = "tf2_msgs/msg/TFMessage", "nav_msgs/msg/Odometry"
 _VEHICLES = ("base_link", "base_footprint", "base", "ego_vehicle", "vehicle", "os_sensor")
 GLOBAL = ("map", "world", "odom")  # fixed frames, the least drifting first
 SMOOTH = ("odom", "map", "world")  # and with the one first that never jumps
+_OTHER_POSES = re.compile(r"(Pose(WithCovariance)?|Transform)Stamped|FrameTransform|PoseInFrame")
 _UNIT_TOLERANCE = 0.01  # tf2's, for a quaternion's squared length
 _JUMP_BACK = 1.0  # seconds; a sample that is later than this shows that time has restarted
 
@@ -69,10 +71,11 @@ class Link:
             del self._runs[:-2]
             self._runs[-1].forget(time - history)
 
-    def lookup(self, time: float | None, logged: float | None) -> tuple[Trajectory, float | None]:
+    def lookup(self, time: float | None, logged_ns: int | None) -> tuple[Trajectory, float | None]:
         """Returns the samples that hold a cloud's pose, and the cloud's time by their clock."""
-        if time is None or logged is None:
+        if time is None or logged_ns is None:
             return self._runs[-1], time
+        logged = logged_ns / 10**9
         run = self._runs[max(bisect_right(self._runs, logged, key=_first_logged) - 1, 0)]
         return run, run.on_own_clock(time, logged)
 
@@ -99,13 +102,16 @@ class Chain:
 
     def at(self, time: float | None, logged_ns: int | None = None) -> Transform | None:
         """Returns the transform to `target` for a cloud, given its stamp and its logged time."""
-        transform, logged = np.eye(4), None if logged_ns is None else logged_ns / 10**9
+        transform = np.eye(4)
         for link, downwards in self.links:
-            run, own_time = link.lookup(time, logged)
+            run, own_time = link.lookup(time, logged_ns)
             if (step := run.at(own_time)) is None:
                 return None
             transform = (np.linalg.inv(step) if downwards else step) @ transform
         return transform
+
+    def is_on_another_clock(self, time: float | None, logged_ns: int | None) -> bool:
+        return any(link.lookup(time, logged_ns)[1] != time for link, _ in self.links)
 
 
 class FrameTree:
@@ -129,7 +135,9 @@ class FrameTree:
         self._tf_topics: set[str] = set()
         self._invalid: Counter[tuple[str, str]] = Counter()  # by topic and reason
         self._chains: dict[str, dict[str, Chain]] = {}  # by source, until the next message
+        self._unread: set[str] = set()  # the topics that hold poses in other types
         if recording:
+            self._unread = {t.name for t in recording.topics if _OTHER_POSES.search(t.type)}
             for kind, only in (TRANSFORMS, None), (ODOMETRY, odometry):
                 for message in recording.messages(kind, only):
                     self.add(message)
@@ -150,15 +158,20 @@ class FrameTree:
             where = content.pose.pose.position, content.pose.pose.orientation
             self._add(topic, message.logged_ns, content, *where, odometry=True)
 
-    @property
-    def notes(self) -> list[str]:
-        """Sentences that name the transforms that were left out."""
+    def notes(self, unplaced: str | None = None) -> list[str]:
+        """Returns sentences that name what is left out. `unplaced` is a frame that got no poses."""
         notes = [
             f"{count:,} of the transforms on {topic} are ignored, as they have {reason}."
             for (topic, reason), count in self._invalid.items()
         ]
         if others := ", ".join(sorted(self._tf_topics - self._own_tf_topics())):
             notes.append(f"The transforms on {others} are ignored: they are not {self._topic}'s.")
+        unused = {link.topic for link in self._links.values() if link.places_body} | self._unread
+        if unplaced and unused:
+            notes.append(
+                f"The poses on {', '.join(sorted(unused))} are not used: no TFMessage or Odometry "
+                f"message joins them to {unplaced}."
+            )
         return notes
 
     def chains(self, source: str | None) -> dict[str, Chain]:
@@ -206,7 +219,9 @@ class FrameTree:
         ]
         return next(iter([chain for chain in named + above if chain.measured] + named), None)
 
-    def _add(self, topic: str, logged_ns: int, item: Any, at: Any, turn: Any, odometry: bool) -> None:
+    def _add(
+        self, topic: str, logged_ns: int, item: Any, at: Any, turn: Any, odometry: bool
+    ) -> None:
         parent, child = _name(item.header.frame_id), _name(item.child_frame_id)
         if odometry:  # Many publishers leave these empty, since tf2 does not check them.
             parent, child = parent or "odom", child or "base_link"

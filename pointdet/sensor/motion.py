@@ -1,20 +1,35 @@
-"""Where the sensor was at each frame, and so whether its sweeps can be stacked."""
+"""Finds where the sensor was at each frame, and so whether its sweeps can be stacked."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pointdet.errors import ConfigError, InputError
+from pointdet.errors import ConfigError, InputError, SetupError
 from pointdet.frames import MAX_SWEEP_AGE, Frame, Setup, Transform
 from pointdet.recordings import Inputs, Recording
-from pointdet.sensor.frame_tree import GLOBAL, SMOOTH, FrameTree
+from pointdet.recordings.read_ahead import ReadAhead
+from pointdet.sensor.frame_tree import GLOBAL, SMOOTH, Chain, FrameTree
+from pointdet.sensor.odometry import Odometry, contradictions, short_motions
 from pointdet.sensor.pose_file import Poses
 from pointdet.sensor.sampling import spread
+from pointdet.sensor.scans import levelling
 from pointdet.sensor.sweeps import AGES, is_stacked
 from pointdet.sensor.trajectory import Trajectory
 from pointdet.specs import ModelInfo, RecordingSpec
+
+ESTIMATED = "The poses are estimated from the clouds, by lidar odometry."
+CONTRADICTED = "The recording's own poses are ignored, since its clouds show another motion."
+_NO_POSES = (
+    "No /tf or odometry gives the sensor's motion at their times, and lidar odometry finds the "
+    "clouds too far apart or too bare."
+)
+_STANDING = 0.1  # metres, or radians, within which poses may be a placeholder's
+
+EstimatedPoses = dict[int, Transform | None]  # by a frame's index; None where none can be trusted
 
 
 class Pose(NamedTuple):
@@ -32,44 +47,63 @@ class Motion:
     stacks = False  # whether earlier sweeps can be moved into later ones
 
     def at(self, index: int, frame: Frame) -> Pose:
-        return Pose(self.pose(index, frame), self.smooth_pose(index, frame), self.world)
+        pose = self.pose(index, frame)
+        return Pose(pose, pose, self.world)
 
     def pose(self, index: int, frame: Frame) -> Transform | None:
-        """Returns the transform from the points' frame to the world's."""
+        """Returns the transform to the world, for a source whose poses never jump."""
         return None
-
-    def smooth_pose(self, index: int, frame: Frame) -> Transform | None:
-        """Returns the transform to a fixed frame that may drift, but never jumps."""
-        return self.pose(index, frame)
 
     def time(self, index: int, frame: Frame) -> float | None:
         return frame.timestamp
+
+    def notes(self, sampled: Sequence[Frame]) -> list[str]:
+        """Returns sentences on poses that are missing or left out, judging by some frames."""
+        lacking = [frame.id for frame in sampled if self.at(0, frame).to_world is None]
+        if not (self.world and lacking):
+            return []
+        return [
+            f"{len(lacking)} of {len(sampled)} sampled frames have no pose at their time, first "
+            f"{lacking[0]}."
+        ]
 
 
 class Still(Motion):
+    """A sensor that the user says stands still, at no known place."""
+
     stacks = True
 
-    def smooth_pose(self, index: int, frame: Frame) -> Transform:
-        return np.eye(4)
+    def at(self, index: int, frame: Frame) -> Pose:
+        return Pose(to_smooth=np.eye(4))
 
 
 class ByRow(Motion):
+    """Gives each frame the row of a pose file that has its place or, if `named`, that names it."""
+
     world, stacks = "map", True
 
-    def __init__(self, poses: Poses) -> None:
-        self._poses = poses
+    def __init__(self, poses: Poses, named: bool = False) -> None:
+        self._poses, self._named = poses, named
 
     def pose(self, index: int, frame: Frame) -> Transform | None:
-        return self._poses.transforms[index] if index < len(self._poses.transforms) else None
+        row = self._row(index, frame)
+        return None if row is None else self._poses.transforms[row]
 
     def time(self, index: int, frame: Frame) -> float | None:
-        times = self._poses.times
-        if frame.timestamp is None and times is not None and index < len(times):
-            return float(times[index])
+        times, row = self._poses.times, self._row(index, frame)
+        if frame.timestamp is None and times is not None and row is not None:
+            return float(times[row])
         return frame.timestamp
+
+    def _row(self, index: int, frame: Frame) -> int | None:
+        if self._named:
+            return self._poses.row_of(frame.id)
+        return index if index < len(self._poses.transforms) else None
 
 
 class ByTime(Motion):
+    """Interpolates a pose file at each frame's timestamp."""
+
     world, stacks = "map", True
 
     def __init__(self, trajectory: Trajectory, untimed: Motion) -> None:
@@ -87,33 +121,119 @@ class ByTime(Motion):
 
 
 class FromBag(Motion):
+    """Looks each frame's pose up in a tree of transforms, which may still be growing."""
+
     def __init__(self, tree: FrameTree, setup: Setup) -> None:
-        # Through the set-up's own mount, which may be a stated one.
-        start = setup.vehicle or setup.coordinate_frame
+        # The way leads through the set-up's own mount, which may be a stated one.
+        self._tree, self._start = tree, setup.vehicle or setup.coordinate_frame
         self._mount = np.eye(4) if setup.to_vehicle is None else setup.to_vehicle
-        self._global, self._smooth = tree.to_world(start, GLOBAL), tree.to_world(start, SMOOTH)
-        self.world = self._global.target if self._global else None
-        self.stacks = self._smooth is not None and self._smooth.measured
+        world, smooth = (tree.to_world(self._start, names) for names in (GLOBAL, SMOOTH))
+        self.world, self.stacks = world and world.target, bool(smooth and smooth.measured)
+
+    def at(self, index: int, frame: Frame) -> Pose:
+        world, smooth = (self._tree.to_world(self._start, names) for names in (GLOBAL, SMOOTH))
+        pose = self._through(world, frame)
+        to_smooth = pose if smooth is world else self._through(smooth, frame)
+        return Pose(pose, to_smooth, world and world.target)
+
+    def notes(self, sampled: Sequence[Frame]) -> list[str]:
+        chain = self._tree.to_world(self._start)
+        if chain is None:
+            return self._tree.notes(self._start)
+        notes = self._tree.notes() + super().notes(sampled)
+        if any(chain.is_on_another_clock(one.timestamp, one.logged_ns) for one in sampled):
+            notes.append(
+                "The clouds and their poses are on different clocks; logged times match them."
+            )
+        return notes
+
+    def _through(self, chain: Chain | None, frame: Frame) -> Transform | None:
+        found = chain.at(frame.timestamp, frame.logged_ns) if chain else None
+        return None if found is None else found @ self._mount
+
+
+class FromSweeps(Motion):
+    """Estimates poses by lidar odometry, from frames that come in order, and keeps only the last."""
+
+    world, stacks = "odom_lidar", True  # as KISS-ICP's own ROS node names its fixed frame
+
+    def __init__(self, setup: Setup, spec: RecordingSpec) -> None:
+        self._setup, self._spec, self._odometry = setup, spec, Odometry(setup)
+        self._poses: EstimatedPoses = {}
 
     def pose(self, index: int, frame: Frame) -> Transform | None:
-        found = self._global.at(frame.timestamp) if self._global else None
-        return None if found is None else found @ self._mount
+        if index not in self._poses:
+            self._poses = {index: self._estimate(index, frame)}
+        return self._poses[index]
 
-    def smooth_pose(self, index: int, frame: Frame) -> Transform | None:
-        found = self._smooth.at(frame.timestamp) if self._smooth else None
-        return None if found is None else found @ self._mount
+    def _estimate(self, index: int, frame: Frame) -> Transform | None:
+        if self._spec.frame != "map" and is_stacked(frame):
+            return None
+        time = index / self._spec.rate if frame.timestamp is None else frame.timestamp
+        return self._odometry.add(frame, time)
 
 
-def from_file(name: str, poses: Poses, frames: int | None, sampled: Sequence[Frame]) -> Motion:
-    """Rows on the clock of the `sampled` frames, or else a row for each of the run's `frames`."""
+class FromRecordedSweeps(FromSweeps):
+    """Estimates a recording's poses from its first frame on, only as far as they are asked for."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        spec: RecordingSpec,
+        inputs: Inputs,
+        frames: range,
+        poses: EstimatedPoses,
+    ) -> None:
+        """It adds to `poses`, which may hold what another process has estimated."""
+        super().__init__(setup, spec)
+        self._inputs, self._left, self._poses = inputs, frames, poses
+
+    def pose(self, index: int, frame: Frame) -> Transform | None:
+        if index not in self._poses:
+            self.catch_up(index)
+            self._advance(index, frame)
+        return self._poses[index]
+
+    def catch_up(self, stop: int) -> None:
+        """Estimates the poses of the frames before `stop`. A terminal shows the progress."""
+        if indices := range(self._left.start, min(stop, self._left.stop)):
+            from tqdm import tqdm
+
+            frames = ReadAhead(self._inputs, indices).map(lambda index, frame: (index, frame))
+            shown = tqdm(
+                frames, "Estimating poses", len(indices), False, unit="frame", disable=None
+            )
+            for index, frame in shown:
+                self._advance(index, frame)
+
+    def _advance(self, index: int, frame: Frame) -> None:
+        self._poses[index], self._left = self._estimate(index, frame), self._left[1:]
+        if not self._left:
+            self._odometry = Odometry(self._setup)  # This frees the map.
+
+
+def from_file(poses: Poses, setup: Setup, frames: int | None, sampled: Sequence[Frame]) -> Motion:
+    """Matches a file's rows to the run's `frames`, by the times or names of the `sampled` ones.
+
+    Failing that, it needs a row for each frame.
+    """
+    if _go_upwards(poses.transforms, setup):
+        raise InputError(
+            f"By {poses.path} the sensor travels straight up, as a camera's poses say of its "
+            "forward z axis. Give the lidar's poses: for KITTI's odometry, multiply each on "
+            "the right by `Tr` from calib.txt."
+        )
     rows = ByRow(poses) if frames in (None, len(poses.transforms)) else None
+    named = [poses.row_of(frame.id) is not None for frame in sampled]
+    if any(named) and (all(named) or rows is None):
+        rows = ByRow(poses, named=True)
     times = (frame.timestamp for frame in sampled if frame.timestamp is not None)
     if (trajectory := poses.trajectory) and any(trajectory.at(time) is not None for time in times):
         return ByTime(trajectory, rows or Motion())
     if rows:
         return rows
     raise InputError(
-        f"{name} has {len(poses.transforms):,} poses, but the recording has {frames:,} frames. "
+        f"{poses.path} has {len(poses.transforms):,} poses, but the recording has {frames:,} frames. "
         "Give one pose for each frame, in order, or poses whose times span the frames' timestamps."
     )
 
@@ -126,22 +246,42 @@ def find_motion(
     tree: FrameTree | None = None,
     frames: int | None = None,
 ) -> Motion:
-    """Returns the source of a recording's poses: a pose file, `--static`, or its bag's `tree`.
+    """Returns the source of a recording's own poses: a pose file, `--static`, or its bag's `tree`.
 
     `sampled` are some of its frames, and `frames` is how many all the inputs have, if known.
     """
-    if poses:
-        if poses.go_upwards(np.eye(4) if setup.to_model is None else setup.to_model):
-            raise InputError(
-                f"By {spec.poses} the sensor travels straight up, as a camera's poses say of its "
-                "forward z axis. Give the lidar's poses: for KITTI's odometry, multiply each on "
-                "the right by `Tr` from calib.txt."
-            )
-        # Release 0.1 paired poses with frames by row alone.
-        return from_file(str(spec.poses), poses, frames, [] if setup.release_0_1 else sampled)
+    if poses:  # Release 0.1 paired poses with frames by row alone.
+        return from_file(poses, setup, frames, [] if setup.release_0_1 else sampled)
     if spec.static:
         return Still()
     return FromBag(tree, setup) if tree and not setup.release_0_1 else Motion()
+
+
+def needs_poses(info: ModelInfo, spec: RecordingSpec, sampled: Sequence[Frame]) -> bool:
+    """Returns whether frames must be stacked or placed in the world, by poses not yet stated."""
+    stacks = (spec.sweeps or info.sweeps) > 1 and not any(map(is_stacked, sampled))
+    return bool(sampled) and not (spec.poses or spec.static) and (stacks or spec.frame == "map")
+
+
+def with_odometry(
+    setup: Setup, motion: Motion, inputs: Inputs, frames: range, sampled: Sequence[Frame]
+) -> Setup:
+    """Returns the set-up with lidar odometry, if that can replace missing or false poses.
+
+    Only poses that stand still or climb are checked against the clouds, as that takes time.
+    """
+    own = [pose for frame in sampled if (pose := motion.at(0, frame).to_smooth) is not None]
+    if not own:
+        registers = any(short_motions(inputs, frames, setup, 2))
+        return replace(setup, lidar_odometry=registers)
+    if np.ptp(own, axis=0).max() > _STANDING and not _go_upwards(np.array(own), setup):
+        return setup
+    with suppress(SetupError):  # Without KISS-ICP they stay unchecked.
+        wrong = contradictions(inputs, frames, setup, lambda *at: motion.at(*at).to_smooth)
+        if wrong is not None and wrong > 0:
+            return replace(setup, lidar_odometry=True, notes=(*setup.notes, CONTRADICTED))
+        motion.stacks = motion.stacks or wrong is not None
+    return setup
 
 
 def with_stacking(
@@ -159,16 +299,19 @@ def with_stacking(
     if sampled:
         _require_frame(spec.frame, setup, motion)
     sweeps, notes = spec.sweeps or info.sweeps, list(setup.notes)
+    if setup.lidar_odometry:
+        notes.append(ESTIMATED)
+    if any(one.stamp_ns and one.timestamp != one.stamp_ns / 10**9 for one in sampled):
+        notes.append("The clouds' stamps repeat, so their logged times are used.")
     stacked = [is_stacked(frame) for frame in sampled] if max(sweeps, info.sweeps) > 1 else []
     in_bag = isinstance(motion, FromBag)
-    covered = not in_bag or any(motion.smooth_pose(0, frame) is not None for frame in sampled)
+    covered = not in_bag or any(motion.at(0, frame).to_smooth is not None for frame in sampled)
     if not (motion.stacks and covered):
         if sweeps > 1 and len(sampled) > 1 and not any(stacked):
             raise ConfigError(
                 f"{info.name} is to be given {sweeps} stacked sweeps, but this recording has "
-                "single ones, and no /tf or odometry that shows the sensor moving at their times. "
-                "Add --poses FILE for a moving sensor, --static for a still one, or --sweeps 1 to "
-                "accept fewer detections and no velocities."
+                f"single ones. {_NO_POSES} Add --poses FILE for a moving sensor, --static for a "
+                "still one, or --sweeps 1 to accept fewer detections and no velocities."
             )
         sweeps = 1
     if sweeps == 1:
@@ -219,7 +362,11 @@ def _require_frame(asked: str | None, setup: Setup, motion: Motion) -> None:
             "transforms that give it. State it in a sensor file, as a `mount` with `to: base_link`."
         )
     if asked == "map" and motion.world is None:
-        raise InputError(
-            "--frame map needs the sensor's poses, and the recording has no /tf or odometry that "
-            "gives them. Add --poses FILE."
-        )
+        raise InputError(f"--frame map needs the sensor's poses. {_NO_POSES} Add --poses FILE.")
+
+
+def _go_upwards(poses: NDArray[np.float64], setup: Setup) -> bool:
+    """Returns whether (N, 4, 4) poses make the sensor travel along its own vertical."""
+    steps = np.einsum("nij,ni->nj", poses[:-1, :3, :3], np.diff(poses[:, :3, 3], axis=0))
+    x, y, z = levelling(setup)[:3, :3] @ steps.T
+    return bool(np.abs(z).sum() > max(3 * np.hypot(x, y).sum(), 1))

@@ -12,7 +12,7 @@ from pointdet.errors import InputError
 from pointdet.recordings.formats import FORMATS, suffix, unreadable, without_suffix
 from pointdet.recordings.formats.npy import parse_array
 from pointdet.recordings.records import Bytes, read_bytes
-from pointdet.sensor.rotations import Transform, is_rotation, rotations_from_quaternions
+from pointdet.sensor.rotations import is_rotation, rotations_from_quaternions
 from pointdet.sensor.trajectory import LONGEST_GAP, Trajectory
 
 _POSE = ("x", "y", "z", "qx", "qy", "qz", "qw")
@@ -32,6 +32,7 @@ _Table = NDArray[np.float64]
 
 @dataclass(frozen=True, eq=False)
 class Poses:
+    path: str
     transforms: NDArray[np.float64]  # (rows, 4, 4) from the sensor's frame to a fixed one
     times: NDArray[np.float64] | None = None  # (rows,) seconds
     trajectory: Trajectory | None = None  # where there are times
@@ -41,13 +42,6 @@ class Poses:
         """Returns the row that names a frame's id, or the number that the id ends in."""
         rows, number = self.rows or {}, re.search(r"\d+$", frame)
         return rows.get(frame, rows.get(int(number[0])) if number else None)
-
-    def go_upwards(self, to_upright: Transform) -> bool:
-        """Returns whether the sensor travels along its vertical, once `to_upright` has levelled it."""
-        steps = np.diff(self.transforms[:, :3, 3], axis=0)
-        own = np.einsum("nij,ni->nj", self.transforms[:-1, :3, :3], steps)
-        x, y, z = to_upright[:3, :3] @ own.T
-        return bool(np.abs(z).sum() > max(3 * np.hypot(x, y).sum(), 1))
 
 
 def read_poses(path: Path | str) -> Poses:
@@ -73,11 +67,17 @@ def read_poses(path: Path | str) -> Poses:
         times = next((found for found in map(_seconds, clocks) if found is not None), None)
     except Exception as error:
         raise unreadable(str(path), error) from None
-    if times is None and not names and (counter := columns.get("number", columns.get("time"))) is not None:
+    if (
+        times is None
+        and not names
+        and (counter := columns.get("number", columns.get("time"))) is not None
+    ):
         names = table[:, counter].tolist()
     rows = {name: row for row, name in enumerate(names)}
     trajectory = None if times is None else _trajectory(times, transforms, quaternions)
-    return Poses(transforms, times, trajectory, rows if len(rows) == len(table) else None)
+    return Poses(
+        str(path), transforms, times, trajectory, rows if len(rows) == len(table) else None
+    )
 
 
 def _read_table(path: str) -> tuple[_Table, Sequence[str], Sequence[str | float]]:

@@ -74,7 +74,9 @@ class Trajectory:
         return time if late or self.at(by_log) is None else by_log
 
     def _between(self, first: int, second: int, time: float) -> Transform:
-        one, other = (np.array(self._poses[i * _VALUES : (i + 1) * _VALUES]) for i in (first, second))
+        one, other = (
+            np.array(self._poses[i * _VALUES : (i + 1) * _VALUES]) for i in (first, second)
+        )
         share = 0.0
         if first != second:
             share = (time - self.times[first]) / (self.times[second] - self.times[first])

@@ -19,7 +19,6 @@ from pointdet.sensor.sweeps import is_stacked, sweep_of
 from pointdet.specs import RecordingSpec
 
 _IDENTITY = np.eye(4)
-_NO_POSE = "There is no pose at this frame's time, which {} needs."
 
 
 class Observation(NamedTuple):
@@ -95,7 +94,7 @@ class Pipeline:
         if earlier and not is_stacked(first.frame):
             frame = self._stacked(frame, now, earlier)
         if self._spec.frame == "map" and now.pose.to_world is None:
-            raise InputError(_NO_POSE.format("--frame map"))
+            raise _no_pose(first.setup, "--frame map")
         return frame
 
     def require_points_in_range(self, frame: FrameInput) -> None:
@@ -114,7 +113,7 @@ class Pipeline:
     ) -> FrameInput:
         """Adds those earlier sweeps to a frame that are young enough and have a pose."""
         if now.pose.to_smooth is None:
-            raise InputError(_NO_POSE.format("stacking sweeps"))
+            raise _no_pose(frame.setup, "stacking sweeps")
         sweeps, poses, ages = [], [], []
         for frames_back, old in enumerate(earlier, 1):
             age = frames_back / self._spec.rate
@@ -176,6 +175,15 @@ def observation(sweeps: Sequence[Sweep], index: int, motion: Motion) -> Observat
                 np.linalg.solve(pose.to_smooth, then @ _to_main(sweep)), float
             )
     return Observation(sweeps, motion.time(index, main.frame), pose)
+
+
+def _no_pose(setup: Setup, purpose: str) -> InputError:
+    message = f"There is no pose at this frame's time, which {purpose} needs."
+    if setup.lidar_odometry:
+        message += (
+            " Lidar odometry finds its cloud too bare, or too far from the last. Add --poses."
+        )
+    return InputError(message)
 
 
 def _to_main(sweep: Sweep) -> Transform:

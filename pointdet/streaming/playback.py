@@ -17,7 +17,16 @@ from pointdet.results import FrameResult
 from pointdet.sensor.estimate import Estimator, require_points_in_range
 from pointdet.sensor.frame_tree import FrameTree
 from pointdet.sensor.lidars import lidar_setups, merged_frame, merged_setup
-from pointdet.sensor.motion import Motion, find_motion, frame_period, with_stacking
+from pointdet.sensor.motion import (
+    EstimatedPoses,
+    FromRecordedSweeps,
+    Motion,
+    find_motion,
+    frame_period,
+    needs_poses,
+    with_odometry,
+    with_stacking,
+)
 from pointdet.sensor.pose_file import read_poses
 from pointdet.sensor.sampling import open_inputs, sampled_frames, spread
 from pointdet.sensor.sweeps import sweep_of
@@ -55,6 +64,7 @@ class Playback:
         self._estimator = Estimator(engine.info, spec)
         self.inputs = paths if isinstance(paths, Inputs) else open_inputs(paths, spec)
         self._poses = read_poses(spec.poses) if spec.poses else None
+        self.estimated_poses: EstimatedPoses = {}  # Another playback of these files may take them.
         recordings = self.inputs.parts
         self._recordings = {
             recording: _Known(self._with_stated_crop(kept)) if kept else self._estimated(recording)
@@ -125,6 +135,14 @@ class Playback:
             raise InputError(f"Frame {self.inputs.ids[index]} cannot be used: {error}") from None
         return model_clouds(frame)
 
+    def estimate_poses(self, spans: Sequence[range]) -> None:
+        """Runs all the lidar odometry that the frames in `spans` need, into `estimated_poses`."""
+        for recording, known in self._recordings.items():
+            stops = [span.stop for span in spans if span and span.start < recording.frames.stop]
+            motion = self._motion_of(recording) if known.setup.lidar_odometry else None
+            if stops and isinstance(motion, FromRecordedSweeps):
+                motion.catch_up(max(stops))
+
     def _pipeline_at(self, index: int) -> Pipeline:
         """Returns a new pipeline that has seen the sweeps that the frame at `index` stacks."""
         pipeline, recording = Pipeline(self._engine, self._spec), self.inputs.recording_of(index)
@@ -149,13 +167,18 @@ class Playback:
 
     def _observation(self, pipeline: Pipeline, index: int, sweeps: Sequence[Sweep]) -> Observation:
         recording = self.inputs.recording_of(index)
-        known = self._recordings[recording]
         if index == recording.frames.start:
             pipeline.forget()
-        if known.motion is None:
+        return observation(sweeps, index, self._motion_of(recording))
+
+    def _motion_of(self, recording: Recording) -> Motion:
+        known = self._recordings[recording]
+        if known.motion is None and known.setup.lidar_odometry:
+            known.motion = self._odometry(known.setup, recording)
+        elif known.motion is None:
             frames = sampled_frames(self.inputs, recording) if self._poses else []
             known.motion = self._motion(known.setup, self._tree(recording), frames)
-        return observation(sweeps, index, known.motion)
+        return known.motion
 
     def _estimated(self, recording: Recording) -> _Known:
         info, spec = self._engine.info, self._spec
@@ -168,6 +191,11 @@ class Playback:
                 setup = self._estimator.estimate(frames, tree)
                 require_points_in_range(frames, setup, info)
             motion = self._motion(setup, tree, frames)
+            if needs_poses(info, spec, frames):
+                setup = with_odometry(setup, motion, self.inputs, recording.frames, frames)
+            setup = replace(setup, notes=(*setup.notes, *motion.notes(frames)))
+            if setup.lidar_odometry:
+                motion = self._odometry(setup, recording)
             period = partial(frame_period, self.inputs, recording, motion, spec.rate)
             setup = with_stacking(setup, motion, frames, info, spec, period)
         except (InputError, ConfigError) as error:
@@ -197,6 +225,10 @@ class Playback:
 
     def _motion(self, setup: Setup, tree: FrameTree, frames: Sequence[Frame]) -> Motion:
         return find_motion(setup, self._spec, frames, self._poses, tree, len(self))
+
+    def _odometry(self, setup: Setup, recording: Recording) -> Motion:
+        frames = recording.frames
+        return FromRecordedSweeps(setup, self._spec, self.inputs, frames, self.estimated_poses)
 
 
 def _one_each(

@@ -34,13 +34,13 @@ def _as_result(item: "FrameResult | tuple[Frame, Boxes] | Boxes", index: int) ->
 
 def _with_poses(results: list[FrameResult], path: Path | str) -> Iterator[FrameResult]:
     """Rows are matched to frames as `detect --poses` matches them."""
-    from pointdet.frames import XYZ, Frame  # the readers are slow to import
+    from pointdet.frames import XYZ, Frame, Setup  # the readers are slow to import
     from pointdet.sensor.motion import from_file
     from pointdet.sensor.pose_file import read_poses
 
     nothing = np.zeros((0, 3), np.float32)
     frames = [Frame(result.frame, nothing, XYZ, result.timestamp) for result in results]
-    motion = from_file(str(path), read_poses(path), len(frames), frames)
+    motion = from_file(read_poses(path), Setup(), len(frames), frames)
     for index, (result, frame) in enumerate(zip(results, frames, strict=True)):
         pose = motion.pose(index, frame)
         if pose is not None and result.sensor_pose is not None:
