@@ -1,80 +1,161 @@
-"""`gather_conv` on the CPU: cache-sized gathers into ONNX Runtime's matrix product."""
+"""`gather_conv` on the CPU: one matrix product in registers, on the rows that each tap has."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from math import ceil
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
 
-from pointdet.graph import Arrays, Weights
-from pointdet.host.threads import in_chunks
+from pointdet.host import compiled
+from pointdet.host.compiled import compiler
+from pointdet.host.compiled import language as cl
+from pointdet.host.compiled.language import Array, Span, Value, Variable
 
-CHUNK_VALUES = 1 << 18
+TASK_ROWS = 384  # at most
+FEWEST_ROWS = 24  # Fewer would not repay reading the weights.
+TASKS_EACH = 4  # for a thread, so that a slow one can leave some to the others
+DEPTH = 256  # rows of a panel that are used at a time, so that they stay in the cache
 
 
-def matrix_product(weights: Sequence[NDArray], bias: NDArray) -> onnxruntime.InferenceSession:
-    """`bias + x0 @ weights[0] + x1 @ weights[1] + ...`, on the calling thread."""
-    nodes, inputs, constants = [], [], [numpy_helper.from_array(bias, "sum0")]
-    for i, weight in enumerate(weights):
-        nodes.append(helper.make_node("Gemm", [f"x{i}", f"w{i}", f"sum{i}"], [f"sum{i + 1}"]))
-        inputs.append(
-            helper.make_tensor_value_info(f"x{i}", TensorProto.FLOAT, [None, len(weight)])
+def in_panels(weight: NDArray) -> NDArray:
+    """Cuts (..., depth, channels) into (..., panels, depth, columns), and pads with zeros.
+
+    A panel is as many vectors wide as a tile can keep in registers, unless that needs much padding.
+    """
+    processor, (*outer, depth, channels) = compiler.processor(), weight.shape
+    columns = processor.lanes * processor.registers // 8
+    while columns > processor.lanes and -channels % columns > max(
+        channels // 8, processor.lanes - 1
+    ):
+        columns //= 2
+    panels = ceil(channels / columns)
+    packed = compiled.empty((*outer, panels, depth, columns))
+    packed[..., -1, :, :] = 0
+    for panel in range(panels):
+        part = weight[..., panel * columns : (panel + 1) * columns]
+        packed[..., panel, :, : part.shape[-1]] = part
+    return packed
+
+
+def padded_to(values: NDArray, channels: int) -> NDArray:
+    """Adds zeros to the last axis, so that whole vectors can be read from it."""
+    margins = [(0, 0)] * (values.ndim - 1) + [(0, channels - values.shape[-1])]
+    return values if values.shape[-1] == channels else np.pad(values, margins)
+
+
+def tiles_of(count: Value, columns: int) -> Iterator[tuple[Value, list[Value]]]:
+    """A compiled loop over `count` rows, as many at once as have room for their sums in registers.
+
+    Yields a tile's number and its rows. The last tile is filled up with copies of the last row.
+    """
+    processor = compiler.processor()
+    height = min((processor.registers - 2) // (columns // processor.lanes) - 1, 8)
+    for first in cl.loop(0, count, height):
+        yield first // height, [cl.minimum(first + line, count - 1) for line in range(height)]
+
+
+def multiply_tile(
+    rows: Sequence[Array],
+    panel: Array,
+    depth: Value | int,
+    starts: Sequence[Value],
+    upcoming: Sequence[tuple[Array, int]] = (),
+) -> list[Variable]:
+    """Returns `starts + rows[:, :depth] @ panel[:depth]`, as one wide vector for each row.
+
+    The products are added in turn, so a row's result does not depend on its tile. Meanwhile the
+    `upcoming` arrays are fetched into the cache, each by so many numbers in every step.
+    """
+    sums, columns = [Variable(start) for start in starts], starts[0].lanes
+    for step in cl.loop(depth):
+        weights = panel[0].vector(step * columns, columns)
+        for array, pace in upcoming:
+            array.prefetch(step * pace)
+        for row, total in zip(rows, sums, strict=True):
+            total.set(cl.fma(row[step], weights, total))
+    return sums
+
+
+class Product:
+    """`bias + rows @ weight`, on all cores. With a table, an output's rows lie side by side."""
+
+    def __init__(self, weight: NDArray, bias: NDArray | None = None, relu: bool = False) -> None:
+        self.channels, self.relu, self.weight = weight.shape[1], relu, in_panels(weight)
+        bias = np.zeros(0, np.float32) if bias is None else bias
+        self.bias = padded_to(bias, len(self.weight) * self.weight.shape[2])
+
+    def __call__(
+        self,
+        sources: Sequence[NDArray],
+        count: int,
+        table: NDArray | None = None,
+        residual: NDArray | None = None,
+    ) -> NDArray:
+        """Returns (count, channels). The sources have equal shares of the table's taps."""
+        panels, depth, columns = self.weight.shape
+        taps = depth // sum(source.shape[1] for source in sources)
+        output = compiled.empty((count, panels * columns))
+        rows = max(compiled.even_chunk(count, ceil(TASKS_EACH / panels), TASK_ROWS), FEWEST_ROWS)
+        residual = None if residual is None else padded_to(residual, panels * columns)
+        compiled.launch(
+            _convolve,
+            ceil(count / rows) * panels,
+            1,
+            *(tuple(sources), table, taps, self.weight, self.bias, residual, output, rows),
+            int(self.relu),
+            COLUMNS=columns,
         )
-        constants.append(numpy_helper.from_array(weight, f"w{i}"))
-    total = helper.make_tensor_value_info(f"sum{len(nodes)}", TensorProto.FLOAT, [None, len(bias)])
-    graph = helper.make_graph(nodes, "product", inputs, [total], constants)
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, ["CPUExecutionProvider"]
-    )
+        return output[:, : self.channels]
 
 
-class CpuGatherConv:
-    def __init__(
-        self, weights: Weights, widths: Sequence[int], *, table: bool, residual: bool, relu: bool
-    ) -> None:
-        self.widths, self.table, self.residual, self.relu = widths, table, residual, relu
-        weight = weights["weight"]
-        self.channels = weight.shape[1]
-        bias = weights.get("bias", np.zeros(self.channels, np.float32))
-        self.taps = len(weight) // sum(self.widths)
-        ends = np.cumsum(self.widths) * self.taps
-        self.product = matrix_product(np.split(weight, ends[:-1]), bias)
-        self.chunk = max(CHUNK_VALUES // max(weight.shape), 192)
-
-    def __call__(self, inputs: Arrays) -> Arrays:
-        parts = len(self.widths)
-        sources = [s.reshape(-1, width) for s, width in zip(inputs, self.widths, strict=False)]
-        output = np.empty((int(inputs[parts]), self.channels), np.float32)
-        tables = np.split(inputs[parts + 1][: parts * self.taps], parts) if self.table else []
-        gathers = [_Gather(source, table) for source, table in zip(sources, tables, strict=False)]
-
-        def fill(rows: slice) -> None:
-            values = {f"x{i}": (gathers or sources)[i][rows] for i in range(parts)}
-            (total,) = self.product.run(None, values)
-            if self.residual:
-                total += inputs[-1][rows]
-            np.maximum(total, 0 if self.relu else -np.inf, out=output[rows])
-
-        in_chunks(fill, len(output), self.chunk)
-        return [output]
-
-
-class _Gather:
-    """Each output row's inputs side by side, with zeros for entries of -1."""
-
-    def __init__(self, source: NDArray, table: NDArray) -> None:
-        # Copying the source to add a last row of zeros pays only where many entries read it.
-        self._padded = np.count_nonzero(table < 0) >= len(source)
-        self._source = np.pad(source, [(0, 1), (0, 0)]) if self._padded else source
-        self._table = table
-
-    def __getitem__(self, rows: slice) -> NDArray:
-        entries = self._table[:, rows].T
-        values = self._source.take(entries, 0)
-        if not self._padded:
-            values[entries < 0] = 0
-        return values.reshape(len(values), -1)
+def _convolve(
+    span: Span,
+    sources: tuple[Array, ...],  # each (rows, width)
+    table: Array | None,  # (sources * taps, count)
+    taps: Value,
+    weight: Array,  # (panels, depth, COLUMNS)
+    bias: Array,
+    residual: Array | None,
+    output: Array,  # (count, panels * COLUMNS)
+    task_rows: Value,
+    relu: Value,
+    COLUMNS: int,
+) -> None:
+    """A task is one panel of some output rows, in which the taps' products are added up."""
+    reads, writes = cl.scratch(cl.INT32, TASK_ROWS + 1), cl.scratch(cl.INT32, TASK_ROWS + 1)
+    lowest = cl.where(relu != 0, 0.0, -np.inf)
+    # A plain product needs no passes of its own for the bias and the ReLU.
+    plain = table is None and residual is None
+    for task in span:
+        first, panel = task // weight.shape[0] * task_rows, task % weight.shape[0]
+        rows = Span(first, cl.minimum(first + task_rows, output.shape[0]))
+        sums, biases, done = output[0:, panel * COLUMNS :], bias[panel * COLUMNS :], Variable(0)
+        for row in () if plain else rows:
+            added = 0 if residual is None else residual[row].vector(panel * COLUMNS, COLUMNS)
+            sums[row, 0] = biases.vector(0, COLUMNS) + added
+        for part, source in enumerate(sources):
+            for tap in cl.loop(part * taps, (part + 1) * taps):
+                present = Variable(0)
+                for row in rows:
+                    entry = row if table is None else table[tap, row]
+                    reads[present], writes[present] = entry, row
+                    present.set(present + entry.is_index_of(source.shape[0]))
+                for offset in cl.loop(0, source.shape[1], DEPTH):
+                    depth = cl.minimum(source.shape[1] - offset, DEPTH)
+                    least = cl.where(done + depth == weight.shape[1], lowest, -np.inf)
+                    for _, places in tiles_of(present, COLUMNS):
+                        inputs = [source[reads[place], offset:] for place in places]
+                        targets = [sums[writes[place]] for place in places]
+                        starts = [t.unless(done == 0, biases) if plain else t for t in targets]
+                        vectors = [start.vector(0, COLUMNS) for start in starts]
+                        # The rows that later tiles read mostly follow each other in memory.
+                        later = reads[cl.minimum(places[0] + 2 * len(places), present - 1)]
+                        upcoming = [(source[later], len(places))]
+                        totals = multiply_tile(
+                            inputs, weight[panel, done:], depth, vectors, upcoming
+                        )
+                        for target, total in zip(targets, totals, strict=True):
+                            target[0] = cl.maximum(total, least) if plain else total
+                    done.set(done + depth)
+        for row in () if plain else rows:
+            sums[row, 0] = cl.maximum(sums[row].vector(0, COLUMNS), lowest)
