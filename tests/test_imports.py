@@ -24,8 +24,9 @@ ORDER = """
     model
     backends importers
     catalogue streaming
-    detector exporter evaluation tracking
+    detector exporter evaluation
     runs deployment
+    tracking
     viewer conversion
     checks demo
     cli

@@ -23,6 +23,13 @@ def command(
             help="The sensor's poses (KITTI, TUM or CSV). [default: the results' own]",
         ),
     ] = None,
+    clouds: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="PATH",
+            help="The recording, to check or estimate poses. Repeatable. [default: where it was]",
+        ),
+    ] = None,
     rate: Annotated[
         float | None,
         Option(
@@ -50,6 +57,7 @@ def command(
             results,
             out,
             poses=poses,
+            clouds=clouds,
             rate=rate,
             confident_score=confident_score,
             overwrite=overwrite,

@@ -44,7 +44,7 @@ class _Served:
         return self._worker.estimate_poses(spans)
 
     def join(self, job: Job, record: Record, poses: EstimatedPoses) -> None:
-        """Opens a job that another worker has begun, with the set-ups and poses that it estimated."""
+        """Opens a job that another worker has begun, with its set-ups and estimated poses."""
         seen = self.begin(job, record).record
         self._worker.take_poses(poses)
         if changes := differences(_comparable(record), _comparable(seen)):

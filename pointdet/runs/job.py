@@ -128,6 +128,7 @@ class Worker:
             topics=inputs.topics,
             setups=[setup.as_dict() if setup else None for setup in self._playback.setups],
             files=file_marks(inputs.files),
+            paths=[*map(str, self._job.paths)],
         )
 
 

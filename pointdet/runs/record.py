@@ -23,6 +23,7 @@ class Record:
     topics: list[str] = field(default_factory=list)
     setups: list[dict[str, Any] | None] = field(default_factory=list)  # each as `Setup.as_dict`
     files: dict[str, str] = field(default_factory=dict)  # as `file_marks`
+    paths: list[str] = field(default_factory=list)  # where the inputs were; they may have moved
 
 
 def record_path(results: Path) -> Path:
@@ -48,7 +49,8 @@ def read_record(results: Path) -> Record | None:
         first = dict(data["identity"]), data.get("kitti_out"), data["format"]
         if data["format"] == 1:
             return Record(*first)
-        return Record(*first, list(data["topics"]), list(data["setups"]), dict(data["files"]))
+        inputs = list(data["topics"]), list(data["setups"]), dict(data["files"])
+        return Record(*first, *inputs, paths=[*map(str, data.get("paths", ()))])
     except FileNotFoundError:
         return None
     except (ValueError, TypeError, KeyError, RecursionError):

@@ -115,7 +115,7 @@ class Chain:
 
 
 class FrameTree:
-    """The transforms that bear on one lidar. Use it from one thread at a time while it is filled."""
+    """The transforms that bear on one lidar. While it is filled, only one thread may use it."""
 
     def __init__(
         self,
@@ -230,7 +230,8 @@ class FrameTree:
             self._invalid[topic, reason] += 1
             return
         key = topic, parent, child
-        link = self._links[key] = self._links.pop(key, None) or Link(*key, odometry)
+        link = self._links.pop(key) if key in self._links else Link(*key, odometry)
+        self._links[key] = link
         stamp_ns = nanoseconds(item.header.stamp) or logged_ns
         link.add(stamp_ns / 10**9, logged_ns / 10**9, pose, self._history)
 

@@ -1,19 +1,18 @@
 """Finds where the sensor was at each frame, and so whether its sweeps can be stacked."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pointdet.errors import ConfigError, InputError, SetupError
+from pointdet.errors import ConfigError, InputError
 from pointdet.frames import MAX_SWEEP_AGE, Frame, Setup, Transform
 from pointdet.recordings import Inputs, Recording
 from pointdet.recordings.read_ahead import ReadAhead
 from pointdet.sensor.frame_tree import GLOBAL, SMOOTH, Chain, FrameTree
-from pointdet.sensor.odometry import Odometry, contradictions, short_motions
+from pointdet.sensor.odometry import Odometry
 from pointdet.sensor.pose_file import Poses
 from pointdet.sensor.sampling import spread
 from pointdet.sensor.scans import levelling
@@ -22,12 +21,10 @@ from pointdet.sensor.trajectory import Trajectory
 from pointdet.specs import ModelInfo, RecordingSpec
 
 ESTIMATED = "The poses are estimated from the clouds, by lidar odometry."
-CONTRADICTED = "The recording's own poses are ignored, since its clouds show another motion."
 _NO_POSES = (
     "No /tf or odometry gives the sensor's motion at their times, and lidar odometry finds the "
     "clouds too far apart or too bare."
 )
-_STANDING = 0.1  # metres, or radians, within which poses may be a placeholder's
 
 EstimatedPoses = dict[int, Transform | None]  # by a frame's index; None where none can be trusted
 
@@ -128,13 +125,14 @@ class FromBag(Motion):
         self._tree, self._start = tree, setup.vehicle or setup.coordinate_frame
         self._mount = np.eye(4) if setup.to_vehicle is None else setup.to_vehicle
         world, smooth = (tree.to_world(self._start, names) for names in (GLOBAL, SMOOTH))
-        self.world, self.stacks = world and world.target, bool(smooth and smooth.measured)
+        self.world = world.target if world else None
+        self.stacks = bool(smooth and smooth.measured)
 
     def at(self, index: int, frame: Frame) -> Pose:
         world, smooth = (self._tree.to_world(self._start, names) for names in (GLOBAL, SMOOTH))
         pose = self._through(world, frame)
         to_smooth = pose if smooth is world else self._through(smooth, frame)
-        return Pose(pose, to_smooth, world and world.target)
+        return Pose(pose, to_smooth, world.target if world else None)
 
     def notes(self, sampled: Sequence[Frame]) -> list[str]:
         chain = self._tree.to_world(self._start)
@@ -153,7 +151,7 @@ class FromBag(Motion):
 
 
 class FromSweeps(Motion):
-    """Estimates poses by lidar odometry, from frames that come in order, and keeps only the last."""
+    """Estimates poses by lidar odometry, from frames that come in order. It keeps only the last."""
 
     world, stacks = "odom_lidar", True  # as KISS-ICP's own ROS node names its fixed frame
 
@@ -217,7 +215,7 @@ def from_file(poses: Poses, setup: Setup, frames: int | None, sampled: Sequence[
 
     Failing that, it needs a row for each frame.
     """
-    if _go_upwards(poses.transforms, setup):
+    if go_upwards(poses.transforms, setup):
         raise InputError(
             f"By {poses.path} the sensor travels straight up, as a camera's poses say of its "
             "forward z axis. Give the lidar's poses: for KITTI's odometry, multiply each on "
@@ -233,8 +231,9 @@ def from_file(poses: Poses, setup: Setup, frames: int | None, sampled: Sequence[
     if rows:
         return rows
     raise InputError(
-        f"{poses.path} has {len(poses.transforms):,} poses, but the recording has {frames:,} frames. "
-        "Give one pose for each frame, in order, or poses whose times span the frames' timestamps."
+        f"{poses.path} has {len(poses.transforms):,} poses, but the recording has {frames:,} "
+        "frames. Give one pose for each frame, in order, or poses whose times span the frames' "
+        "timestamps."
     )
 
 
@@ -261,27 +260,6 @@ def needs_poses(info: ModelInfo, spec: RecordingSpec, sampled: Sequence[Frame]) 
     """Returns whether frames must be stacked or placed in the world, by poses not yet stated."""
     stacks = (spec.sweeps or info.sweeps) > 1 and not any(map(is_stacked, sampled))
     return bool(sampled) and not (spec.poses or spec.static) and (stacks or spec.frame == "map")
-
-
-def with_odometry(
-    setup: Setup, motion: Motion, inputs: Inputs, frames: range, sampled: Sequence[Frame]
-) -> Setup:
-    """Returns the set-up with lidar odometry, if that can replace missing or false poses.
-
-    Only poses that stand still or climb are checked against the clouds, as that takes time.
-    """
-    own = [pose for frame in sampled if (pose := motion.at(0, frame).to_smooth) is not None]
-    if not own:
-        registers = any(short_motions(inputs, frames, setup, 2))
-        return replace(setup, lidar_odometry=registers)
-    if np.ptp(own, axis=0).max() > _STANDING and not _go_upwards(np.array(own), setup):
-        return setup
-    with suppress(SetupError):  # Without KISS-ICP they stay unchecked.
-        wrong = contradictions(inputs, frames, setup, lambda *at: motion.at(*at).to_smooth)
-        if wrong is not None and wrong > 0:
-            return replace(setup, lidar_odometry=True, notes=(*setup.notes, CONTRADICTED))
-        motion.stacks = motion.stacks or wrong is not None
-    return setup
 
 
 def with_stacking(
@@ -365,7 +343,7 @@ def _require_frame(asked: str | None, setup: Setup, motion: Motion) -> None:
         raise InputError(f"--frame map needs the sensor's poses. {_NO_POSES} Add --poses FILE.")
 
 
-def _go_upwards(poses: NDArray[np.float64], setup: Setup) -> bool:
+def go_upwards(poses: NDArray[np.float64], setup: Setup) -> bool:
     """Returns whether (N, 4, 4) poses make the sensor travel along its own vertical."""
     steps = np.einsum("nij,ni->nj", poses[:-1, :3, :3], np.diff(poses[:, :3, 3], axis=0))
     x, y, z = levelling(setup)[:3, :3] @ steps.T

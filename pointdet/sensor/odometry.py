@@ -4,7 +4,6 @@ KISS-ICP registers each sweep to a map of the earlier ones. It cannot tell when 
 follows heavy traffic. So `Scan` says where it starts, whether the sensor moved, and what to trust.
 """
 
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,6 @@ from numpy.typing import NDArray
 
 from pointdet.errors import SetupError
 from pointdet.frames import MAX_SWEEP_AGE, Frame, Setup, Transform
-from pointdet.recordings import Inputs
-from pointdet.sensor.sampling import spread
 from pointdet.sensor.scans import FARTHEST, Scan, levelling
 
 HOW_TO_INSTALL = (
@@ -28,9 +25,6 @@ _USUAL_PERIOD = 0.1  # seconds, between sweeps whose times are the same
 # Metres and radians: a smaller step ends a motion, and a larger one from the key scan begins one.
 _STOP, _START = (0.07, 0.005), (0.15, 0.02)
 _JUMP, _BEYOND_TRAFFIC = 0.5, 10.0  # metres; such a step from rest needs witnesses so far aside
-_CHECKED_FRAMES = 6  # at each place
-_AGREEMENT = np.array([0.3, 0.05])  # metres and radians, besides a quarter of the motion
-PLAIN_CONTRADICTION = 2  # places
 
 
 class Odometry:
@@ -124,8 +118,8 @@ class Odometry:
         return registration.align_points_to_map(points, self._map, guess, _REACH, _KERNEL)
 
     def _has_moved(self, motion: Transform, for_motion: float, for_standing: float) -> bool:
-        """Judges a motion from the key scan by its witnesses, and by how the sensor moved before."""
-        size = np.hypot(*motion[:2, 3]), _size(motion)[1]  # Traffic may hide the road's height.
+        """Judges a motion from the key scan by its witnesses, and by the motion before it."""
+        size = np.hypot(*motion[:2, 3]), motion_size(motion)[1]  # Traffic may hide the road.
         begins = bool(np.greater(size, _START).any() and for_motion > for_standing)
         if self._velocity is None:
             return begins
@@ -137,46 +131,6 @@ class Odometry:
         return began and self._beginning
 
 
-def contradictions(
-    inputs: Inputs, frames: range, setup: Setup, pose_of: Callable[[int, Frame], Transform | None]
-) -> int | None:
-    """Checks a recording's poses against odometry over a few frames, at places spread through it.
-
-    Returns how many more places contradict the poses than confirm that they move rightly, or None
-    if no place could be checked. `pose_of(index, frame)` leads from the points to a fixed frame.
-    """
-    wrong, right, checked = 0, 0, False
-    for ends, measured in short_motions(inputs, frames, setup, _CHECKED_FRAMES):
-        first, last = (pose_of(index, frame) for index, frame in ends)
-        if first is not None and last is not None:
-            stated, checked = np.linalg.inv(first) @ last, True
-            size = np.maximum(_size(stated), _size(measured))
-            if (_size(np.linalg.inv(measured) @ stated) > _AGREEMENT + size / 4).any():
-                wrong += 1
-            elif (size > 2 * _AGREEMENT).any():
-                right += 1
-            if abs(wrong - right) == PLAIN_CONTRADICTION:
-                break
-    return wrong - right if checked else None
-
-
-def short_motions(
-    inputs: Inputs, frames: range, setup: Setup, length: int
-) -> Iterator[tuple[list[tuple[int, Frame]], Transform]]:
-    """Runs odometry over `length` frames at a time, at places spread through a recording.
-
-    For each that it can trust, it yields the first and last frames with their indices, and the
-    transform from the last one's points to the first one's.
-    """
-    for start in spread(frames[: max(len(frames) - length, 0) + 1]) if len(frames) > 1 else ():
-        odometry, indices = Odometry(setup), range(start, min(start + length, frames.stop))
-        read = [(index, inputs[index]) for index in indices]
-        poses = [odometry.add(frame, frame.timestamp or 0) for _, frame in read]
-        trusted = [pose for pose in poses if pose is not None]
-        if len(trusted) == len(poses):
-            yield [read[0], read[-1]], np.linalg.inv(trusted[0]) @ trusted[-1]
-
-
-def _size(motion: Transform) -> NDArray[np.float64]:
+def motion_size(motion: Transform) -> NDArray[np.float64]:
     """Returns a motion's metres and, nearly, its radians."""
     return np.array([np.linalg.norm(motion[:3, 3]), np.abs(motion[:3, :3] - np.eye(3)).max()])

@@ -43,7 +43,7 @@ class Trajectory:
         self._forgotten += old
 
     def at(self, time: float | None) -> Transform | None:
-        """Returns the pose, or None if no sample is near. One that never changes is always known."""
+        """Returns the pose, or None if no sample is near. A constant pose is known at any time."""
         times, last = self.times, len(self.times) - 1
         if not self._changes:
             return self._between(0, 0, 0)

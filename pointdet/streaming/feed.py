@@ -1,8 +1,7 @@
 """Clouds that a program hands over one at a time, through the pipeline."""
 
 from collections.abc import Iterable, Iterator, Sequence, Sized
-from dataclasses import replace
-from itertools import islice, tee
+from itertools import chain, islice, tee
 from threading import Lock
 from typing import Any
 
@@ -12,9 +11,10 @@ from pointdet.recordings.arrays import frame_of_call, frame_of_stream
 from pointdet.results import FrameResult
 from pointdet.sensor.estimate import Estimator, require_points_in_range
 from pointdet.sensor.geometry import judged_clouds, with_returns_only
-from pointdet.sensor.motion import FromSweeps, Motion, find_motion, needs_poses, with_stacking
+from pointdet.sensor.motion import Motion, find_motion, with_stacking
 from pointdet.sensor.pose_file import read_poses
 from pointdet.sensor.sampling import opening_frames
+from pointdet.sensor.sweeps import is_stacked
 from pointdet.specs import RecordingSpec
 from pointdet.streaming.pipeline import Observation, Pipeline, observation
 
@@ -62,12 +62,23 @@ class Feed:
     def _observations(
         self, frames: Iterator[Frame], start: int, stop: int | None
     ) -> Iterator[Observation]:
-        for index, frame in enumerate(islice(frames, stop)):
+        index = 0
+        while (stop is None or index < stop) and (frame := next(frames, None)):
+            if not self._kept and self._needs_more_frames(frame):
+                frames = self._estimating_from_the_opening(chain([frame], frames))
+                frame = next(frames)
             now = self._observe(index, frame)
             if index < start:
                 self.pipeline.remember(now)
             else:
                 yield now
+            index += 1
+
+    def _needs_more_frames(self, frame: Frame) -> bool:
+        """It takes several frames to tell that a multi-sweep model gets single sweeps only."""
+        spec = self._spec
+        stacks = (spec.sweeps or self._info.sweeps) > 1 and not (spec.poses or spec.static)
+        return stacks and frame.has_points and not is_stacked(frame)
 
     def _estimating_from_the_opening(self, frames: Iterator[Frame]) -> Iterator[Frame]:
         """Fixes the set-up from the first few frames, and returns all the frames again."""
@@ -94,6 +105,4 @@ class Feed:
         if check_range:
             require_points_in_range(frames, setup, self._info)
         motion = find_motion(setup, self._spec, frames, self._poses)
-        if needs_poses(self._info, self._spec, frames):
-            setup, motion = replace(setup, lidar_odometry=True), FromSweeps(setup, self._spec)
         return with_stacking(setup, motion, frames, self._info, self._spec), motion

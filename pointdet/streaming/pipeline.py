@@ -145,6 +145,11 @@ class Pipeline:
         elif asked == "map" and pose is not None:
             name, sensor_pose, pose = now.pose.world, pose, np.eye(4)
             boxes = boxes.transformed(setup.model_to(sensor_pose))  # in float64, for a map's reach
+        smooth = None if setup.release_0_1 else now.pose.to_smooth
+        if smooth is now.pose.to_world:
+            smooth = None
+        elif smooth is not None and sensor_pose is not None:
+            smooth = smooth @ np.linalg.inv(sensor_pose)
         return FrameResult(
             first.id,
             boxes,
@@ -157,6 +162,7 @@ class Pipeline:
             stamp_ns=first.stamp_ns,
             logged_ns=first.logged_ns,
             missing_lidars=tuple(one.setup.topic or "" for one in now.sweeps if one.refusal),
+            smooth_pose=smooth,
         )
 
 

@@ -24,12 +24,12 @@ from pointdet.sensor.motion import (
     find_motion,
     frame_period,
     needs_poses,
-    with_odometry,
     with_stacking,
 )
 from pointdet.sensor.pose_file import read_poses
 from pointdet.sensor.sampling import open_inputs, sampled_frames, spread
 from pointdet.sensor.sweeps import sweep_of
+from pointdet.sensor.trusted_poses import with_odometry
 from pointdet.specs import RecordingSpec
 from pointdet.streaming.pipeline import Observation, Pipeline, observation
 

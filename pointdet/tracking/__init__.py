@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pointdet.boxes import Boxes
 from pointdet.errors import ConfigError, InputError
@@ -15,6 +16,9 @@ from pointdet.tracking.offline import track_stretch
 from pointdet.tracking.stretches import recordings, stretches_of
 from pointdet.tracking.summary import Summary, Track
 from pointdet.tracking.table import CONFIDENT_SCORE, check_confident_score
+
+if TYPE_CHECKING:
+    from pointdet.recordings import Paths
 
 __all__ = ["Summary", "Track", "Tracked", "Tracker", "track", "track_file"]
 
@@ -39,16 +43,21 @@ def track(
     results: Results,
     *,
     poses: Path | str | None = None,
+    clouds: "Paths | None" = None,
     rate: float | None = None,
     confident_score: float = CONFIDENT_SCORE,
 ) -> Tracked:
     """Track a results file, or `FrameResult`s, `(frame, boxes)` pairs or `Boxes` in order.
 
-    `poses` is a file of the sensor's poses, in place of the results' own. `rate` is the number of
-    frames a second, for those without timestamps. Every box from `confident_score` up gets an id.
+    `poses` is a file of the sensor's poses, in place of the results' own. Otherwise `clouds`, by
+    default those that the run's record names, check the results' poses or give new ones. `rate` is
+    the number of frames a second, for those without timestamps. Every box from `confident_score`
+    up gets an id.
     """
     summary = _new_summary(rate, confident_score)
-    return Tracked(list(_tracked(open_results(results, poses), summary)), summary)
+    return Tracked(
+        list(_tracked(open_results(results, poses, clouds, summary.pose_notes), summary)), summary
+    )
 
 
 def track_file(
@@ -56,13 +65,14 @@ def track_file(
     out: Path | str | None = None,
     *,
     poses: Path | str | None = None,
+    clouds: "Paths | None" = None,
     rate: float | None = None,
     confident_score: float = CONFIDENT_SCORE,
     overwrite: bool = False,
 ) -> Summary:
     """As `track`, holding one recording at a time. Without `out`, objects are only counted."""
     summary = _new_summary(rate, confident_score)
-    frames = _tracked(open_results(results, poses), summary)
+    frames = _tracked(open_results(results, poses, clouds, summary.pose_notes), summary)
     if out is None:
         for _ in frames:
             pass

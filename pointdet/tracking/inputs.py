@@ -1,4 +1,4 @@
-"""The forms in which results are given, and poses from a file."""
+"""The forms in which results are given, and where their poses come from."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -11,20 +11,31 @@ from pointdet.boxes import Boxes
 from pointdet.results import FrameResult, iter_results
 
 if TYPE_CHECKING:
-    from pointdet.recordings import Frame
+    from pointdet.recordings import Frame, Paths
 
 Results = Path | str | Iterable["FrameResult | tuple[Frame, Boxes] | Boxes"]
 
 
-def open_results(results: Results, poses: Path | str | None) -> Iterator[FrameResult]:
+def open_results(
+    results: Results, poses: Path | str | None, clouds: "Paths | None", notes: list[str]
+) -> Iterator[FrameResult]:
     """Yields each frame's result, with the pose that it is tracked by.
 
     This is the one place where a run gets its poses: from the file `poses`, or else the results'
-    own. Nothing is read before the first frame is asked for.
+    own if the clouds bear them out, or else lidar odometry. It adds sentences on that to `notes`.
+    Nothing is read before the first frame is asked for.
     """
+    path = Path(results) if isinstance(results, Path | str) else None
     given = iter_results(results) if isinstance(results, Path | str) else results
     frames = (_as_result(item, index) for index, item in enumerate(given))
-    yield from frames if poses is None else _with_poses(list(frames), poses)
+    if poses is not None:
+        yield from _with_poses(list(frames), poses)
+    elif path or clouds:
+        from pointdet.tracking.clouds import with_trusted_poses  # the readers are slow to import
+
+        yield from with_trusted_poses(frames, path, clouds, notes)
+    else:
+        yield from frames
 
 
 def _as_result(item: "FrameResult | tuple[Frame, Boxes] | Boxes", index: int) -> FrameResult:
@@ -41,12 +52,11 @@ def _with_poses(results: list[FrameResult], path: Path | str) -> Iterator[FrameR
     from pointdet.frames import XYZ, Frame, Setup  # the readers are slow to import
     from pointdet.sensor.motion import from_file
     from pointdet.sensor.pose_file import read_poses
+    from pointdet.tracking.clouds import with_sensor_at
 
     nothing = np.zeros((0, 3), np.float32)
     frames = [Frame(result.frame, nothing, XYZ, result.timestamp) for result in results]
     motion = from_file(read_poses(path), Setup(), len(frames), frames)
     for index, (result, frame) in enumerate(zip(results, frames, strict=True)):
-        pose = motion.pose(index, frame)
-        if pose is not None and result.sensor_pose is not None:
-            pose = pose @ np.linalg.inv(result.sensor_pose)
-        yield replace(result, pose=pose, smooth_pose=None, timestamp=motion.time(index, frame))
+        posed = with_sensor_at(result, motion.pose(index, frame))
+        yield replace(posed, timestamp=motion.time(index, frame))

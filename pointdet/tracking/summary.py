@@ -40,6 +40,7 @@ class Summary:
     rate: float | None  # as it was stated
     confident_score: float
     objects: list[Track] = field(default_factory=list)
+    pose_notes: list[str] = field(default_factory=list)  # on where the poses came from
     recordings: int = 0
     stretches: int = 0
     frames: int = 0
@@ -145,6 +146,7 @@ class Summary:
             yield f"{label:{width}}  {len(own):7,}{motion}"
 
     def _notes(self) -> Iterator[str]:
+        yield from dict.fromkeys(self.pose_notes)
         unposed = self.frames - self.failed - self.posed
         if not self.posed:
             yield "Speeds are relative to the sensor, since there are no poses (see --poses)."
