@@ -45,9 +45,10 @@ def head_depth(channels: int, heads: int) -> int:
 
 
 class DotAttention(Layer):
-    """Inputs: projected queries, keys and values, which begin at the columns `starts`.
+    """Computes scaled dot-product attention, over all keys or within sets.
 
-    With a `set_size`, the `order` and `sets` of `window_sets` follow.
+    Inputs: projected queries, keys and values, which begin at the columns `starts`. With a
+    `set_size`, the `order` and `sets` of `window_sets` follow.
     """
 
     type: ClassVar[str] = "dot_attention"

@@ -27,7 +27,7 @@ class AttentionPool(LayerType):
 
     type: ClassVar[str] = "attention_pool"
 
-    stride: Extent3
+    stride: Extent3  # z, y, x
     heads: Heads = 8
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:

@@ -25,7 +25,10 @@ def _pooled_rows(table: Spec, source: Spec) -> int | Rows:
 
 
 class GatherMax(Layer):
-    """Inputs: the source, the table and the coords of the output, whose sites it then has."""
+    """Takes the maximum over each output site's neighbours.
+
+    Inputs: the features, the neighbour table and the output's coords.
+    """
 
     type: ClassVar[str] = "gather_max"
 
@@ -60,9 +63,10 @@ class GatherMax(Layer):
 
 
 class GatherAttention(Layer):
-    """Inputs: projected queries, keys beside values, and the table.
+    """Lets each query attend to its neighbours in a table.
 
-    The weight `offsets` is added to each tap's key, also where the cell is empty.
+    Inputs: projected queries, keys and values side by side, and the table.
+    Weights: `offsets`, which is added to each tap's key, even where the cell is empty.
     """
 
     type: ClassVar[str] = "gather_attention"

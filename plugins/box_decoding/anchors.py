@@ -31,11 +31,11 @@ class Anchor(Settings):
 class Heading(LayerType):
     # second.pytorch and Det3D regress (width, length, height) and turn clockwise from -y.
     convention: Literal["openpcdet", "second"] = "openpcdet"
-    direction_bins: Annotated[int, Field(ge=0, le=16)] = 2
-    # period: the bin picks which part of the turn the angle lies in. sign: it gives its sign.
+    direction_bins: Annotated[int, Field(ge=0, le=16)] = 2  # 0 if there is no such input
+    # Whether the direction bin picks the angle's `period` or its `sign`.
     direction_rule: Literal["period", "sign"] = "period"
-    direction_offset: float = 0.78539
-    direction_limit_offset: float = 0.0
+    direction_offset: float = 0.78539  # OpenPCDet's DIR_OFFSET
+    direction_limit_offset: float = 0.0  # OpenPCDet's DIR_LIMIT_OFFSET
 
     @model_validator(mode="after")
     def _check_bins(self) -> Self:
@@ -67,8 +67,8 @@ class Heading(LayerType):
 class BoxCode(Heading):
     """An anchor's code is x, y, z, three log sizes and the angle, then any velocity."""
 
-    sincos: bool = False  # two numbers stand for the angle, added to the anchor's cosine and sine
-    velocity: bool = False
+    sincos: bool = False  # the angle is two numbers, added to the anchor's cosine and sine
+    velocity: bool = False  # an anchor's code ends in vx and vy
 
     @property
     def code_size(self) -> int:
@@ -85,12 +85,12 @@ class AnchorDecoder(BoxCode):
 
     anchors: Annotated[tuple[Anchor, ...], Field(min_length=1)]
     placement: Literal["ends", "centers"] = "ends"  # from end to end of the range, or mid-cell
-    # Min x, y and max x, y of what the anchors span, if not the voxel generator's range.
+    # Min x, y and max x, y that the anchors span, if not the voxel generator's range.
     anchor_range: tuple[float, float, float, float] | None = None
-    classes: Names = ()  # those of the class map, if not all of the model's
+    classes: Names = ()  # the classes that the head scores, in order, if not all of the model's
     max_candidates: CandidateLimit = 4096
-    per_class: bool = False  # an anchor offers every class, and each has `max_candidates`
-    min_score: Score | None = None  # in place of the user's thresholds, as for proposals
+    per_class: bool = False  # an anchor offers every class, and each class has `max_candidates`
+    min_score: Score | None = None  # replaces the user's score thresholds, as for proposals
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         anchors = [(*one.size, one.z, turn) for one in self.anchors for turn in one.rotations]
@@ -132,10 +132,11 @@ class AnchorDecoder(BoxCode):
 
 
 class DecodeAnchors(BoxCode, Decode):
-    """With `iou`, a second output has what weighted NMS needs for each box.
+    """Turns the candidates' regressions and anchors into boxes.
 
-    Its columns: the quality (IoU + 1) / 2, the squared distance from the anchor, the regressed
-    angle before the direction is applied, and the direction bin.
+    With `iou`, a second output has four columns for weighted NMS: the quality (IoU + 1) / 2, the
+    squared distance from the anchor, the angle before the direction is applied, and the direction
+    bin.
     """
 
     type: ClassVar[str] = "decode_anchors"

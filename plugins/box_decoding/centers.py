@@ -31,7 +31,7 @@ class CenterCode(LayerType):
 
     # Det3D's and Autoware's heads regress (width, length, height) and turn clockwise from -y.
     convention: Literal["openpcdet", "second"] = "openpcdet"
-    sine_first: bool = False  # in the rotation, which is otherwise cosine, sine
+    sine_first: bool = False  # the rotation's channels are sine, cosine
     min_heading_norm: tuple[NonNegativeFloat, ...] = ()  # a shorter (cosine, sine) drops the box
     # With r from this list, a last input's IoU q makes the score s into s ** (1 - r) * q ** r.
     iou_rectifier: tuple[Score, ...] = ()
@@ -55,8 +55,8 @@ class CenterDecoder(CenterCrop, CenterCode):
 
     classes: Annotated[Names, Field(min_length=1)]  # one for each heat map channel
     max_candidates: CandidateLimit = 500
-    best_class: bool = False  # a cell offers only its best class, or else each one
-    min_score: Score | None = None  # in place of the user's thresholds, as for proposals
+    best_class: bool = False  # a cell offers only its best class, not each one
+    min_score: Score | None = None  # replaces the user's score thresholds, as for proposals
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         class_ids, specs = class_numbers(network, self.classes), network.specs(inputs)
@@ -98,7 +98,7 @@ class CenterDecoder(CenterCrop, CenterCode):
 
 
 class DecodeCenters(CenterCode, Decode):
-    """Boxes stay in the candidates' order, which is not that of rectified scores."""
+    """Turns the candidates' regressions into boxes. It keeps their order, even if it rescores."""
 
     type: ClassVar[str] = "decode_centers"
 

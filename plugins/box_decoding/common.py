@@ -38,8 +38,8 @@ CenterRange = Annotated[tuple[float, ...], AfterValidator(_six_or_none), AfterVa
 
 
 class CenterCrop(LayerType):
-    center_range: CenterRange = ()
-    # The same as distances outside the voxel generator's range, so that it follows that range.
+    center_range: CenterRange = ()  # min x, y, z and max x, y, z of the box centres to keep
+    # The same six bounds as metres outside the voxel generator's range, so that they follow it.
     center_margin: Annotated[tuple[NonNegativeFloat, ...], AfterValidator(_six_or_none)] = ()
 
     def bounds(self, network: Network) -> tuple[float, ...]:

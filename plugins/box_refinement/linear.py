@@ -36,7 +36,7 @@ class GridLinear(LayerType):
 
     channels: Width
     bias: bool = True
-    # The weight's inputs go point by point, or channel by channel.
+    # Whether the features are flattened point by point, or channel by channel.
     order: Literal["points", "channels"] = "points"
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
@@ -65,9 +65,10 @@ def _depths(inputs: Sequence[Spec | Buffer]) -> tuple[int, ...]:
 
 
 class SplitLinear(Linear):
-    """Inputs: the sources, their count, the boxes and theirs.
+    """Multiplies each box's flattened grid features by a weight, in several partial sums.
 
-    The weight's rows go by source, then point, then channel.
+    Inputs: the features, their count, the boxes and their count.
+    Weights: `weight`, whose rows go by input, then point, then channel.
     """
 
     type: ClassVar[str] = "split_linear"

@@ -35,15 +35,15 @@ class DynamicEncoder(LayerType):
 
     type: ClassVar[str] = "dynamic_encoder"
 
-    channels: Channels
-    # The first layer's inputs, in the order that it was trained with.
+    channels: Channels  # of each of the one or two layers
+    # The first layer's columns in order, as for `pillar_encoder`.
     features: Annotated[tuple[Feature, ...], Field(min_length=1, max_length=5)] = (
         "xyz",
         "extras",
         "from_mean",
         "from_center",
     )
-    norm: bool = True
+    norm: bool = True  # each linear layer has a batch norm, and no bias
     eps: Annotated[float, Field(gt=0)] = 1e-3
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:

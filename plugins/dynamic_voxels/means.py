@@ -26,7 +26,7 @@ class DynamicVoxels(VoxelGrid):
 
     type: ClassVar[str] = "dynamic_voxels"
 
-    pillars: bool = False  # one layer of voxels, which take points of any height
+    pillars: bool = False  # make one layer of voxels, which take points of any height
 
     @property
     def ignores_z(self) -> bool:

@@ -84,8 +84,8 @@ class WindowEmbedding(LearnedPositions):
 
     type: ClassVar[str] = "window_embedding"
 
-    window: Extent3
-    shift: Margin3 = (0, 0, 0)
+    window: Extent3  # z, y, x cells
+    shift: Margin3 = (0, 0, 0)  # cell c lies in the window `(c + shift) // window`
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         expect_inputs(inputs, "sparse features")

@@ -15,7 +15,10 @@ from pointdet.layers.strided import row_tiles
 
 
 class LookUp(Layer):
-    """`weight[index]`, added to the features if there are any. Inputs: [features,] index."""
+    """Reads the rows `weight[index]`, and adds any features to them.
+
+    Inputs: optionally features, then the index.
+    """
 
     type: ClassVar[str] = "look_up"
 

@@ -25,9 +25,9 @@ class FastNms(Layer):
     type: ClassVar[str] = "fast_nms"
 
     threshold: Annotated[float, Field(ge=0, le=1)]
-    # Boxes whose centres are more metres apart, in x and y, are not compared.
+    # Boxes whose centres are more metres apart than this, in x and y, are not compared.
     max_distance: Annotated[float, Field(ge=0, le=1e6)] = 1e6
-    # Numbers of the classes whose boxes are compared only with their own.
+    # The numbers of the classes whose boxes are compared only with their own class.
     apart: Annotated[tuple[NonNegativeInt, ...], Field(max_length=64)] = ()
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:

@@ -22,7 +22,7 @@ class FullyConnected(LayerType):
 
     channels: Width
     bias: bool = True
-    fp32: bool = False  # the output is FP32 in any engine, as a decoder wants it
+    fp32: bool = False  # the output is FP32 in any engine, as a decoder needs
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         expect_inputs(inputs, "rows")

@@ -41,7 +41,7 @@ class MergeSites(LayerType):
 
     type: ClassVar[str] = "merge_sites"
 
-    max_sites: SiteCapacity | None = None  # the starting capacity
+    max_sites: SiteCapacity | None = None  # the starting capacity; by default, the first input's
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         specs = network.specs(inputs)
@@ -86,7 +86,10 @@ class Pyramid(Layer):
 
 
 class SiteUnion(Pyramid):
-    """The cells that any input's sites land on. Inputs: each one's coords and count."""
+    """Finds the cells that any input's sites land on.
+
+    Inputs: each one's coords and count.
+    """
 
     type: ClassVar[str] = "site_union"
     capacity_field: ClassVar[str | None] = "max_sites"
@@ -132,7 +135,7 @@ class SiteUnion(Pyramid):
 
 
 class SumColumns(Pyramid):
-    """For each site of the union, the sum of the rows that land on it, by input and then by z.
+    """Sums the rows that land on each site of a `site_union`, by input and then by z.
 
     Inputs: the union's coords and count, then each input's features, occupancy and ranks.
     """

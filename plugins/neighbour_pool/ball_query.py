@@ -33,7 +33,7 @@ class Ball(LayerType):
 
 
 class BallQuery(Ball, Layer):
-    """A table (neighbours, centres) of the first points nearer than `radius`, padded with -1.
+    """Lists each centre's first points within `radius`, in a table that is padded with -1.
 
     With `ordered`, a further input and its count list the points' rows in the order to try them.
     """

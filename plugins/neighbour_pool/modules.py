@@ -19,7 +19,7 @@ from pointdet.plugins.point_sampling.points import points_of
 
 
 class Pool(Ball):
-    channels: tuple[Channels, Channels]
+    channels: tuple[Channels, Channels]  # of the two layers
     eps: Annotated[float, Field(gt=0)] = 1e-5
 
     @property
@@ -94,7 +94,7 @@ class VoxelPool(Pool):
     type: ClassVar[str] = "voxel_pool"
 
     stride: Extent3  # z, y, x voxels to a cell of the features
-    reach: Reach = (4, 4, 4)  # z, y, x cells on each side of a centre's own
+    reach: Reach = (4, 4, 4)  # z, y, x cells to search on each side of a centre's own
     group: NonNegativeInt = 0
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:

@@ -26,17 +26,17 @@ Channels = Annotated[int, Field(ge=1, le=128)]
 
 
 class PoolNeighbours(Layer):
-    """Two linear layers with ReLU for each neighbour in a table, and the maximum over them.
+    """Runs two linear layers with ReLU on each neighbour in a table, and takes the maximum.
 
-    The first layer sees the neighbour's offset from the centre, then its further columns. What it
-    makes of a point's features is the same for every centre, so that term is an input. A centre
-    with no neighbour has one whose inputs are all zero.
+    The first layer reads the neighbour's offset from the centre, then its further columns. Its
+    product with a point's features is the same for every centre, so that comes as an input. A
+    centre with no neighbour gets one whose inputs are all zero.
     """
 
     type: ClassVar[str] = "pool_neighbours"
 
     channels: tuple[Channels, Channels]
-    features: bool = True  # whether there is such a term
+    features: bool = True  # whether that product is among the inputs
     pool_first: bool = False  # the maximum comes between the two layers
 
     def weight_shapes(self, inputs: Sequence[Spec]) -> dict[str, tuple[int, ...]]:

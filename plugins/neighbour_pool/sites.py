@@ -62,7 +62,7 @@ def place_sites(
 
 
 class SiteCenters(OnSites):
-    """x, y and z of the middle of each site's cell."""
+    """Outputs x, y and z of the middle of each site's cell."""
 
     type: ClassVar[str] = "site_centers"
 
@@ -93,9 +93,9 @@ class SiteCenters(OnSites):
 
 
 class VoxelOrder(OnSites):
-    """For each point, the row of its site if it is the first point there, and otherwise -1.
+    """Lists sites in the order of their first points, as spconv's voxel generator does.
 
-    That lists the sites in the order that spconv's voxel generator gives them.
+    The output has an entry for each point: its site's row if it is the first point there, or -1.
     """
 
     type: ClassVar[str] = "voxel_order"

@@ -30,7 +30,7 @@ Reach = Annotated[Margin3, AfterValidator(_within_limit)]
 
 
 class VoxelQuery(Ball, OnSites):
-    """A table (neighbours, centres) of sites, by z, then y, then x, and padded with -1.
+    """Lists each centre's first sites, by z, then y, then x, in a table that is padded with -1.
 
     A site counts if it is within `reach` cells of the centre's own, and its middle is within
     `radius` of the centre.

@@ -36,9 +36,9 @@ GROUP = 8
 
 
 class PillarFeatures(LayerType):
-    channels: Channels
-    absolute_xyz: bool = True
-    distance: bool = False
+    channels: Channels  # of each of the one or two layers
+    absolute_xyz: bool = True  # the first layer reads a point's own x, y and z
+    distance: bool = False  # the first layer also reads a point's distance from the origin
 
     def width(self, features: int) -> int:
         """The first layer's inputs, for points with this many values."""
@@ -54,13 +54,13 @@ class PillarEncoder(PillarFeatures):
 
     type: ClassVar[str] = "pillar_encoder"
 
-    norm: bool = True
+    norm: bool = True  # each linear layer has a batch norm, and no bias
     eps: Annotated[float, Field(gt=0)] = 1e-3
     # The first layer's columns, where they are not those that `absolute_xyz` and `distance` mean.
     features: Annotated[tuple[Feature, ...], Field(max_length=8)] = ()
-    # The grid from which the pillars' centres are taken, if training had another than the voxels'.
+    # The corner of the grid that training took pillar centres from, if not the voxels' own.
     origin: Triple | None = None
-    voxel_size: Triple | None = None
+    voxel_size: Triple | None = None  # that grid's cell size
 
     @model_validator(mode="after")
     def _check_features(self) -> Self:
@@ -98,9 +98,10 @@ def _check_points(spec: Spec) -> None:
 
 
 class EncodePillars(PillarFeatures, Layer):
-    """A point's values, its offsets from the pillar's mean and centre, then linear, ReLU and max.
+    """Decorates a pillar's points, applies linear layers with ReLU, and takes their maximum.
 
-    An unused slot is all zeros before the first layer, and takes part in the maximum.
+    A decorated point has its own values, and its offsets from the pillar's mean and centre. An
+    unused slot is all zeros before the first layer, and takes part in the maximum.
     """
 
     type: ClassVar[str] = "encode_pillars"

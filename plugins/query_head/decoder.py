@@ -59,7 +59,7 @@ class QueryDecoder(CenterCrop):
 
 
 class ScoreQueries(Layer):
-    """A peak's heat times the probability that its query gives to the peak's class."""
+    """Multiplies a peak's heat by the probability that its query gives to the peak's class."""
 
     type: ClassVar[str] = "score_queries"
 

@@ -38,7 +38,7 @@ ByClass = Annotated[
 class Suppression(Layer):
     """Takes boxes by falling score, and keeps some of them in that order."""
 
-    max_boxes: CandidateLimit = 500
+    max_boxes: CandidateLimit = 500  # the most to keep, of all classes together
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         return super().add_to(network, name, network.with_counts(inputs), prefix)
@@ -85,8 +85,8 @@ class ClassNms(Suppression):
 
     type: ClassVar[str] = "class_nms"
 
-    threshold: Annotated[ByClass[Score], Field(min_length=1)]
-    max_per_class: ByClass[CandidateLimit] = ()
+    threshold: Annotated[ByClass[Score], Field(min_length=1)]  # one number, or one for each class
+    max_per_class: ByClass[CandidateLimit] = ()  # one number, or one for each class
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         classes = len(network.classes)

@@ -41,7 +41,7 @@ class SampleMap(Edges):
 
 
 class InterpolateMap(Edges, Layer):
-    """The value of cell (row, column) stands at `origin + (column, row) * cell`."""
+    """Interpolates a map whose cell (row, column) stands at `origin + (column, row) * cell`."""
 
     type: ClassVar[str] = "interpolate_map"
 

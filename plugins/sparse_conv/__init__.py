@@ -96,7 +96,7 @@ class SparseConv(SubmanifoldConv):
 
     stride: Extent3 = (1, 1, 1)
     padding: Margin3 = (0, 0, 0)
-    max_sites: SiteCapacity | None = None  # the starting capacity
+    max_sites: SiteCapacity | None = None  # the starting capacity; by default, from the input's
 
     def _geometry(
         self, network: Network, name: str, source: Sites

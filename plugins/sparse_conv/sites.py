@@ -64,6 +64,11 @@ class SparseWindow(Layer):
 
 
 class SparseSites(SparseWindow):
+    """Finds the output sites of a sparse convolution.
+
+    Inputs: the input's coords and count.
+    """
+
     type: ClassVar[str] = "sparse_sites"
     capacity_field: ClassVar[str | None] = "max_sites"
 
@@ -141,7 +146,7 @@ class SparseSites(SparseWindow):
 
 
 class SparseNeighbours(SparseWindow):
-    """For each tap and output site, the input row under it, or -1."""
+    """Builds a neighbour table: for each tap and output site, the input row under it, or -1."""
 
     type: ClassVar[str] = "sparse_neighbours"
 

@@ -18,7 +18,7 @@ class Tanh(Layer):
 
     type: ClassVar[str] = "tanh"
 
-    columns: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
+    columns: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]  # counted from 0
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         expect_inputs(inputs, "rows")

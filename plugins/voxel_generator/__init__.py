@@ -24,7 +24,7 @@ class VoxelGenerator(VoxelGrid):
 
     max_point_num_per_voxel: Annotated[int, Field(ge=1, le=256)]
     output: Literal["mean", "points"] = "mean"
-    truncate: bool = False  # keep only the first max_voxel_num voxels to appear, as in training
+    truncate: bool = False  # keep only the first `max_voxel_num` voxels to appear, as in training
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         slots = (self.max_point_num_per_voxel,) if self.output == "points" else ()

@@ -31,10 +31,10 @@ Step = Annotated[float, Field(ge=1e-4, le=1e6)]
 class VoxelGrid(Layer):
     capacity_field: ClassVar[str | None] = "max_voxel_num"
 
-    max_voxel_num: Annotated[int, Field(ge=1, le=MAX_POINTS)]
+    max_voxel_num: Annotated[int, Field(ge=1, le=MAX_POINTS)]  # the starting capacity
     point_cloud_range: tuple[Metres, Metres, Metres, Metres, Metres, Metres]
-    point_feature_num: Annotated[int, Field(ge=3, le=64)]
-    voxel_size: tuple[Step, Step, Step]
+    point_feature_num: Annotated[int, Field(ge=3, le=64)]  # the length of `point_features`
+    voxel_size: tuple[Step, Step, Step]  # x, y, z in metres
     extra_z_layers: Annotated[int, Field(ge=0, le=64)] = 0  # spconv backbones add one, empty
     crop: tuple[Metres, ...] = ()  # min x, y, z, max x, y, z: only points strictly inside count
 

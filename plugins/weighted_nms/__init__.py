@@ -35,8 +35,7 @@ Bands = Annotated[tuple[PositiveFloat, ...], Field(min_length=1, max_length=16)]
 class Grouping(LayerType):
     threshold: Annotated[float, Field(gt=0, lt=1)] = 0.3  # the IoU that joins a leader's group
     min_support: float = 2.6  # what a leader's sum of IoU * quality, over all boxes, must exceed
-    # A leader nearer than distances[i] weights its group with variances[i].
-    distances: Bands = (20, 40, 60)
+    distances: Bands = (20, 40, 60)  # the far edge of each band of distance, in metres
     variances: Bands = (0.0009, 0.009, 0.1)
 
     @model_validator(mode="after")
@@ -73,7 +72,7 @@ class WeightedNms(Grouping, CenterCrop):
 
 
 class AverageGroups(Grouping, Heading, Layer):
-    """One box for each leader with enough support, in the leaders' order.
+    """Outputs a group's mean box for each leader with enough support, in the leaders' order.
 
     A leader past the last distance removes its group and gives no box.
     """

@@ -30,10 +30,10 @@ class WindowSets(LayerType):
 
     type: ClassVar[str] = "window_sets"
 
-    window: Extent3
-    shift: Margin3 = (0, 0, 0)
-    size: SetSize
-    axis: Literal["x", "y"]
+    window: Extent3  # z, y, x cells
+    shift: Margin3 = (0, 0, 0)  # cell c lies in the window `(c + shift) // window`
+    size: SetSize  # the most rows in a set
+    axis: Literal["x", "y"]  # a window's rows are sorted along this axis before they are cut
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         expect_inputs(inputs, "sparse features")

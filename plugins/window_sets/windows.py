@@ -50,7 +50,7 @@ class Windowed(Layer):
 
 
 class WindowPlaces(Windowed):
-    """Each row's cell within its window. The input is the coords."""
+    """Finds each site's cell within its window. The input is the coords."""
 
     type: ClassVar[str] = "window_places"
 

@@ -49,7 +49,7 @@ class Linear(Layer):
 
     channels: Width
     bias: bool = False
-    relu: bool = False
+    relu: bool = False  # apply a ReLU to the output
 
     def scale_outputs(self, weight: NDArray, scale: NDArray) -> NDArray:
         raise NotImplementedError
@@ -68,7 +68,7 @@ class Taps:
 class Convolution(Linear):
     kernel: Extent2 = (3, 3)
     stride: Extent2 = (1, 1)
-    padding: Padding = (0, 0, 0, 0)
+    padding: Padding = (0, 0, 0, 0)  # y, x; or top, left, bottom, right
     dilation: Extent2 = (1, 1)
     groups: Width = 1
 

@@ -24,7 +24,7 @@ MAX_POOL_READS = 1 << 28  # for each channel
 class Pool(Layer):
     kernel: Extent2
     stride: Extent2 = (1, 1)
-    padding: Padding = (0, 0, 0, 0)
+    padding: Padding = (0, 0, 0, 0)  # y, x; or top, left, bottom, right
 
     @property
     def downsampling(self) -> tuple[float, float]:
@@ -88,7 +88,7 @@ class AveragePool(Pool):
 
     type: ClassVar[str] = "average_pool"
 
-    count_padding: bool = False
+    count_padding: bool = False  # padded cells count towards the mean, as zeros
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         window = self.window(inputs[0].shape[1:])

@@ -18,7 +18,10 @@ CELLS = 64
 
 
 class GatherRows(Layer):
-    """`source[table[tap]]`, or zeros for -1. Inputs: the source, the count, the table."""
+    """Copies the rows that one tap of a neighbour table lists. An entry of -1 gives zeros.
+
+    Inputs: the source, the count and the table.
+    """
 
     type: ClassVar[str] = "gather_rows"
 
@@ -67,7 +70,7 @@ def _gather_rows(span: Span, source: Array, rows: Array, output: Array) -> None:
 
 
 class MapToRows(Layer):
-    """Every cell as a row, in order."""
+    """Turns a dense map into one row for each cell, x fastest."""
 
     type: ClassVar[str] = "map_to_rows"
 
@@ -108,7 +111,10 @@ class MapToRows(Layer):
 
 
 class RowsToMap(Layer):
-    """The plain map. Inputs: each part's rows, then each part's `cell_rows`."""
+    """Joins maps that are stored as rows into one dense map.
+
+    Inputs: each part's rows, then each part's `cell_rows`.
+    """
 
     type: ClassVar[str] = "rows_to_map"
 

@@ -61,7 +61,7 @@ class OverMaps(Layer):
 
 
 class ActiveWindow(OverMaps):
-    """The output cells that see an active input cell, and their neighbour table.
+    """Finds the output cells that see an active input cell, and builds their neighbour table.
 
     The weights `cell_rows` and `table` hold the same for an empty frame. The order of the active
     rows may differ from run to run; no value depends on it.
@@ -117,10 +117,10 @@ class ActiveWindow(OverMaps):
 
 
 class ListWindow(OverMaps):
-    """The neighbour table of listed cells. Inputs: the cells, their count, the maps' `cell_rows`.
+    """Builds the neighbour table of listed cells. A cell is `y * width + x`, or -1.
 
-    With no maps, it lists the cells under each window instead, and the table points into that
-    list. A cell is `y * width + x`, or -1.
+    Inputs: the cells, their count, and each map's `cell_rows`. With no maps, it also lists the
+    cells under each window, and the table points into that list.
     """
 
     type: ClassVar[str] = "list_window"

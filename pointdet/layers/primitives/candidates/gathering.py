@@ -23,7 +23,10 @@ def layout_of(values: Buffer) -> tuple[Size, int, tuple[int, int]]:
 
 
 class GatherCells(Layer):
-    """A map's values at listed cells, as rows. Inputs: the map, the cells, their count."""
+    """Reads a map's values at listed cells, as rows.
+
+    Inputs: the map, the cells and their count.
+    """
 
     type: ClassVar[str] = "gather_cells"
 
@@ -62,7 +65,10 @@ class GatherCells(Layer):
 
 
 class GatherSites(GatherCells):
-    """Sparse features at listed rows. Inputs: the features, the rows (1, listed), their count."""
+    """Reads listed rows of sparse features.
+
+    Inputs: the features, the row numbers (1, listed) and their count.
+    """
 
     type: ClassVar[str] = "gather_sites"
 
@@ -82,7 +88,7 @@ class GatherSites(GatherCells):
 
 
 class PickColumns(Layer):
-    """The part of a neighbour table for some of its sites. Only a graph pass makes this layer.
+    """Cuts a neighbour table down to some of its sites. Only a graph pass makes this layer.
 
     Inputs: the table (taps, sites), the rows of the wanted sites (1, listed), and their count.
     """

@@ -27,20 +27,20 @@ Score = Annotated[float, Field(ge=0, le=1)]
 
 
 class SelectCandidates(Layer):
-    """The best `max_candidates` by falling score; ties go to the lower cell, then channel.
+    """Picks the best `max_candidates` scores of a map. Ties go to the lower cell, then channel.
 
-    Inputs: class logits, the thresholds by class and, optionally, a predicted IoU for each
-    anchor. The threshold applies to the sigmoid, which that IoU then rectifies. With `min_score`
-    there is no input for the thresholds, and the choice does not depend on the user's.
+    Inputs: class logits, the score threshold of each class and, optionally, a predicted IoU for
+    each anchor. The threshold applies to the sigmoid, which that IoU then rectifies. With
+    `min_score`, leave out the thresholds.
     """
 
     type: ClassVar[str] = "select_candidates"
 
     max_candidates: CandidateLimit
-    # Channels run through these classes, then through the anchors.
+    # The classes that the channels run through, for each anchor in turn.
     class_ids: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
-    best_class: bool = True  # an anchor offers only its best class, or else each one
-    min_score: Score | None = None
+    best_class: bool = True  # an anchor offers only its best class, not each one
+    min_score: Score | None = None  # replaces the user's score thresholds
     per_class: bool = False  # each class has `max_candidates` of its own
 
     @model_validator(mode="after")
@@ -183,10 +183,10 @@ class SelectCandidates(Layer):
 
 
 class SelectSites(SelectCandidates):
-    """The same for sparse logits (rows, channels) on a flat grid, which have no IoU.
+    """Does what `select_candidates` does, for sparse logits on a flat grid.
 
-    Their coords and count follow the thresholds. A further output has each candidate's row, as a
-    neighbour table of one tap.
+    Inputs: the logits, the thresholds, the coords and the count.
+    Output: also each candidate's row, as a neighbour table of one tap.
     """
 
     type: ClassVar[str] = "select_sites"

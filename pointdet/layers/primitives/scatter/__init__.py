@@ -20,6 +20,11 @@ BLOCK = 512
 
 
 class ScatterSites(Layer):
+    """Writes sparse features into a dense map.
+
+    Inputs: the features, and their sites' occupancy and ranks.
+    """
+
     type: ClassVar[str] = "scatter_sites"
 
     grid: Extent3
@@ -57,7 +62,7 @@ class ScatterSites(Layer):
 
 
 class SiteRows(Layer):
-    """The row of each cell of one z layer, or -1. The first input gives only the capacity."""
+    """Finds the row of each cell of one z layer, or -1. The first input sets only the capacity."""
 
     type: ClassVar[str] = "site_rows"
 
