@@ -8,14 +8,20 @@ if TYPE_CHECKING:
     from pointdet.boxes import Boxes
     from pointdet.detector import Detector
     from pointdet.errors import PointdetError
+    from pointdet.live import LiveDetector
 
-__all__ = ["Boxes", "Detector", "PointdetError"]
+__all__ = ["Boxes", "Detector", "LiveDetector", "PointdetError"]
 __version__ = "0.2.0"
 
 # ONNX Runtime reports to Microsoft unless this is set before it loads.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-_MODULES = {"Boxes": "boxes", "Detector": "detector", "PointdetError": "errors"}
+_MODULES = {
+    "Boxes": "boxes",
+    "Detector": "detector",
+    "LiveDetector": "live",
+    "PointdetError": "errors",
+}
 
 
 def __getattr__(name: str) -> Any:

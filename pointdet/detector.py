@@ -33,7 +33,8 @@ class Detector:
     it. `outputs` names further tensors for `tensors` to return.
 
     `sensor` is a sensor file, its settings, or "auto". Each cloud then gets the set-up that a
-    recording would, and what is not stated is estimated from the first full cloud.
+    recording would, and what is not stated is estimated from the first full clouds. For a model
+    that stacks sweeps, the calls must then be one lidar's sweeps in order.
     """
 
     def __init__(
@@ -190,7 +191,8 @@ class Detector:
     def _start(self, points: Any, stream: Any = None) -> Callable[[], Boxes]:
         if not self._needs_setup(points):
             return self.engine.start_cloud(points, stream)
-        finish = self._feed.pipeline.start(self._feed.observe_call(points))
+        with self._feed.called_with(points) as now:
+            finish = self._feed.pipeline.start(now)
         return lambda: finish().boxes
 
     def _spec(self, **options: Any) -> RecordingSpec:
@@ -199,7 +201,8 @@ class Detector:
     def _model_points(self, points: Any) -> Any:
         """Returns what the model is given. With a set-up, that is the cloud of its first pass."""
         if self._needs_setup(points):
-            points = model_cloud(self._feed.pipeline.frame_input(self._feed.observe_call(points)))
+            with self._feed.called_with(points) as now:
+                points = model_cloud(self._feed.pipeline.frame_input(now))
         return checked_points(points, self.info)
 
     def _needs_setup(self, points: Any) -> bool:
@@ -218,7 +221,7 @@ class Detector:
         from pointdet.streaming import Feed
 
         if self.info.sensor:
-            return Feed(self.engine, self._spec(sweeps=1))
+            return Feed(self.engine, self._spec())
         as_given = RecordingSpec(auto_setup=False, all_round=False, sweeps=1)
         return Feed(self.engine, as_given, check_range=False)
 

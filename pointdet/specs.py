@@ -88,6 +88,11 @@ class RecordingSpec:
                 f"`poses` must be the path of a file, not a {type(self.poses).__name__}. Save "
                 '(frames, 4, 4) matrices with np.save("poses.npy", matrices), and give that path.'
             )
+        if not isinstance(self.poses, str | os.PathLike | None):
+            raise ConfigError(
+                f"`poses` must be a file's path, not a {type(self.poses).__name__}. To give each "
+                "cloud its pose, use pointdet.LiveDetector."
+            )
         if self.poses and self.static:
             raise ConfigError(
                 "Give --poses for a moving sensor or --static for a still one, not both."

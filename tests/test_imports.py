@@ -28,7 +28,7 @@ ORDER = """
     runs deployment
     tracking
     viewer conversion
-    checks demo
+    checks demo live
     cli
     __main__
 """

@@ -34,6 +34,9 @@ _Version = Annotated[
 class _Verb(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Refuses an option that is given twice, of which the last would win in silence."""
+        if self.name == "ros" and "--ros-args" in args:  # ROS's own options, as `launch` adds them
+            at = args.index("--ros-args")
+            args, ctx.obj = args[:at], args[at:]
         given = self.make_parser(ctx).parse_args(list(args))[2]
         for option, count in Counter(given).items():
             if count > 1 and not option.multiple:

@@ -1,6 +1,7 @@
 """Frames from the arrays and ROS messages that a program hands over."""
 
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -26,12 +27,14 @@ def frame_of_call(cloud: Any, layout: str | None, features: tuple[str, ...]) -> 
 
 
 def frame_of_stream(cloud: Any, layout: str | None, index: int) -> Frame:
-    """Returns a stream's frame, or a failed one.
+    """Returns a stream's frame, or a failed one. `cloud` may be a pair, with its seconds first.
 
     The points are copied, because a driver may refill its buffer while the frame is still in use.
     """
     if isinstance(cloud, Frame):
         return cloud
+    if isinstance(cloud, tuple) and len(cloud) == 2 and isinstance(cloud[0], Real):
+        return replace(frame_of_stream(cloud[1], layout, index), timestamp=float(cloud[0]))
     try:
         frame = _as_frame(cloud, layout)
     except (PointdetError, ValueError) as error:
@@ -44,4 +47,11 @@ def _as_frame(cloud: Any, layout: str | None) -> Frame:
         return cloud
     if hasattr(cloud, "point_step"):
         return point_cloud2.decode(cloud)
-    return frame_from_array(np.asarray(cloud), layout)
+    try:
+        array = np.asarray(cloud)
+    except ValueError:
+        raise InputError(
+            f"it is a {type(cloud).__name__} of unlike things; expected (N, features) points, a "
+            "PointCloud2, or in a stream a pair (seconds, points)"
+        ) from None
+    return frame_from_array(array, layout)
