@@ -29,7 +29,7 @@ def await_inputs(OVERLAP: tl.constexpr, RELEASE: tl.constexpr = True) -> None:
 
 @triton.jit
 def rows_in_use(count: tl.tensor, capacity: tl.tensor) -> tl.tensor:
-    """The count, clamped: it exceeds the capacity in a frame that needs larger buffers."""
+    """Loads a count and clamps it, as it exceeds the capacity in a frame that needs more room."""
     return tl.minimum(tl.maximum(tl.load(count), 0), capacity)
 
 
@@ -46,7 +46,7 @@ def raise_flag(flag: tl.tensor, condition: tl.tensor) -> None:
 
 @triton.jit
 def overflows_half(values: tl.tensor) -> tl.tensor:
-    """Where a value is NaN or past FP16's range."""
+    """Returns where a value is NaN or past FP16's range."""
     return ~(tl.abs(values) <= 65504.0)
 
 

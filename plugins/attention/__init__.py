@@ -56,7 +56,7 @@ class Attention(LayerType):
 
 
 def take_projections(network: Network, prefix: str, channels: int) -> tuple[NDArray, NDArray]:
-    """The weight and bias of the queries, the keys and the values, one below the other."""
+    """Returns the weight and bias of the queries, the keys and the values, one below the other."""
     weight = network.weights.take(prefix, "in_proj_weight", (3 * channels, channels))
     return weight, network.weights.take(prefix, "in_proj_bias", (3 * channels,))
 

@@ -59,7 +59,8 @@ class DotAttention(Layer):
     set_size: Annotated[int, Field(ge=0, le=MAX_SET_SIZE)] = 0
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
-        expect_inputs(inputs, "queries", "keys", "values", *["order", "sets"] * (self.set_size > 0))
+        optional = ["order", "sets"] if self.set_size else []
+        expect_inputs(inputs, "queries", "keys", "values", *optional)
         head_depth(self.channels, self.heads)
         queries, keys, values = (rows_of(spec)[0] for spec in inputs[:3])
         for spec, start in zip(inputs, self.starts, strict=False):
@@ -132,7 +133,7 @@ class DotAttention(Layer):
     def _to_all(
         self, gpu: Gpu, tensors: tuple[Buffer, ...], shape: HeadShape, output: Buffer
     ) -> None:
-        """A few queries cannot fill the GPU, so their keys are shared out among programs."""
+        """Launches attention over all keys, split among programs if the queries are few."""
         from pointdet.plugins.attention import kernels
 
         queries, keys, _ = tensors
@@ -175,14 +176,14 @@ class DotAttention(Layer):
             )
 
 
-class Softmax:
-    """The shares of scores that come one at a time, in a CPU kernel. Each lane has its own."""
+class OnlineSoftmax:
+    """A softmax over scores that come one at a time, in each SIMD lane of a CPU kernel."""
 
     def __init__(self, lanes: int) -> None:
         self.best, self.total = Variable(cl.zeros(lanes) - np.inf), Variable(cl.zeros(lanes))
 
     def add(self, score: Value) -> tuple[Value, Value]:
-        """Returns the factor for what has been summed so far, and this score's share of `total`."""
+        """Takes a score. Returns the factor for the sums so far, and this score's weight."""
         rises, less = score > self.best, cl.exp(-cl.absolute(score - self.best))
         old, new = cl.where(rises, less, 1), cl.where(rises, 1, less)
         self.best.set(cl.maximum(self.best, score))
@@ -198,9 +199,9 @@ def _attend(
     output: Array,
     DEPTH: int,
 ) -> None:
-    """An item is one head of a set or, with no sets, of a vector of queries, one in each lane."""
+    """Attends for each item: one head of a set or, with no sets, of a SIMD vector of queries."""
     (queries, keys, values), lanes = tensors, compiled.lanes()
-    turned, zeros = cl.scratch(cl.FLOAT, DEPTH * lanes), cl.zeros(lanes)
+    transposed, zeros = cl.scratch(cl.FLOAT, DEPTH * lanes), cl.zeros(lanes)
 
     def row(place: Value) -> Value:
         return place if sets is None else sets[0][place]
@@ -208,25 +209,27 @@ def _attend(
     for item in span:
         group, first = item // heads, item % heads * DEPTH
         if sets is None:
-            asking = Span(group * lanes, cl.minimum((group + 1) * lanes, output.shape[0]))
-            asked = Span(0, keys.shape[0])
+            query_span = Span(group * lanes, cl.minimum((group + 1) * lanes, output.shape[0]))
+            key_span = Span(0, keys.shape[0])
         else:
-            asking = asked = Span(sets[1][group, 0], sets[1][group, 1])
-        for start in cl.loop(asking.start, asking.stop, lanes):
+            query_span = key_span = Span(sets[1][group, 0], sets[1][group, 1])
+        for start in cl.loop(query_span.start, query_span.stop, lanes):
             for lane in cl.loop(lanes):
-                query = queries[row(cl.minimum(start + lane, asking.stop - 1)), first:]
+                query = queries[row(cl.minimum(start + lane, query_span.stop - 1)), first:]
                 for column in cl.loop(DEPTH):
-                    turned[column * lanes + lane] = query[column] * DEPTH**-0.5
-            softmax, sums = Softmax(lanes), [Variable(zeros) for _ in range(DEPTH)]
-            for place in asked:
+                    transposed[column * lanes + lane] = query[column] * DEPTH**-0.5
+            softmax, sums = OnlineSoftmax(lanes), [Variable(zeros) for _ in range(DEPTH)]
+            for place in key_span:
                 key, value, score = keys[row(place), first:], values[row(place), first:], zeros
                 for axis in range(DEPTH):
-                    score = cl.fma(turned.vector(axis * lanes, lanes), key[axis], score)
+                    score = cl.fma(transposed.vector(axis * lanes, lanes), key[axis], score)
                 old, new = softmax.add(score)
                 for axis, mixed in enumerate(sums):
                     mixed.set(cl.fma(new, value[axis], mixed * old))
             for axis, mixed in enumerate(sums):
-                turned[axis * lanes] = mixed / cl.maximum(softmax.total, 1)  # It is 0 with no keys.
-            for lane in cl.loop(cl.minimum(asking.stop - start, lanes)):
+                transposed[axis * lanes] = mixed / cl.maximum(
+                    softmax.total, 1
+                )  # It is 0 with no keys.
+            for lane in cl.loop(cl.minimum(query_span.stop - start, lanes)):
                 for column in cl.loop(DEPTH):
-                    output[row(start + lane), first + column] = turned[column * lanes + lane]
+                    output[row(start + lane), first + column] = transposed[column * lanes + lane]

@@ -17,7 +17,7 @@ LOWEST = tl.constexpr(-1e30)  # Unlike -inf, it can be subtracted from itself.
 def _load_head(
     tensors: tl.tuple, WHICH: tl.constexpr, row: tl.tensor, head: tl.tensor, SHAPE: tl.constexpr
 ) -> tl.tensor:
-    """(rows, SHAPE.padded), with zeros for a row of -1. SHAPE is a `HeadShape`."""
+    """Loads one head of some rows as (rows, SHAPE.padded), with zeros for a row of -1."""
     column = tl.arange(0, SHAPE.padded)[None, :]
     present = (row >= 0)[:, None]
     if SHAPE.padded != SHAPE.depth:
@@ -30,7 +30,7 @@ def _load_head(
 def _store_head(
     output: tl.tensor, row: tl.tensor, head: tl.tensor, sums: tl.tuple, SHAPE: tl.constexpr
 ) -> None:
-    """Divides by the softmax's denominator. That is at least 1 unless there were no keys."""
+    """Stores one head, divided by the softmax's denominator, which is 0 only with no keys."""
     weighted, _, total = sums
     column = tl.arange(0, SHAPE.padded)[None, :]
     place = (row[:, None] * SHAPE.heads + head) * SHAPE.depth + column
@@ -40,7 +40,7 @@ def _store_head(
 
 @triton.jit
 def _no_sums(QUERIES: tl.constexpr, SHAPE: tl.constexpr) -> tl.tuple:
-    """For each query: the weighted values, the largest score and the sum of the weights."""
+    """Returns each query's starting weighted values, largest score and sum of weights."""
     PADDED: tl.constexpr = SHAPE.padded
     weighted = tl.zeros([QUERIES, PADDED], tl.float32)
     return weighted, tl.full([QUERIES], LOWEST, tl.float32), tl.zeros([QUERIES], tl.float32)
@@ -85,7 +85,7 @@ def attend_to_all(
     SHARES: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """A program takes a tile of queries, one head and one share of the keys."""
+    """Attends to all keys. A program takes a tile of queries, one head and a share of the keys."""
     await_inputs(OVERLAP)
     queries, keys = rows_in_use(query_count, query_capacity), rows_in_use(key_count, key_capacity)
     head, share = tl.program_id(1), tl.program_id(2)
@@ -146,7 +146,7 @@ def combine_shares(
 def _members(
     order: tl.tensor, capacity: tl.tensor, start: tl.tensor, end: tl.tensor, ROWS: tl.constexpr
 ) -> tl.tensor:
-    """A tile of a set's rows, with -1 past its end."""
+    """Returns a tile of a set's rows, with -1 past its end."""
     place = start + tl.arange(0, ROWS)
     row = tl.load(order + place, place < end, -1)
     return tl.where(row < capacity, row, -1)
@@ -167,7 +167,7 @@ def attend_in_sets(
     KEYS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """A program takes one head of one tile of a set's queries at a time.
+    """Attends within sets. A program takes one head of one tile of a set's queries at a time.
 
     Most sets are far from full, so tiles are small, and those past a set's end are skipped.
     """

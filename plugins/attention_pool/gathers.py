@@ -14,7 +14,7 @@ from pointdet.host import compiled
 from pointdet.host.compiled import language as cl
 from pointdet.host.compiled.language import Array, Span, Variable
 from pointdet.layers.strided import row_tiles
-from pointdet.plugins.attention.dot_product import Heads, Softmax, head_depth
+from pointdet.plugins.attention.dot_product import Heads, OnlineSoftmax, head_depth
 
 
 def _pooled_rows(table: Spec, source: Spec) -> int | Rows:
@@ -131,7 +131,7 @@ def _attend(
     zeros[0] = cl.zeros(DEPTH)
     for row in span:
         for first in cl.loop(0, channels, DEPTH):
-            query, softmax = queries[row].vector(first, DEPTH) * DEPTH**-0.5, Softmax(1)
+            query, softmax = queries[row].vector(first, DEPTH) * DEPTH**-0.5, OnlineSoftmax(1)
             mixed = Variable(cl.zeros(DEPTH))
             for tap in cl.loop(table.shape[0]):
                 cell = table[tap, row]

@@ -15,7 +15,7 @@ def _read(
     present: tl.tensor,
     WIDTH: tl.constexpr,
 ) -> tl.tensor:
-    """Columns of the rows `found`, in FP32, and zeros where that is no row of `source`."""
+    """Loads columns of the rows `found` in FP32, with zeros for a row that `source` lacks."""
     listed = present & (found >= 0) & (found < sources)
     return tl.load(source + found * WIDTH + column, listed, 0).to(tl.float32)
 
@@ -35,7 +35,7 @@ def gather_max(
     ROWS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """The largest of each channel over a row's taps."""
+    """Takes the largest value of each channel over a row's taps."""
     await_inputs(OVERLAP)
     total, column = rows_in_use(count, capacity), tl.arange(0, COLUMNS)[None, :]
     for start in range(tl.program_id(0) * ROWS, total, tl.num_programs(0) * ROWS):
@@ -67,7 +67,7 @@ def gather_attention(
     LINES: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """A line is one head of one query. With so few keys, tensor cores would not help."""
+    """Attends to a few neighbours, without tensor cores. A line is one head of one query."""
     await_inputs(OVERLAP)
     CHANNELS: tl.constexpr = HEADS * DEPTH
     lines, along = rows_in_use(count, capacity) * HEADS, tl.arange(0, PADDED)[None, :]

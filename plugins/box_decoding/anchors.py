@@ -29,6 +29,8 @@ class Anchor(Settings):
 
 
 class Heading(LayerType):
+    """The fields that say how an anchor head gives a box's heading."""
+
     # second.pytorch and Det3D regress (width, length, height) and turn clockwise from -y.
     convention: Literal["openpcdet", "second"] = "openpcdet"
     direction_bins: Annotated[int, Field(ge=0, le=16)] = 2  # 0 if there is no such input
@@ -44,7 +46,7 @@ class Heading(LayerType):
         return self
 
     def yaws(self, angle: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        """From regressed angles and their direction bins."""
+        """Returns the yaws that regressed angles and their direction bins stand for."""
         if self.direction_bins and self.direction_rule == "sign":
             angle = angle + np.pi * ((angle > 0) != (direction == 1))
         elif self.direction_bins:
@@ -65,14 +67,14 @@ class Heading(LayerType):
 
 
 class BoxCode(Heading):
-    """An anchor's code is x, y, z, three log sizes and the angle, then any velocity."""
+    """The fields that describe a code: x, y, z, three log sizes, the angle and any velocity."""
 
     sincos: bool = False  # the angle is two numbers, added to the anchor's cosine and sine
     velocity: bool = False  # an anchor's code ends in vx and vy
 
     @property
     def code_size(self) -> int:
-        return 7 + self.sincos + 2 * self.velocity
+        return (8 if self.sincos else 7) + (2 if self.velocity else 0)
 
 
 class AnchorDecoder(BoxCode):
@@ -97,7 +99,9 @@ class AnchorDecoder(BoxCode):
         class_ids = class_numbers(network, self.classes or network.classes)
         if not (classes := len(class_ids)):
             raise ConfigError("the model has no `classes`. List them at the top level.")
-        widths = [classes, self.code_size] + [self.direction_bins] * (self.direction_bins > 0)
+        widths = [classes, self.code_size]
+        if self.direction_bins:
+            widths.append(self.direction_bins)
         shapes = [dense_shape(spec) for spec in network.specs(inputs)]
         wanted = [width * len(anchors) for width in widths]
         if [shape[0] for shape in shapes] not in (wanted, [*wanted, len(anchors)]):
@@ -108,8 +112,8 @@ class AnchorDecoder(BoxCode):
         bounds = np.reshape(self.anchor_range or network.space.point_cloud_range, (2, -1))[:, :2]
         if (bounds[0] >= bounds[1]).any():
             raise ConfigError("anchor_range holds nothing; expected min x, y and max x, y.")
-        cells, ends = np.array(shapes[0][:0:-1]), self.placement == "ends"
-        pitch = (bounds[1] - bounds[0]) / np.maximum(cells - ends, 1)
+        cells, ends = np.array(shapes[0][:0:-1]), self.placement == "ends"  # cells in x and y
+        pitch = (bounds[1] - bounds[0]) / np.maximum(cells - 1 if ends else cells, 1)
         select = SelectCandidates(
             max_candidates=self.max_candidates,
             class_ids=class_ids,

@@ -27,7 +27,7 @@ from pointdet.settings import Names
 
 
 class CenterCode(LayerType):
-    """How a head's regressions are read. The lists are empty, or have an item for each class."""
+    """The fields that say how to read a centre head. A list is empty, or has an item a class."""
 
     # Det3D's and Autoware's heads regress (width, length, height) and turn clockwise from -y.
     convention: Literal["openpcdet", "second"] = "openpcdet"
@@ -61,7 +61,7 @@ class CenterDecoder(CenterCrop, CenterCode):
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         class_ids, specs = class_numbers(network, self.classes), network.specs(inputs)
         found = [map_or_features([spec]).channels for spec in specs]
-        wanted, iou = [len(self.classes), 2, 1, 3, 2], [1] * bool(self.iou_rectifier)
+        wanted, iou = [len(self.classes), 2, 1, 3, 2], [1] if self.iou_rectifier else []
         if found not in (wanted + iou, [*wanted, 2, *iou]):
             raise ConfigError(
                 f"its inputs have {found} channels; expected {wanted} (heat map, offset, z, size, "

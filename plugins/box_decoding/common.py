@@ -67,8 +67,8 @@ def finite_rows(columns: Sequence[NDArray]) -> NDArray[np.float32]:
 
 def class_numbers(network: Network, labels: Sequence[str]) -> tuple[int, ...]:
     known = network.classes
-    for label in set(labels) - set(known):
-        raise ConfigError(f"the model has no class {label!r}. {suggestion(label, known)}")
+    if unknown := [label for label in labels if label not in known]:
+        raise ConfigError(f"the model has no class {unknown[0]!r}. {suggestion(unknown[0], known)}")
     return tuple(known.index(label) for label in labels)
 
 
@@ -79,7 +79,7 @@ def add_candidates(
     logits: Sequence[str],
     regressions: Sequence[str],
 ) -> list[str]:
-    """Adds the nodes that pick candidates and read `regressions` there: a decoder's inputs."""
+    """Adds the nodes that pick candidates and read `regressions` there. Returns their outputs."""
     thresholds = ["score_threshold"] if select.min_score is None else []
     if network.specs(logits)[0].rows:
         return _add_sparse_candidates(network, name, select, [*logits, *thresholds], regressions)
@@ -114,7 +114,7 @@ def _add_sparse_candidates(
 
 
 class Decode(Layer):
-    """Cell (row, column) lies at `origin + (column, row) * pitch`."""
+    """The base of the decoders. Cell (row, column) is at `origin + (column, row) * pitch`."""
 
     map_width: Extent
     origin: tuple[float, float]

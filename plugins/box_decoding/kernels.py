@@ -15,7 +15,7 @@ PI = tl.constexpr(math.pi)
 
 @triton.jit
 def wrap_yaw(yaw: tl.tensor) -> tl.tensor:
-    """The same heading in [-pi, pi), whatever the rounding."""
+    """Returns the same heading in [-pi, pi), whatever the rounding."""
     wrapped = yaw - tl.floor(yaw * (0.5 / PI) + 0.5) * (2 * PI)
     return tl.minimum(tl.maximum(wrapped, -3.1415925), 3.1415925)
 
@@ -64,7 +64,7 @@ def _atan2(y: tl.tensor, x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _power(base: tl.tensor, exponent: tl.tensor) -> tl.tensor:
-    """For exponents from 0. A negative base counts as 0."""
+    """Raises a base to an exponent of 0 or more. A negative base counts as 0."""
     return tl.where(base > 0, tl.exp(exponent * tl.log(base)), (exponent == 0).to(tl.float32))
 
 
@@ -86,7 +86,7 @@ def _candidates(
     capacity: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> tl.tuple:
-    """This program's rows, which of them are in use, and their cells and channels."""
+    """Returns this program's rows, which of them are in use, and their cells and channels."""
     box = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     live = box < rows_in_use(count, capacity)
     return box, live, tl.load(cells + box, live, 0), tl.load(channels + box, live, 0)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from pointdet.graph import Arrays, Buffer, Gpu, Index, Layer, Network, Rows, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, Buffer, Gpu, Index, Layer, Rows, Spec, Weights, ceil_div
 from pointdet.graph.layer import expect_inputs
 from pointdet.graph.wiring import axes_of, boxes_of, expect_count
 
@@ -15,7 +15,7 @@ BLOCK = 128
 
 
 def turned(offsets: NDArray, yaws: NDArray) -> NDArray:
-    """(..., 3) offsets in a box's frame, along the sensor's axes."""
+    """Rotates (..., 3) offsets from a box's own axes to the sensor's."""
     x, y, z = np.moveaxis(offsets, -1, 0)
     cos, sin = np.cos(yaws), np.sin(yaws)
     return np.stack(np.broadcast_arrays(x * cos - y * sin, x * sin + y * cos, z), -1)
@@ -30,21 +30,19 @@ class BoxGrid(Layer):
     """
 
     type: ClassVar[str] = "box_grid"
+    takes_counts = True
 
     size: Annotated[int, Field(ge=1, le=16)]
     shape: Literal["volume", "footprint"] = "volume"
 
     @property
     def offsets(self) -> NDArray[np.float32]:
-        """(points, 3) in a box whose sides are 1."""
+        """The grid's points (points, 3) in a box whose sides are 1."""
         if self.shape == "volume":
             cells = np.indices([self.size] * 3).reshape(3, -1).T
             return ((cells + 0.5) / self.size - 0.5).astype(np.float32)
         y, x = (np.indices([self.size] * 2) - (self.size - 1) / 2) / max(self.size - 1, 1)
         return np.stack([x, y, 0 * x], -1, dtype=np.float32).reshape(-1, 3)
-
-    def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
-        return super().add_to(network, name, network.with_counts(inputs), prefix)
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         expect_inputs(inputs, "boxes", "count")

@@ -50,7 +50,7 @@ def box_grid(
 
 @triton.jit
 def _code(codes: tl.tensor, row: tl.tensor, live: tl.tensor, column: tl.constexpr) -> tl.tensor:
-    """One column of `codes` in FP32, or zeros where there are none."""
+    """Loads one column of `codes` in FP32, or zeros if there are no codes."""
     if codes is None:
         code = tl.zeros(row.shape, tl.float32)
     else:

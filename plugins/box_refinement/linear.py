@@ -60,7 +60,7 @@ def _points_each(inputs: Sequence[Spec | Buffer]) -> int:
 
 
 def _depths(inputs: Sequence[Spec | Buffer]) -> tuple[int, ...]:
-    """The values that each source has for one box."""
+    """Returns how many values each input has for one box."""
     return tuple(_points_each(inputs) * source.sizes[1] for source in inputs[:-3])
 
 

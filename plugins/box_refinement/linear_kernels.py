@@ -21,7 +21,7 @@ def multiply_shares(
     DEPTH: tl.constexpr,  # input values multiplied in one step
     OVERLAP: tl.constexpr,
 ) -> None:
-    """One tile's sum over every SPLITS-th step. The grid is (column tiles, SPLITS, row tiles)."""
+    """Sums a tile over every SPLITS-th step. The grid is (column tiles, SPLITS, row tiles)."""
     await_inputs(OVERLAP)
     used, split = rows_in_use(count, capacity), tl.program_id(1)
     PADDED: tl.constexpr = (CHANNELS + COLUMNS - 1) // COLUMNS * COLUMNS

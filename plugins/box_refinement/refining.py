@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from pointdet.boxes import wrap_yaw
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Network, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, ceil_div
 from pointdet.graph.kinds import CLASS, SCORE
 from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.wiring import box_spec, boxes_of, expect_count
@@ -25,12 +25,11 @@ class RefineBoxes(Layer):
     """
 
     type: ClassVar[str] = "refine_boxes"
-
-    def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
-        return super().add_to(network, name, network.with_counts(inputs), prefix)
+    takes_counts = True
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
-        expect_inputs(inputs, "boxes", "logits", *["codes"] * (len(inputs) > 3), "count")
+        optional = ["codes"] if len(inputs) > 3 else []
+        expect_inputs(inputs, "boxes", "logits", *optional, "count")
         boxes, *predictions, count = inputs
         kind = boxes_of(boxes)
         expect_count(count, of=boxes)

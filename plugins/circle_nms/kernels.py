@@ -19,7 +19,7 @@ def keep_apart(
     BLOCK: tl.constexpr,  # the capacity, rounded up to a power of two
     OVERLAP: tl.constexpr,
 ) -> None:
-    """One program holds every centre: it keeps the best box alive and clears those near it."""
+    """Keeps the best box alive, clears those near it, and repeats, all in one program."""
     await_inputs(OVERLAP)
     row, column = tl.arange(0, BLOCK), tl.arange(0, 16)
     live = row < rows_in_use(count, capacity)

@@ -17,7 +17,12 @@ BLOCK = 256
 def group_points(
     gpu: Gpu, point_voxel: Buffer, point_size: Buffer, voxel_num: Buffer, max_voxels: Size
 ) -> dict[str, Any]:
-    """The buffers `members`, `group_voxel` and `group_num`. Groups cannot outnumber points."""
+    """Launches the kernels that sort points into groups, each of which lies in one voxel.
+
+    A maximum over a group then takes one atomic, and not one for each point. A voxel's last group
+    is filled up with copies of a point. The grouping differs from run to run, but no maximum does.
+    Returns the buffers `members`, `group_voxel` and `group_num`. Groups cannot outnumber points.
+    """
     from pointdet.plugins.dynamic_voxels import grouping_kernels as kernels
 
     max_points = point_voxel.shape[0]

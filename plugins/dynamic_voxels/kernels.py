@@ -1,4 +1,4 @@
-"""Sums and maxima over each voxel's points, by integer atomics, whose result has no order."""
+"""Sums and maxima over each voxel's points, by integer atomics, whose order does not matter."""
 
 import triton
 import triton.language as tl
@@ -77,13 +77,13 @@ def divide_sums(
 
 @triton.jit
 def _ordered(bits: tl.tensor) -> tl.tensor:
-    """A float's bits as an integer that compares as the float does. It is its own inverse."""
+    """Maps a float's bits to an integer that compares as the float does, and back again."""
     return bits ^ ((bits >> 31) & 0x7FFFFFFF)
 
 
 @triton.jit
 def _raise_to(maxima: tl.tensor, values: tl.tensor, live: tl.tensor, GROUP: tl.constexpr) -> None:
-    """`values` is (channels, GROUP * groups), and the others are (channels, groups).
+    """Raises the maxima to those of each group in `values` (channels, GROUP * groups).
 
     The tensor cores leave every eighth column in one thread, so it finds a group's maximum alone.
     """
@@ -141,7 +141,7 @@ def pool_points(
     COLUMNS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Each voxel's maximum of the first layer's output h, and of `h @ point_weight`.
+    """Takes each voxel's maximum of the first layer's output h, and of `h @ point_weight`.
 
     The second layer also sees the voxel's maximum of h. That term and the bias are the same for
     all its points, so `finish_voxels` adds them afterwards, and the points are read only once.

@@ -41,12 +41,12 @@ class ClassEmbedding(LayerType):
 
 
 class LearnedPositions(LayerType):
-    """A linear layer, a batch norm, a ReLU and another linear layer, at 0, 1 and 3."""
+    """The base of layers with a position network: linear, batch norm, ReLU and linear."""
 
     eps: Annotated[float, Field(gt=0)] = 1e-5
 
     def table(self, network: Network, prefix: str, positions: NDArray, channels: int) -> NDArray:
-        """From (entries, axes) to (entries, channels)."""
+        """Returns the embeddings (entries, channels) of `positions` (entries, axes)."""
         network.budget.spend(PLAIN_WEIGHTS, len(positions) * channels)
         first, first_bias = take_linear(network, f"{prefix}.0", positions.shape[1], channels)
         norm = BatchNorm(eps=self.eps).folded(network, f"{prefix}.1", channels)
@@ -68,7 +68,8 @@ class CellEmbedding(LearnedPositions):
     channels: Width
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
-        expect_inputs(inputs, *["features"] * (len(inputs) > 1), "cells")
+        optional = ["features"] if len(inputs) > 1 else []
+        expect_inputs(inputs, *optional, "cells")
         what = "the `cells` of heat_peaks or map_cells"
         if len(size := indexed_axes(network.specs(inputs)[-1], what)) != 2:
             raise ConfigError(f"its input {inputs[-1]!r} is not {what}.")
@@ -99,7 +100,7 @@ class WindowEmbedding(LearnedPositions):
 
 
 def _cells(size: tuple[int, ...]) -> NDArray:
-    """Every cell of a grid in row-major order, as (cells, axes) with x first."""
+    """Returns every cell of a grid in row-major order, as (cells, axes) with x first."""
     return np.indices(size).reshape(-1, prod(size))[::-1].T
 
 

@@ -21,7 +21,7 @@ def embed(
     ROWS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """`table[index] + features`. An index outside the table reads as zeros."""
+    """Computes `table[index] + features`. An index outside the table reads as zeros."""
     await_inputs(OVERLAP)
     total = rows_in_use(count, capacity)
     column = tl.arange(0, COLUMNS)[None, :]

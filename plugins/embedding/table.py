@@ -29,7 +29,8 @@ class LookUp(Layer):
         return {"weight": (self.entries, self.channels)}
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
-        expect_inputs(inputs, *["features"] * (len(inputs) > 1), "an index")
+        optional = ["features"] if len(inputs) > 1 else []
+        expect_inputs(inputs, *optional, "an index")
         index = inputs[-1]
         if prod(indexed_axes(index, "a list of cells or classes")) != self.entries:
             raise ConfigError(f"its input {index.name!r} does not index {self.entries} entries.")
@@ -65,7 +66,7 @@ class LookUp(Layer):
 
 
 def indexed_axes(index: Spec, what: str) -> tuple[int, ...]:
-    """The lengths of the fixed axes that a list of positions points into."""
+    """Returns the lengths of the fixed axes that a list of positions points into."""
     into = index_of(index, what).into
     lengths = tuple(axis for axis in into if isinstance(axis, int))
     if not into or lengths != into or index.shape != (index.rows,):

@@ -22,7 +22,7 @@ Item = TypeVar("Item")
 
 
 def _lists(inputs: Sequence[Item]) -> list[Sequence[Item]]:
-    """The inputs after the first, which is the thresholds, list by list."""
+    """Splits the inputs that follow the thresholds into those of each list of boxes."""
     return [inputs[start : start + PARTS] for start in range(1, len(inputs), PARTS)]
 
 
@@ -127,7 +127,7 @@ class EveryClass(Layer):
 
 
 def _with_candidates(network: Network, boxes: str, logits: str) -> list[str]:
-    """The five parts of one list."""
+    """Returns a decoder's boxes, its candidates' cells, channels and count, and its logits."""
     rows = network.specs([boxes])[0].rows
     layer, ports = network.source_of(rows.count if rows else boxes)
     if not isinstance(layer, SelectCandidates) or not layer.best_class:

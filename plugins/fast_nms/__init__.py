@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from pointdet.boxes.overlap import FOOTPRINT, bev_iou
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Network, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, ceil_div
 from pointdet.graph.kinds import CLASS, SCORE
 from pointdet.graph.wiring import box_spec, counted_boxes
 
@@ -23,15 +23,13 @@ class FastNms(Layer):
     """
 
     type: ClassVar[str] = "fast_nms"
+    takes_counts = True
 
     threshold: Annotated[float, Field(ge=0, le=1)]
     # Boxes whose centres are more metres apart than this, in x and y, are not compared.
     max_distance: Annotated[float, Field(ge=0, le=1e6)] = 1e6
     # The numbers of the classes whose boxes are compared only with their own class.
     apart: Annotated[tuple[NonNegativeInt, ...], Field(max_length=64)] = ()
-
-    def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
-        return super().add_to(network, name, network.with_counts(inputs), prefix)
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         kind = counted_boxes(inputs)

@@ -9,7 +9,7 @@ from pointdet.layers.primitives.footprints.kernels import bev_iou, load_footprin
 
 @triton.jit
 def _group(box: tl.tensor, live: tl.tensor, APART: tl.constexpr) -> tl.tensor:
-    """The box's class if that is in APART, or else -1. Only equal groups are compared."""
+    """Returns the box's class if that is in APART, or else -1. Only equal groups are compared."""
     label = tl.load(box + 8, live, 0)
     group = tl.full(label.shape, -1, tl.float32)
     for index in tl.static_range(len(APART)):

@@ -29,7 +29,8 @@ class LayerNorm(Layer):
         return dict.fromkeys(("weight", "bias"), (inputs[0].channels,))
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
-        expect_inputs(inputs, "rows", *["a residual"] * (len(inputs) > 1))
+        optional = ["a residual"] if len(inputs) > 1 else []
+        expect_inputs(inputs, "rows", *optional)
         if len({rows_of(spec) for spec in inputs}) > 1:
             raise ConfigError(
                 f"its inputs have the shapes {inputs[0]} and {inputs[1]}; expected the same rows "

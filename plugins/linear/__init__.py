@@ -34,7 +34,7 @@ class FullyConnected(LayerType):
 def take_linear(
     network: Network, prefix: str, width: int, channels: int, bias: bool = True
 ) -> tuple[NDArray, NDArray | None]:
-    """The weight (channels, width) and the bias."""
+    """Returns a linear layer's weight (channels, width) and its bias, if it has one."""
     weight = network.weights.take(prefix, "weight", (channels, width))
     return weight, network.weights.take(prefix, "bias", (channels,)) if bias else None
 

@@ -32,8 +32,8 @@ class MergeBoxes(CenterCrop, Layer):
     type: ClassVar[str] = "merge_boxes"
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
-        settled = MergeBoxes(center_range=self.bounds(network))
-        return Layer.add_to(settled, network, name, network.with_counts(inputs), prefix)
+        bounded = MergeBoxes(center_range=self.bounds(network))
+        return Layer.add_to(bounded, network, name, network.with_counts(inputs), prefix)
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         lists = [spec for spec in inputs if spec.shape]

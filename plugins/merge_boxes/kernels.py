@@ -9,7 +9,7 @@ from pointdet.plugins.box_decoding.kernels import in_range
 
 @triton.jit
 def _scores(box: tl.tensor, live: tl.tensor, RANGE: tl.constexpr) -> tl.tensor:
-    """The boxes' scores, or -1 for those that are dropped."""
+    """Loads the boxes' scores, with -1 for those that are dropped."""
     x, y, z = tl.load(box, live, 0), tl.load(box + 1, live, 0), tl.load(box + 2, live, 0)
     return tl.where(in_range(x, y, z, RANGE), tl.load(box + 7, live, -1), -1.0)
 

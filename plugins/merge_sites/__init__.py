@@ -24,7 +24,7 @@ from pointdet.graph import (
     power_of_two,
 )
 from pointdet.graph.layer import Extent2, Extent3, expect_inputs, expect_spec
-from pointdet.graph.wiring import expect_count, expect_sites, sites_of
+from pointdet.graph.wiring import expect_coords, expect_sites, sites_of
 from pointdet.layers.primitives.site_index import find_rows, index_keys, index_spec, launch_ranking
 from pointdet.plugins.sparse_conv.sites import SiteCapacity, site_specs
 
@@ -92,16 +92,14 @@ class SiteUnion(Pyramid):
     """
 
     type: ClassVar[str] = "site_union"
-    capacity_field: ClassVar[str | None] = "max_sites"
+    capacity_field = "max_sites"
 
     max_sites: SiteCapacity
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         expect_inputs(inputs, *["coords", "count"] * len(self.grids))
         for coords, count, grid in zip(inputs[::2], inputs[1::2], self.grids, strict=True):
-            expect_spec(coords, Spec((*coords.shape[:1], 4), "int32"), "the coords")
-            expect_sites(coords, grid, coords=coords)
-            expect_count(count, of=coords)
+            expect_coords(coords, count, grid)
         return site_specs(self.output_grid, self.max_sites)
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
@@ -146,9 +144,7 @@ class SumColumns(Pyramid):
         names = ["features", "occupancy", "ranks"] * len(self.grids)
         expect_inputs(inputs, "coords", "count", *names)
         coords, count, *indexed = inputs
-        expect_spec(coords, Spec((*coords.shape[:1], 4), "int32"), "the coords")
-        expect_sites(coords, self.output_grid, coords=coords)
-        expect_count(count, of=coords)
+        expect_coords(coords, count, self.output_grid)
         sources = indexed[::3]
         widths = {spec.shape[1:] for spec in sources}
         if len(widths) > 1 or any(len(s.shape) != 2 or s.dtype == "int32" for s in sources):

@@ -33,7 +33,7 @@ def land_sites(
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Each site marks the cell that it lands on or, once that has a row, writes its coords."""
+    """Marks the cell that each site lands on or, once those have rows, writes their coords."""
     await_inputs(OVERLAP)
     for part in tl.static_range(len(coords)):
         total = rows_in_use(counts[part], capacities[part])

@@ -47,7 +47,7 @@ def bound_runs(
 
 @triton.jit
 def _gap(low: tl.tensor, high: tl.tensor, live: tl.tensor, at: tl.tensor) -> tl.tensor:
-    """The distance from `at` to intervals on one axis."""
+    """Returns the distance from `at` to intervals on one axis."""
     below, above = tl.load(low, live, NOWHERE) - at, at - tl.load(high, live, 0)
     return tl.maximum(tl.maximum(below, above), 0.0)
 
@@ -70,7 +70,7 @@ def ball_query(
     RUN: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """The first points in each centre's ball. One warp takes a centre."""
+    """Lists the first points in each centre's ball. One warp takes a centre."""
     await_inputs(OVERLAP)
     used = tl.cdiv(rows_in_use(listed_count, max_listed), RUN)
     for center in range(tl.program_id(0), rows_in_use(count, capacity), tl.num_programs(0)):

@@ -43,7 +43,7 @@ class BallQuery(Ball, Layer):
     ordered: bool = False
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
-        optional = ["order", "its count"] * self.ordered
+        optional = ["order", "its count"] if self.ordered else []
         expect_inputs(inputs, "centres", "their count", "points", "their count", *optional)
         centers, count, points, point_count, *order = inputs
         points_of(points)

@@ -18,7 +18,7 @@ from pointdet.plugins.neighbour_pool.voxel_query import Reach, VoxelQuery
 from pointdet.plugins.point_sampling.points import points_of
 
 
-class Pool(Ball):
+class BallPool(Ball):
     channels: tuple[Channels, Channels]  # of the two layers
     eps: Annotated[float, Field(gt=0)] = 1e-5
 
@@ -29,7 +29,7 @@ class Pool(Ball):
     def folded(
         self, network: Network, prefix: str, number: int, width: int, channels: int
     ) -> tuple[NDArray, NDArray]:
-        """The weight (width, channels) and bias of `prefix.number`, with the norm after it."""
+        """Returns the weight (width, channels) and bias of `prefix.number`, with its norm."""
         weight = network.weights.take(f"{prefix}.{number}", "weight", (channels, width))
         norm = BatchNorm(eps=self.eps).folded(network, f"{prefix}.{number + 1}", channels)
         return weight.T * norm["weight"], norm["bias"]
@@ -43,7 +43,7 @@ def _named(first: tuple[NDArray, NDArray], second: tuple[NDArray, NDArray]) -> d
     return dict(zip(("weight0", "bias0", "weight1", "bias1"), (*first, *second), strict=True))
 
 
-class SetAbstraction(Pool):
+class SetAbstraction(BallPool):
     """PointNet++'s pooling: two linear layers on each neighbour of a centre, then the maximum.
 
     Inputs: the centres, then their source. That is points, with features in further columns or in a
@@ -84,7 +84,7 @@ class SetAbstraction(Pool):
         return network.add(name, layer, [*table, *shared, *terms], weights)
 
 
-class VoxelPool(Pool):
+class VoxelPool(BallPool):
     """Voxel R-CNN's pooling of sparse features, with the maximum between its two layers.
 
     Inputs: centres and sparse features. Weights: `mlps_in.G`, `mlps_pos.G` and `mlps_out.G`, where

@@ -38,7 +38,7 @@ def pool_neighbours(
     BLOCK: tl.constexpr,  # centres
     OVERLAP: tl.constexpr,
 ) -> None:
-    """See `PoolNeighbours`. A tile has a row for each centre, and takes slot after slot."""
+    """Computes `PoolNeighbours`. A tile has a row for each centre, and takes neighbours in turn."""
     await_inputs(OVERLAP)
     total, sources = rows_in_use(count, capacity), rows_in_use(point_count, max_points)
     hidden, last = tl.arange(0, HIDDEN)[None, :], tl.arange(0, LAST)[None, :]

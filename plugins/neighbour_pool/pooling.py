@@ -45,7 +45,7 @@ class PoolNeighbours(Layer):
         return first | {"weight1": (hidden, last), "bias1": (last,)}
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
-        optional = ["features"] * self.features
+        optional = ["features"] if self.features else []
         expect_inputs(inputs, "table", "centres", "their count", "points", "their count", *optional)
         table, centers, count, points, point_count, *features = inputs
         rows, sources = points_of(centers), points_of(points)

@@ -1,4 +1,4 @@
-"""Between sparse sites and places in metres. ORIGIN and CELL are x, y, z; GRID is z, y, x."""
+"""Kernels that place sparse sites in metres. ORIGIN and CELL are x, y, z; GRID is z, y, x."""
 
 import triton
 import triton.language as tl
@@ -12,7 +12,7 @@ OUTSIDE = tl.constexpr(float(1 << 20))  # cells: beyond any grid, and safe to ma
 
 @triton.jit
 def _in_cells(metres: tl.tensor, ORIGIN: tl.constexpr, CELL: tl.constexpr) -> tl.tuple:
-    """A place on one axis, counted in cells, and the cell that holds it."""
+    """Returns a place on one axis, counted in cells, and the cell that holds it."""
     place = tl.div_rn(metres - ORIGIN, CELL)
     place = tl.where(tl.abs(place) < OUTSIDE, place, OUTSIDE)
     return place, tl.floor(place).to(tl.int32)
@@ -29,7 +29,7 @@ def site_centers(
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """The middle of each site's cell, in metres."""
+    """Writes the middle of each site's cell, in metres."""
     await_inputs(OVERLAP)
     total = rows_in_use(count, capacity)
     for start in range(tl.program_id(0) * BLOCK, total, tl.num_programs(0) * BLOCK):
@@ -83,7 +83,7 @@ def keep_firsts(
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Leaves a site's row with its first point alone."""
+    """Sets a point's row to -1 unless it is the first point of its site."""
     await_inputs(OVERLAP)
     total = rows_in_use(count, capacity)
     for start in range(tl.program_id(0) * BLOCK, total, tl.num_programs(0) * BLOCK):
@@ -97,7 +97,7 @@ def keep_firsts(
 def _sites_between(
     occupancy: tl.tensor, ranks: tl.tensor, key: tl.tensor, cells: tl.tensor
 ) -> tl.tuple:
-    """The first row, and the number of rows, in a run of up to 31 cells from `key` on."""
+    """Returns the first row, and the number of rows, in up to 31 cells from `key` on."""
     word, bit = key >> 5, key & 31
     low = tl.load(occupancy + word, cells > 0, 0)
     high = tl.load(occupancy + word + 1, bit + cells > 32, 0)
@@ -127,7 +127,7 @@ def voxel_query(
     LINES: tl.constexpr,  # taken in one step
     OVERLAP: tl.constexpr,
 ) -> None:
-    """The first sites in each centre's window and ball.
+    """Lists the first sites in each centre's window and ball.
 
     A line of cells along x cuts both in one run, whose sites have consecutive rows. So a thread
     takes a line, and needs no more than two words of the index for it.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, Buffer, Gpu, Index, Layer, Network, Sites, Spec, Weights
 from pointdet.graph.layer import Extent3, expect_inputs, expect_spec
-from pointdet.graph.wiring import axes_of, expect_count, expect_sites, sites_of
+from pointdet.graph.wiring import axes_of, expect_coords, expect_count, sites_of
 from pointdet.layers.primitives.site_index import find_rows, index_spec
 from pointdet.plugins.point_sampling.points import points_of
 from pointdet.plugins.voxel_generator.grid import Metres, Step
@@ -25,18 +25,16 @@ class OnSites(Layer):
     cell: tuple[Step, Step, Step]  # x, y, z size
 
     def check_inputs(self, inputs: Sequence[Spec], *others: str) -> Sequence[Spec]:
-        """The inputs that follow the sites' own."""
+        """Checks the sites' four tensors, and returns the inputs that follow them."""
         expect_inputs(inputs, "coords", "count", "occupancy", "ranks", *others)
         coords, count, occupancy, ranks = inputs[:4]
-        expect_spec(coords, Spec((*coords.shape[:1], 4), "int32"), "the coords")
-        expect_sites(coords, self.grid, coords=coords, occupancy=occupancy, ranks=ranks)
-        expect_count(count, of=coords)
+        expect_coords(coords, count, self.grid, occupancy=occupancy, ranks=ranks)
         for spec in (occupancy, ranks):
             expect_spec(spec, index_spec(self.grid), "the site index")
         return inputs[4:]
 
     def in_cells(self, points: NDArray) -> NDArray[np.float32]:
-        """x, y and z, counted in cells from the grid's corner."""
+        """Returns the points' x, y and z, counted in cells from the grid's corner."""
         origin, cell = np.array([self.origin, self.cell], np.float32)
         return np.asarray((points[:, :3] - origin) / cell)
 
@@ -48,7 +46,7 @@ class OnSites(Layer):
 def place_sites(
     network: Network, features: str, stride: Sequence[int]
 ) -> tuple[dict[str, Any], list[str]]:
-    """The fields and first inputs of an `OnSites` layer. `stride` is z, y, x voxels to a cell."""
+    """Returns an `OnSites` layer's fields and first inputs. `stride` is z, y, x voxels a cell."""
     sites: Sites = sites_of(*network.specs([features]))
     if tuple(stride[1:]) != sites.stride:
         raise ConfigError(

@@ -90,7 +90,7 @@ def _search_sites(
     ranks: Array,
     table: Array,
 ) -> None:
-    """Each line of cells along x cuts the window and the ball in one run."""
+    """Finds each centre's sites. In a line of cells along x, those within reach form one run."""
     _, height, width = grid
 
     def around(place: Value, axis: int) -> Iterator[Value]:

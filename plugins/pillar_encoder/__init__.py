@@ -41,7 +41,7 @@ class PillarFeatures(LayerType):
     distance: bool = False  # the first layer also reads a point's distance from the origin
 
     def width(self, features: int) -> int:
-        """The first layer's inputs, for points with this many values."""
+        """Returns the number of the first layer's inputs, for points with `features` values."""
         return features + (6 if self.absolute_xyz else 3) + self.distance
 
 

@@ -13,14 +13,14 @@ def _matrix(values: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.
 
 @triton.jit
 def _spread(values: tl.tensor, GROUP: tl.constexpr) -> tl.tensor:
-    """Each pillar's row, once for each slot of a group."""
+    """Repeats each pillar's row for each slot of a group."""
     copies = tl.broadcast_to(values[None, :, :], [GROUP, values.shape[0], values.shape[1]])
     return copies.reshape(GROUP * values.shape[0], values.shape[1])
 
 
 @triton.jit
 def _largest(values: tl.tensor, GROUP: tl.constexpr) -> tl.tensor:
-    """The maximum over a group's slots: [GROUP * pillars, channels] to [pillars, channels]."""
+    """Takes the maximum over a group's slots, from [GROUP * pillars, C] to [pillars, C]."""
     return tl.max(values.reshape(GROUP, values.shape[0] // GROUP, values.shape[1]), 0)
 
 

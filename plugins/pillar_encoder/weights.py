@@ -17,7 +17,7 @@ Shapes = Sequence[tuple[int, int]]
 
 
 def layer_shapes(channels: Sequence[int], inputs: int) -> Shapes:
-    """Each linear layer's (outputs, inputs)."""
+    """Returns each linear layer's (outputs, inputs)."""
     if len(channels) == 1:
         return [(channels[0], inputs)]
     return [(channels[0] // 2, inputs), (channels[1], channels[0] // 2 * 2)]
@@ -33,7 +33,7 @@ def folded_shapes(shapes: Shapes) -> dict[str, tuple[int, ...]]:
 def folded_weights(
     network: Network, prefix: str, shapes: Shapes, eps: float | None
 ) -> dict[str, NDArray]:
-    """`prefix.N.linear`, with the batch norm `prefix.N.norm` folded in unless `eps` is None."""
+    """Returns the weights of each `prefix.N.linear`, with `prefix.N.norm` unless `eps` is None."""
     weights: dict[str, NDArray] = {}
     for index, shape in enumerate(shapes):
         weight = network.weights.take(f"{prefix}.{index}.linear", "weight", shape)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Network, Rows, Spec, Weights
+from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights
 from pointdet.graph.layer import expect_inputs
 from pointdet.graph.wiring import expect_count
 from pointdet.host import compiled
@@ -27,11 +27,9 @@ class FarthestPoints(Layer):
     """
 
     type: ClassVar[str] = "farthest_points"
+    takes_counts = True
 
     samples: Annotated[int, Field(ge=1, le=16384)]
-
-    def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
-        return super().add_to(network, name, network.with_counts(inputs), prefix)
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         expect_inputs(inputs, "points", "count")
@@ -51,7 +49,7 @@ class FarthestPoints(Layer):
 
     @property
     def rounds(self) -> int:
-        """Enough for a lidar sweep, where each round adds a share of the samples so far."""
+        """How many rounds the GPU runs. Each adds a share of the samples so far, on a sweep."""
         return self.samples.bit_length() ** 2 * 3 // 8
 
     def gpu(
@@ -85,7 +83,7 @@ class FarthestPoints(Layer):
 
 
 def _sample(span: Span, axes: Array, distances: Array, chosen: Array) -> None:
-    """Each sample depends on the one before, so one thread finds them all."""
+    """Finds all the samples on one thread, since each depends on the one before."""
     lanes, best = compiled.lanes(), Variable(0)
     for sample in span:
         chosen[sample] = best

@@ -23,7 +23,7 @@ AT_ONCE = tl.constexpr(8)  # samples that a point is measured against in one ste
 
 @triton.jit
 def _fresh(pointer: tl.tensor) -> tl.tensor:
-    """Reads past the multiprocessor's cache, which atomics do not update."""
+    """Loads a value past the multiprocessor's cache, which atomics do not update."""
     return tl.load(pointer, volatile=True)
 
 
@@ -43,7 +43,7 @@ def _measure(
     SHORTLIST: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """The first half of a round. Bin 0 is just under the bound in `state`."""
+    """Updates the distances, and sorts the far points into bins from just under the bound down."""
     measured, bound = _fresh(state), _fresh(state + 1)
     for start in range(tl.program_id(0) * BLOCK, total, tl.num_programs(0) * BLOCK):
         row = start + tl.arange(0, BLOCK)
@@ -70,7 +70,7 @@ def _measure(
 def _shortlist(
     sizes: tl.tensor, bins: tl.tensor, BINS: tl.constexpr, SHORTLIST: tl.constexpr
 ) -> tl.tuple:
-    """The rows in as many of the first bins as fit, padded with LAST, and how many bins that is."""
+    """Returns the rows in as many of the first bins as fit, padded with LAST, and how many fit."""
     filed = _fresh(sizes + tl.arange(0, BINS))
     ends = tl.cumsum(filed, 0)
     slot = tl.arange(0, SHORTLIST)
@@ -101,7 +101,7 @@ def _choose(
     BINS: tl.constexpr,
     SHORTLIST: tl.constexpr,
 ) -> tl.tensor:
-    """The second half of a round. Returns the samples so far.
+    """Chooses samples from the shortlist, to end a round. Returns the number of samples so far.
 
     It starts with the farthest point, which is right even if not one bin fits the shortlist.
     """
@@ -154,7 +154,7 @@ def sample_farthest(
     BLOCK: tl.constexpr,  # points measured at once
     OVERLAP: tl.constexpr,
 ) -> None:
-    """STEP is a round's first half, "measure", or its second, "choose", which is one program.
+    """Runs one STEP of a round: "measure", on many programs, or "choose", on one.
 
     "finish" runs whole rounds in one program, for a cloud that needs more than the graph has.
     """

@@ -8,14 +8,14 @@ from pointdet.device_functions import await_inputs, is_finite, rows_in_use
 
 @triton.jit
 def load_xyz(points: tl.tensor, row: tl.tensor, live: tl.tensor, COLUMNS: tl.constexpr) -> tl.tuple:
-    """x, y and z from `points` [rows, COLUMNS]."""
+    """Loads x, y and z from `points` [rows, COLUMNS]."""
     point = points + row * COLUMNS
     return tl.load(point, live, 0), tl.load(point + 1, live, 0), tl.load(point + 2, live, 0)
 
 
 @triton.jit
 def squared_length(x: tl.tensor, y: tl.tensor, z: tl.tensor) -> tl.tensor:
-    """Spelt out, or the compiler would choose which products to round."""
+    """Returns x^2 + y^2 + z^2, with the rounding fixed so that the compiler cannot choose it."""
     return tl.fma(z, z, tl.fma(x, x, y * y))
 
 
@@ -64,7 +64,7 @@ def copy_inside(
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Second pass: each such point goes after those before it."""
+    """Second pass: copies each of those points to its place after the ones before it."""
     await_inputs(OVERLAP)
     block, total, offset = tl.program_id(0), rows_in_use(count, capacity), tl.arange(0, BLOCK)
     last = tl.maximum(total - 1, 0) // BLOCK

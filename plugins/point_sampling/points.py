@@ -16,7 +16,7 @@ FAR = 1e10  # a point's squared distance from the samples, before there are any
 
 
 def points_of(spec: Spec) -> Rows:
-    """The variable axis of float32 rows that start with x, y and z."""
+    """Checks that a tensor is float32 rows that start with x, y and z. Returns its row axis."""
     rows = spec.shape[0] if len(spec.shape) == 2 else None
     if not isinstance(rows, Rows) or spec.dtype != "float32" or spec.sizes[1] < 3:
         raise ConfigError(
@@ -29,7 +29,7 @@ def points_of(spec: Spec) -> Rows:
 
 
 def in_vectors(points: NDArray) -> NDArray[np.float32]:
-    """Returns x, y and z as three rows, which NaN fills up to whole vectors of the processor."""
+    """Returns x, y and z as three rows, padded with NaN to a whole number of SIMD vectors."""
     lanes = compiled.lanes()
     axes = np.full((3, -(-len(points) // lanes) * lanes), np.nan, np.float32)
     axes[:, : len(points)] = points[:, :3].T
@@ -37,7 +37,7 @@ def in_vectors(points: NDArray) -> NDArray[np.float32]:
 
 
 def squared_distances(axes: Array, first: Value, place: Sequence[Value]) -> Value:
-    """From `place` to a vector of points of `in_vectors`, in a CPU kernel.
+    """Returns the squared distances from `place` to one vector of `in_vectors`, in a CPU kernel.
 
     It rounds as the GPU's `squared_length` does, since a last bit can decide a choice.
     """

@@ -21,7 +21,7 @@ def keep_peaks(
     RUN: tl.constexpr,  # cells at a time
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Programs take runs of cells in turn. A value that is not finite is kept, to be refused."""
+    """Keeps a heat map's peaks, and any value that is not finite, so that it is refused later."""
     await_inputs(OVERLAP)
     largest = tl.full([LAYERS, RUN], NO_PEAK, tl.float32)
     for start in range(tl.program_id(0) * RUN, HEIGHT * WIDTH, tl.num_programs(0) * RUN):
@@ -58,7 +58,7 @@ def least_heat(
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Finds the `count`th largest by counting. Programs that tie for it write the same value."""
+    """Writes the threshold that the `count` hottest groups pass. Programs that tie agree on it."""
     await_inputs(OVERLAP)
     own, other = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.arange(0, PADDED)
     value = tl.load(hottest + own, own < groups, NO_PEAK)
@@ -85,7 +85,7 @@ def score_queries(
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """A query's score is its heat times the probability of its own class."""
+    """Multiplies each query's heat by the probability of its own class."""
     await_inputs(OVERLAP)
     row = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     live = row < rows_in_use(count, capacity)

@@ -11,7 +11,6 @@ from pointdet.graph import (
     Buffer,
     Gpu,
     Layer,
-    Network,
     Spec,
     Weights,
     ceil_div,
@@ -31,9 +30,7 @@ class RadialFeatures(Layer):
     """Replaces x and y in each voxel's mean with `hypot(x, y)`."""
 
     type: ClassVar[str] = "radial_features"
-
-    def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
-        return super().add_to(network, name, network.with_counts(inputs), prefix)
+    takes_counts = True
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         if inputs and not _are_means(inputs[0]):

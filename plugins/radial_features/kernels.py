@@ -1,4 +1,4 @@
-"""One row to a voxel, in FP32."""
+"""The kernel of `radial_features`."""
 
 import triton
 import triton.language as tl

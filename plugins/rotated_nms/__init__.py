@@ -36,12 +36,11 @@ ByClass = Annotated[
 
 
 class Suppression(Layer):
-    """Takes boxes by falling score, and keeps some of them in that order."""
+    """The base of greedy NMS layers, which take boxes by falling score and keep that order."""
+
+    takes_counts = True
 
     max_boxes: CandidateLimit = 500  # the most to keep, of all classes together
-
-    def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
-        return super().add_to(network, name, network.with_counts(inputs), prefix)
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         kind = counted_boxes(inputs)

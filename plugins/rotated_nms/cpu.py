@@ -32,7 +32,7 @@ def suppress(
 def _keep_greedily(
     span: Span, shapes: Array, groups: Array, thresholds: Array, room: Array, kept: Array
 ) -> None:
-    """A shape is x, y, length, width, the cosine and sine of the yaw, and half the diagonal."""
+    """Runs NMS on `shapes`: x, y, length, width, the yaw's cosine and sine, half the diagonal."""
     count = Variable(0)
     for box in span:
         cl.break_if(count == kept.shape[0])
@@ -52,6 +52,7 @@ def _keep_greedily(
 
 
 def _iou(a: Sequence[Value], b: Sequence[Value]) -> Value:
+    """Returns the IoU of two shapes in a CPU kernel. `pointdet.boxes.overlap` explains how."""
     ax, ay, a_length, a_width, a_cos, a_sin, _ = a
     bx, by, b_length, b_width, b_cos, b_sin, _ = b
     # From here on, places are in b's frame.

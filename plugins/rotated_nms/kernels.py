@@ -1,4 +1,4 @@
-"""A bit matrix of overlapping pairs, then a greedy walk over it."""
+"""The kernels of rotated NMS: they fill a bit matrix of overlaps, and then walk it greedily."""
 
 import triton
 import triton.language as tl
@@ -18,7 +18,7 @@ def _lowest_bit(bits: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _circle(box: tl.tensor, live: tl.tensor) -> tl.tuple:
-    """x, y, and a radius that holds the footprint whatever the rounding."""
+    """Returns x, y and the radius of a circle that holds the footprint, whatever the rounding."""
     length, width = tl.load(box + 3, live, 0), tl.load(box + 4, live, 0)
     radius = tl.sqrt(length * length + width * width) * 0.501
     return tl.load(box, live, 0), tl.load(box + 1, live, 0), radius
@@ -131,8 +131,8 @@ def _as_bits(flags: tl.tensor) -> tl.tensor:
 def _survivors(removers: tl.tensor, live: tl.tensor) -> tl.tensor:
     """Greedy NMS among 32 boxes, each with a bit for every earlier box that would remove it.
 
-    A box stays if none of its removers does. Each pass settles at least the next box, and nearly
-    always two or three settle all.
+    A box stays if none of its removers does. Each pass decides at least the next box, and nearly
+    always two or three decide all.
     """
     stays, before = _as_bits(live & (removers == 0)), 0
     while stays != before:
@@ -152,7 +152,7 @@ def _walk(
     WORDS: tl.constexpr,
     SPAN: tl.constexpr,
 ) -> tl.tensor:
-    """The rounds of `keep_greedily` over `left` boxes in SPAN words. Returns how many stay."""
+    """Runs the rounds of `keep_greedily` on `left` boxes in SPAN words. Returns how many stay."""
     word, slot, column = tl.arange(0, SPAN), tl.arange(0, 32), tl.arange(0, 16)[None, :]
     beyond = left - word * 32
     alive = tl.where(beyond >= 32, -1, ~(-1 << tl.minimum(tl.maximum(beyond, 0), 31)))
@@ -191,7 +191,7 @@ def keep_greedily(
     WORDS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Greedy NMS in one program, in rounds that each settle the 32 best boxes still alive.
+    """Greedy NMS in one program, in rounds that each decide the 32 best boxes still alive.
 
     Taking one box at a time would wait for memory once for each box that stays.
     """

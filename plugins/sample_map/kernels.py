@@ -31,7 +31,7 @@ def interpolate_map(
     COLUMNS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """The weighted sum of the four cells around each point."""
+    """Writes the weighted sum of the four cells around each point."""
     await_inputs(OVERLAP)
     row, channel = tile(ROWS, COLUMNS)
     live = row < rows_in_use(count, capacity)

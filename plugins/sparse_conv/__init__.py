@@ -37,7 +37,7 @@ class SubmanifoldConv(LayerType):
     @model_validator(mode="wrap")
     @classmethod
     def _leave_z_alone(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
-        """With a 2D kernel, the stride and padding are for y and x too."""
+        """Extends a 2D kernel, with its stride and padding, to 3D ones that leave z alone."""
         kernel = data.get("kernel") if isinstance(data, dict) else None
         if not isinstance(kernel, list | tuple) or len(kernel) != 2:
             return validate(data)
@@ -104,8 +104,10 @@ class SparseConv(SubmanifoldConv):
         window = {"kernel": self.kernel, "stride": self.stride, "padding": self.padding}
         # Lidar surfaces are thin, so the first such layer in 3D makes more sites than it was given.
         # Later ones that stride across the ground make about half as many.
-        first = not isinstance(network.source_of(source.coords)[0], SparseSites)
-        growth = (1 if self._planar else 2) if first else 0.6 if min(self.stride[1:]) > 1 else 1
+        if not isinstance(network.source_of(source.coords)[0], SparseSites):
+            growth = 1.0 if self._planar else 2.0
+        else:
+            growth = 0.6 if min(self.stride[1:]) > 1 else 1.0
         capacity = self.max_sites or ceil(growth * network.specs([source.coords])[0].sizes[0])
         layer = SparseSites(grid=source.grid, max_sites=min(capacity, MAX_SITES), **window)
         outputs = network.add_once(f"{name}.sites", layer, [source.coords, source.count])

@@ -22,7 +22,7 @@ from pointdet.layers.primitives.site_index.kernels import (
 def _output_place(
     shifted: tl.tensor, back: tl.tensor, KERNEL: tl.constexpr, STRIDE: tl.constexpr
 ) -> tl.tensor:
-    """Along one axis, the `back`-th last output whose window holds a padded input, or -1."""
+    """Returns, on one axis, the output `back` steps before the last that sees an input, or -1."""
     place = shifted // STRIDE - back
     return tl.where(shifted - place * STRIDE < KERNEL, place, -1)
 
@@ -90,7 +90,7 @@ def list_outputs(
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Each input site writes the coords of the outputs that it touches, at their rows."""
+    """Writes the coords of the outputs that each input site touches, at their rows."""
     await_inputs(OVERLAP)
     total = rows_in_use(count, capacity)
     for piece in range(tl.program_id(0), tl.cdiv(total, BLOCK) * REACH[0], tl.num_programs(0)):

@@ -10,9 +10,9 @@ from pydantic import Field, PositiveInt
 from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights
 from pointdet.graph.kinds import Index, Sites
-from pointdet.graph.layer import Extent3, Margin3, expect_inputs, expect_spec
+from pointdet.graph.layer import Extent3, Margin3, expect_inputs
 from pointdet.graph.tensors import product
-from pointdet.graph.wiring import axes_of, expect_count, expect_sites
+from pointdet.graph.wiring import axes_of, expect_coords, expect_sites
 from pointdet.host import compiled
 from pointdet.host.compiled import language as cl
 from pointdet.host.compiled.language import Array, Span, Value, Variable
@@ -35,7 +35,7 @@ SiteCapacity = Annotated[int, Field(ge=1, le=MAX_SITES)]
 
 
 def site_specs(grid: tuple[int, int, int], capacity: int) -> dict[str, Spec]:
-    """The outputs of a layer that makes new sites."""
+    """Returns the output specs of a layer that makes new sites."""
     limit = min(prod(grid), MAX_SITES)
     sites = Sites("coords", "count", "occupancy", "ranks", grid)
     return {
@@ -52,12 +52,6 @@ class SparseWindow(Layer):
     stride: Extent3 = (1, 1, 1)
     padding: Margin3 = (0, 0, 0)
 
-    def check_inputs(self, coords: Spec, count: Spec) -> None:
-        check_taps(self.kernel)
-        expect_spec(coords, Spec((*coords.shape[:1], 4), "int32"), "the coords")
-        expect_sites(coords, coords=coords)
-        expect_count(count, of=coords)
-
     @property
     def geometry(self) -> dict[str, Any]:
         return {"KERNEL": self.kernel, "STRIDE": self.stride, "PADDING": self.padding}
@@ -70,7 +64,7 @@ class SparseSites(SparseWindow):
     """
 
     type: ClassVar[str] = "sparse_sites"
-    capacity_field: ClassVar[str | None] = "max_sites"
+    capacity_field = "max_sites"
 
     max_sites: SiteCapacity
 
@@ -93,8 +87,8 @@ class SparseSites(SparseWindow):
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         expect_inputs(inputs, "coords", "count")
-        self.check_inputs(*inputs)
-        expect_sites(inputs[0], self.grid)
+        check_taps(self.kernel)
+        expect_coords(inputs[0], inputs[1], self.grid)
         if min(self.output_grid) < 1:
             raise ConfigError(f"the kernel {self.kernel} does not fit the grid {self.grid}.")
         return site_specs(self.output_grid, self.max_sites)
@@ -152,7 +146,8 @@ class SparseNeighbours(SparseWindow):
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         expect_inputs(inputs, "output coords", "output count", "occupancy", "ranks", "input coords")
-        self.check_inputs(inputs[0], inputs[1])
+        check_taps(self.kernel)
+        expect_coords(inputs[0], inputs[1])
         expect_sites(inputs[4], self.grid, coords=inputs[4], occupancy=inputs[2], ranks=inputs[3])
         if not inputs[2] == inputs[3] == index_spec(self.grid):
             raise ConfigError(f"the occupancy and ranks are not those of the grid {self.grid}.")
@@ -216,7 +211,7 @@ def _find_neighbours(
     STRIDE: Any,
     PADDING: Any,
 ) -> None:
-    """Sites that follow each other along x have consecutive rows, so one rank serves a run."""
+    """Fills a neighbour table. Sites along x have consecutive rows, so one rank serves a run."""
     depth, height, width = grid
     for line in cl.loop(KERNEL[0] * KERNEL[1]):
         for first in range(0, KERNEL[2], 32):

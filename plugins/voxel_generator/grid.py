@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from math import prod
 from operator import and_
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,9 @@ Step = Annotated[float, Field(ge=1e-4, le=1e6)]
 
 
 class VoxelGrid(Layer):
-    capacity_field: ClassVar[str | None] = "max_voxel_num"
+    """The base of the layers that make voxels: the grid, and which cell a point is in."""
+
+    capacity_field = "max_voxel_num"
 
     max_voxel_num: Annotated[int, Field(ge=1, le=MAX_POINTS)]  # the starting capacity
     point_cloud_range: tuple[Metres, Metres, Metres, Metres, Metres, Metres]
@@ -51,7 +53,7 @@ class VoxelGrid(Layer):
 
     @property
     def cells(self) -> tuple[int, ...]:
-        """Voxels along x, y and z."""
+        """The number of voxels along x, y and z."""
         bounds = self.point_cloud_range
         return tuple(round((bounds[a + 3] - bounds[a]) / self.voxel_size[a]) for a in range(3))
 
@@ -73,7 +75,7 @@ class VoxelGrid(Layer):
     def voxel_specs(
         self, inputs: Sequence[Spec], slots: Sequence[int] = (), grows: bool = True
     ) -> dict[str, Spec]:
-        """The first five outputs. With `slots`, a voxel's features are that many points."""
+        """Returns the first five outputs' specs. With `slots`, a voxel keeps that many points."""
         expect_inputs(inputs, "point_data", "point_size")
         if inputs[0].sizes[1:] != (self.point_feature_num,):
             raise ConfigError(
@@ -182,7 +184,7 @@ def _gather_voxels(
     counts: Array,
     COLUMNS: int,
 ) -> None:
-    """Each thread goes through all the points for its own voxels, which keeps them in order."""
+    """Fills some voxels. Each thread reads all the points, which keeps them in order."""
     means = len(features.shape) == 2
     for voxel in span:
         counts[voxel] = 0

@@ -18,7 +18,7 @@ FIRST_CLAIM = tl.constexpr(2**31 - 1)
 def _cell(
     values: tl.tensor, ORIGIN: tl.constexpr, VOXEL: tl.constexpr, CELLS: tl.constexpr
 ) -> tl.tensor:
-    """The cell along one axis, or -1 outside the grid."""
+    """Returns a point's cell along one axis, or -1 outside the grid."""
     # Triton's `/` is approximate, which would move points on a boundary to the next cell.
     place = tl.div_rn(values - ORIGIN, tl.full(values.shape, VOXEL, tl.float32))
     return tl.where((place >= 0) & (place < CELLS), place, -1.0).to(tl.int32)
@@ -157,7 +157,7 @@ def keep_first_voxels(
 def _load_claimed(
     points: tl.tensor, claim: tl.tensor, column: tl.tensor, FEATURES: tl.constexpr
 ) -> tl.tensor:
-    """The features of the point that made `claim`, or zeros for an empty slot."""
+    """Loads the features of the point that made `claim`, or zeros for an empty slot."""
     record = points + tl.where(claim > 0, FIRST_CLAIM - claim, 0) * FEATURES
     return tl.load(record + column, (claim > 0) & (column < FEATURES), 0)
 

@@ -1,4 +1,4 @@
-"""A group counts removed boxes too, so every box's result as a leader can be found at once."""
+"""The kernel of weighted NMS. Groups include removed boxes, so all can be found at once."""
 
 import triton
 import triton.language as tl

@@ -58,7 +58,7 @@ class ListSets(Windowed):
 
     @property
     def windows(self) -> tuple[int, ...]:
-        """How many there are along z, y and x."""
+        """The number of windows along z, y and x."""
         return tuple(-(-(self.grid[a] + self.shift[a]) // self.window[a]) for a in range(3))
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:

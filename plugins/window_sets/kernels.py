@@ -15,7 +15,7 @@ def _shifted_sites(
     SHIFT: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> tl.tuple:
-    """This program's rows, which of them are in use, and their z, y and x after the shift."""
+    """Returns this program's rows, which of them are in use, and their shifted z, y and x."""
     row = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     live = row < rows_in_use(count, capacity)
     z, y, x = load_site(coords, row, live)
@@ -77,7 +77,7 @@ def list_sets(
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """A program takes one window, and walks its cells in order, so nothing needs sorting."""
+    """Lists one window's rows and sets. It walks the cells in order, so nothing needs sorting."""
     await_inputs(OVERLAP)
     window, lane = tl.program_id(0), tl.arange(0, BLOCK)
     own, last = tl.load(members + window), window == tl.num_programs(0) - 1

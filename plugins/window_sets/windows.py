@@ -17,7 +17,7 @@ BLOCK = 256
 
 
 class Windowed(Layer):
-    """Cell c lies in the window `(c + shift) // window`. Axes are z, y, x."""
+    """The base of layers on shifted windows. Cell c lies in the window `(c + shift) // window`."""
 
     window: Extent3
     shift: Margin3 = (0, 0, 0)
@@ -31,7 +31,7 @@ class Windowed(Layer):
             )
 
     def locate(self, coords: NDArray) -> tuple[NDArray, NDArray]:
-        """Each row's window and its place in that, both (3, rows)."""
+        """Returns each site's window and its place in that, both (3, rows) in z, y, x."""
         windows, places = np.divmod(coords[:, 1:] + self.shift, self.window)
         return windows.T, places.T
 

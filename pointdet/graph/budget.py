@@ -8,6 +8,8 @@ from pointdet.errors import LimitError
 
 @dataclass(frozen=True)
 class Total:
+    """A quantity that is summed over a model's layers, and its limit."""
+
     what: str
     limit: int
 
@@ -19,6 +21,8 @@ PLAIN_WEIGHTS = Total("dense weights, with groups and transposed kernels written
 
 
 class Budget:
+    """Sums each `Total` while a model is built, and refuses the model that passes a limit."""
+
     def __init__(self) -> None:
         self.spent = Counter[Total]()
 

@@ -14,6 +14,8 @@ from pointdet.graph.tensors import MAX_ELEMENTS, Rows, Spec
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """One layer in a graph, with its weights and the names of its input and output tensors."""
+
     name: str
     layer: Layer
     inputs: tuple[str, ...]
@@ -23,6 +25,8 @@ class Node:
 
 @dataclass
 class Graph:
+    """A model's nodes in running order. `specs` has the type of every tensor, by its name."""
+
     inputs: dict[str, Spec]
     nodes: list[Node] = field(default_factory=list)
     specs: dict[str, Spec] = field(default_factory=dict)
@@ -39,7 +43,7 @@ class Graph:
         weights: Weights | None = None,
         outputs: Sequence[str] | None = None,
     ) -> list[str]:
-        """Append a node. Its outputs are called `name`, or `name.port` if there are several."""
+        """Appends a node, and returns its outputs: `name`, or `name.port` if there are several."""
         sources = [self.specs[tensor] for tensor in inputs]
         ports = layer.infer(sources)
         if outputs is None:
@@ -67,7 +71,7 @@ class Graph:
         return list(outputs)
 
     def _sites_along(self, spec: Spec) -> Sites | Plain:
-        """A tensor that has a row for each of some sites lies on them."""
+        """Returns the sites that a tensor has one row for each of, or else `Plain`."""
         if spec.shape and isinstance(rows := spec.shape[0], Rows):
             for other in self.specs.values():
                 if isinstance(other.kind, Sites) and other.kind.count == rows.count:
@@ -78,7 +82,7 @@ class Graph:
         self.add(node.name, node.layer, node.inputs, node.weights, node.outputs)
 
     def rebuilt(self, nodes: Sequence[Node]) -> "Graph":
-        """A graph with the same inputs and outputs, of those `nodes` that the outputs need."""
+        """Returns a graph with the same inputs and outputs, made of the `nodes` that they need."""
         needed, kept = set(self.outputs.values()), []
         for node in reversed(nodes):
             if needed.intersection(node.outputs):
@@ -96,13 +100,13 @@ class Graph:
         return {tensor: node for node in self.nodes for tensor in node.outputs}
 
     def uses(self) -> Counter[str]:
-        """How often each tensor is read. Being an output counts, which keeps it through passes."""
+        """Counts each tensor's readers. Being an output counts too, so that no pass removes it."""
         read = [tensor for node in self.nodes for tensor in node.inputs]
         return Counter([*read, *self.outputs.values()])
 
 
 def _kind_of(output: Spec, inputs: Sequence[Spec], layer: Layer) -> Kind | None:
-    """The kind that the layer states, or else the one that follows from its inputs."""
+    """Returns an output's kind: the one that its layer states, or else one from the inputs."""
     kind = output.kind
     if output.is_map:
         return Map(_stride_after(inputs, layer))

@@ -57,7 +57,7 @@ class BoxList:
 
     @property
     def columns(self) -> int:
-        return 9 + 2 * self.velocity
+        return 11 if self.velocity else 9
 
 
 SCORE, CLASS = 7, 8  # columns of a `BoxList`
@@ -66,7 +66,7 @@ Kind = Plain | Map | Sites | Index | BoxList
 
 
 def renamed(kind: Kind, names: Mapping[str, str]) -> Kind:
-    """The same kind, with port names replaced by those of their tensors."""
+    """Returns a kind in which port names are replaced by the names of their tensors."""
     if isinstance(kind, Index):
         into = tuple(names.get(axis, axis) if isinstance(axis, str) else axis for axis in kind.into)
         return replace(kind, into=into)

@@ -19,6 +19,7 @@ MAX_MAP_CELLS = 1 << 24
 MAX_MAP_CHANNELS = 1 << 15
 
 Arrays = Sequence[NDArray]
+Buffers = Sequence[Buffer]
 Weights = Mapping[str, NDArray]
 
 
@@ -51,10 +52,10 @@ class Network(Protocol):
     def add(
         self, name: str, layer: "Layer", inputs: Sequence[str], weights: Weights | None = None
     ) -> list[str]:
-        """Append a node. Returns its outputs: `name`, or `name.port` if there are several."""
+        """Appends a node, and returns its outputs: `name`, or `name.port` if there are several."""
 
     def add_once(self, name: str, layer: "Layer", inputs: Sequence[str]) -> list[str]:
-        """Like `add`, but reuses an equal node, as layers of one stage do a neighbour table."""
+        """Does as `add`, but reuses an equal node, such as the neighbour table of one stage."""
 
     def with_counts(self, inputs: Sequence[str]) -> list[str]:
         """Returns `inputs`, then their counts unless the YAML file has named those too."""
@@ -72,17 +73,19 @@ class LayerType(Settings):
     type: ClassVar[str]
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
-        """Add nodes, taking weights named `prefix.*`. Returns the output tensors' names."""
+        """Adds nodes, taking weights named `prefix.*`. Returns the output tensors' names."""
         raise NotImplementedError
 
 
 class Layer(LayerType):
-    """One node of a graph. Every method describes a single frame."""
+    """A layer type that is one node of a graph. Every method describes a single frame."""
 
     version: ClassVar[str] = "1"
     # The field that holds how many rows the outputs have room for at first. Buffers grow past it,
     # so it decides no result.
     capacity_field: ClassVar[str | None] = None
+    # Whether its inputs end with their row counts, which a YAML file may then leave out.
+    takes_counts: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -104,7 +107,7 @@ class Layer(LayerType):
     def gpu(
         self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
     ) -> None:
-        """Describe the launches that fill `outputs`. Import Triton in here, not at the top."""
+        """Describes the launches that fill `outputs`. Import Triton in here, not at the top."""
         raise ConfigError(
             f"The layer {type(self).__name__} ({self.type}) has no GPU code for its own "
             "arithmetic. Give the class a `gpu` method, or use --backend cpu."
@@ -123,12 +126,11 @@ class Layer(LayerType):
         return 1, 1
 
     def check_wiring(self, network: Network, inputs: list[str]) -> None:
-        """Refuse inputs for a reason that `infer` cannot see in their specs.
-
-        Called after `infer`, where a YAML file names the inputs.
-        """
+        """Refuses inputs for a reason that `infer` cannot see in their specs. It runs after it."""
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
+        if self.takes_counts:
+            inputs = network.with_counts(inputs)
         specs = network.specs(inputs)
         self.infer(specs)
         self.check_wiring(network, inputs)
@@ -138,13 +140,15 @@ class Layer(LayerType):
 
 
 _Kind = TypeVar("_Kind", bound=Layer)
-_NOT_ARITHMETIC = {"type", "version", "add_to", "check_wiring", "model_config", "_abc_impl"}
+_NOT_ARITHMETIC = {"type", "version", "takes_counts", "add_to", "check_wiring"}
+_FROM_PYDANTIC = {"model_config", "_abc_impl"}
 
 
 def arithmetic_of(layer: Layer) -> type[Layer]:
     """Returns the class that decides what `layer` computes, skipping those that only rename."""
     for kind in type(layer).__mro__:
-        if any(not name.startswith("__") for name in vars(kind).keys() - _NOT_ARITHMETIC):
+        own = vars(kind).keys() - _NOT_ARITHMETIC - _FROM_PYDANTIC
+        if any(not name.startswith("__") for name in own):
             return kind if issubclass(kind, Layer) else type(layer)
     return Layer
 
@@ -155,7 +159,7 @@ def computes_as(layer: Layer, *kinds: type[_Kind]) -> TypeGuard[_Kind]:
 
 
 def outdates(kind: type[Layer], method: str) -> bool:
-    """Whether `kind` has replaced the arithmetic that its inherited `method` was written for."""
+    """Whether the class `kind` overrides `cpu`, but inherits a `method` written for the old one."""
     bases = kind.__mro__[: kind.__mro__.index(Layer)]
     owner = next((place for place, base in enumerate(bases) if method in vars(base)), 0)
     references = [place for place, base in enumerate(bases) if "cpu" in vars(base)]

@@ -31,12 +31,12 @@ _NUMBERS = {"boolean": "int32", "integer": "int32", "number": "float64"}
 
 
 def plugin_name(kind: type[Layer]) -> str:
-    """The plugin's version is `kind.version`."""
+    """Returns the name under which TensorRT and ONNX know a layer class."""
     return f"{kind.__name__}Plugin"
 
 
 def plugin_layers() -> dict[str, type[Layer]]:
-    """Every registered layer that has GPU launches, by its plugin's name."""
+    """Returns every registered layer that has GPU launches, by its plugin's name."""
     found: dict[str, type[Layer]] = {}
     layers = [kind for kind in layer_types().values() if issubclass(kind, Layer)]
     for kind in layers:
@@ -47,7 +47,7 @@ def plugin_layers() -> dict[str, type[Layer]]:
 
 @cache
 def field_types(kind: type[Layer]) -> dict[str, str]:
-    """Each field's type: a NumPy name, "text", or "json" for a value that is neither."""
+    """Returns each field's type: a NumPy name, "text", or "json" for a value that is neither."""
     if taken := COMMON_FIELDS.keys() & kind.model_fields.keys():
         raise ConfigError(f"{kind.__name__} has the reserved field {taken.pop()!r}. Rename it.")
     return {name: _type_of(schema) for name, schema in _schemas(kind).items()} | COMMON_FIELDS
@@ -81,9 +81,10 @@ class Signature(Settings):
 
 @dataclass(frozen=True, eq=False)
 class PluginCall:
-    """A plugin's tensors have a batch axis in front. Its outputs are the layer's, in order.
+    """A node in the form in which it becomes a plugin: its layer, weights and signature.
 
-    Where the layer can overflow, one more int32 output follows, which is then not zero.
+    A plugin's tensors have a batch axis in front. Its outputs are the layer's, in order. If the
+    layer can overflow, one more int32 output follows, which is not zero when it has.
     """
 
     layer: Layer
@@ -125,7 +126,7 @@ class PluginCall:
 
     @classmethod
     def from_fields(cls, kind: type[Layer], fields: Mapping[str, str | NDArray]) -> Self:
-        """A field of the layer that is left out takes its default."""
+        """Reads a call from a plugin's fields. A layer's field that is absent takes its default."""
         where = plugin_name(kind)
         try:
             signature = Signature.checked(json.loads(str(fields["signature"])), where)

@@ -35,7 +35,7 @@ def layer_types() -> dict[str, type[LayerType]]:
 
 
 def _declared(found: ModuleType | type[LayerType]) -> list[type[LayerType]]:
-    """An entry point names a class, a module whose `LAYERS` lists several, or a package of such."""
+    """Returns an entry point's layer types: a class, a module's `LAYERS`, or its submodules'."""
     if not isinstance(found, ModuleType):
         return [found]
     if hasattr(found, "LAYERS"):
@@ -52,7 +52,7 @@ def layer_type(name: str, other_names: tuple[str, ...] = ()) -> type[LayerType]:
 
 
 def layer_class(name: str) -> type[Layer]:
-    """A type that is one node of a graph, and not a recipe for several."""
+    """Returns the class of a type that is one node. Refuses a type that expands into several."""
     if not issubclass(kind := layer_type(name), Layer):
         raise ConfigError(f"{name!r} expands into other layers; expected a single layer.")
     return kind

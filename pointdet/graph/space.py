@@ -16,6 +16,7 @@ class Space:
     cells: tuple[int, ...]
 
     def check_strides(self, x_stride: int, y_stride: int, model: str) -> None:
+        """Refuses a range that the network's strides do not divide, and suggests the nearest."""
         bounds, cells = self.point_cloud_range, self.cells
         if cells[0] % x_stride == cells[1] % y_stride == 0:
             return
@@ -37,7 +38,7 @@ class Space:
         )
 
     def check_map(self, height: int, width: int) -> None:
-        """A cell's place in metres is known only if the map covers the range at a whole stride."""
+        """Refuses a map that does not divide the grid, since its cells have no place in metres."""
         if any(max(pair) % min(pair) for pair in zip(self.cells, (width, height), strict=False)):
             raise ConfigError(
                 f"its maps are {width} x {height} cells, which do not divide the grid of "

@@ -38,7 +38,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class Scaled:
-    """ceil(capacity * times / per) for an axis whose capacity is settled at run time."""
+    """A size that follows a variable axis at run time: ceil(its capacity * times / per)."""
 
     rows: Rows
     times: int = 1
@@ -69,7 +69,7 @@ def ceil_div(size: Size, divisor: int) -> int | Scaled:
 
 
 def resolve(size: Size, capacities: Mapping[str, int] | None = None) -> int:
-    """The value of `size` at these capacities, or at the starting ones."""
+    """Returns `size` as a number, at the given capacities or else at the starting ones."""
     total = product([size])
     if isinstance(total, int):
         return total
@@ -78,7 +78,7 @@ def resolve(size: Size, capacities: Mapping[str, int] | None = None) -> int:
 
 
 def power_of_two(number: int) -> int:
-    """The smallest power of two that is at least `number`: Triton's blocks have such sizes."""
+    """Returns the smallest power of two that is at least `number`, as a Triton block needs."""
     return 1 << max(number - 1, 0).bit_length()
 
 
@@ -90,7 +90,7 @@ def numpy_type(dtype: DType, precision: Precision) -> str:
 
 @dataclass(frozen=True)
 class Spec:
-    """A dense map is (channels, height, width). Sparse features are (Rows, channels)."""
+    """A tensor's type. A dense map is (channels, height, width), and features (Rows, channels)."""
 
     shape: tuple[Dim, ...]
     dtype: DType = "float"
@@ -129,5 +129,5 @@ class Spec:
 
 
 def trimmed(array: NDArray, shape: tuple[Size, ...], counts: Mapping[str, int]) -> NDArray:
-    """The part of a capacity-sized array that the frame filled."""
+    """Returns the part of a capacity-sized array that the frame filled."""
     return array[(*(slice(counts[d.count] if isinstance(d, Rows) else None) for d in shape), ...)]

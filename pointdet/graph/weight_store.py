@@ -18,7 +18,7 @@ _LAYER_KEYS = ("weight", "bias", "running_mean", "running_var")
 
 
 class WeightStore:
-    """With `tensors` None it hands out zeros, which is enough to work out shapes."""
+    """The tensors of a weights file. If they are None it gives zeros, which serve for shapes."""
 
     def __init__(self, tensors: Mapping[str, NDArray] | None, layout: SparseLayout | None) -> None:
         self.tensors = tensors
@@ -41,7 +41,7 @@ class WeightStore:
     def take_sparse(
         self, prefix: str, kernel: Sequence[int], c_in: int, c_out: int, strided: bool
     ) -> NDArray[np.float32]:
-        """A sparse kernel as (taps, c_in, c_out), whichever way the file stores it."""
+        """Returns a sparse kernel as (taps, c_in, c_out), whichever way the file stores it."""
         if self.layout is None:
             raise ConfigError(
                 "the model does not say how its sparse kernels are stored. Add `sparse_layout: "
@@ -81,7 +81,7 @@ class WeightStore:
         return None
 
     def check(self, model: str, ignored: Sequence[str]) -> None:
-        """Refuse unused layer weights too: a layer left out of the YAML gives wrong boxes."""
+        """Raises for all problems so far, and for unused weights, which mean a forgotten layer."""
         used, skipped = set(self.found.values()), tuple(ignored)
         unused = [
             name

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from pointdet.errors import ConfigError, LimitError
 from pointdet.graph.kinds import BoxList, Index, Sites
-from pointdet.graph.layer import expect_inputs
+from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.tensors import Rows, Spec
 
 MAX_BOXES = 16384  # in one list
@@ -22,7 +22,7 @@ def expect_named(found: Spec, wanted: str) -> None:
 
 
 def expect_count(found: Spec, of: Spec | None = None) -> None:
-    """`found` is an int32 scalar and, if `of` has a variable axis, that axis's length."""
+    """Checks that `found` is an int32 scalar, and the count of any variable axis of `of`."""
     if found != Spec((), "int32"):
         raise ConfigError(f"its input for the count is {found.dtype} {found}; expected int32 ().")
     if of is not None and of.rows:
@@ -30,18 +30,19 @@ def expect_count(found: Spec, of: Spec | None = None) -> None:
 
 
 def rows_of(features: Spec) -> tuple[Rows, int]:
-    """The variable axis and the channels of a list of features, sparse or not."""
+    """Returns the variable axis and the channels of (rows, channels) features, sparse or not."""
     rows = features.shape[0] if len(features.shape) == 2 else None
     if not isinstance(rows, Rows) or features.dtype == "int32":
+        advice = " A map becomes rows through map_cells." if features.is_map else ""
         raise ConfigError(
             f"its input {features.name!r} is {features.dtype} {features}; expected features "
-            "(rows, channels)." + " A map becomes rows through map_cells." * features.is_map
+            f"(rows, channels).{advice}"
         )
     return rows, features.channels
 
 
 def sites_of(features: Spec) -> Sites:
-    """Where the rows of sparse features lie."""
+    """Returns the sites that sparse features lie on, and refuses any other tensor."""
     if not isinstance(features.kind, Sites) or features.dtype == "int32":
         raise ConfigError(
             f"its input {features.name!r} has shape {features}; expected sparse features, as from "
@@ -51,7 +52,7 @@ def sites_of(features: Spec) -> Sites:
 
 
 def expect_sites(rows: Spec, grid: Sequence[int] | None = None, **companions: Spec) -> None:
-    """`rows` are sparse and on `grid`, and each companion is that field of their `Sites`.
+    """Checks that `rows` lie on sites of `grid`, and that each companion belongs to those sites.
 
     For example, `expect_sites(features, self.grid, occupancy=inputs[1], ranks=inputs[2])`.
     """
@@ -65,13 +66,22 @@ def expect_sites(rows: Spec, grid: Sequence[int] | None = None, **companions: Sp
         expect_named(companion, getattr(sites, role))
 
 
+def expect_coords(
+    coords: Spec, count: Spec, grid: Sequence[int] | None = None, **companions: Spec
+) -> None:
+    """Checks that `coords` and `count` are those of one set of sites, as `expect_sites` does."""
+    expect_spec(coords, Spec((*coords.shape[:1], 4), "int32"), "the coords")
+    expect_sites(coords, grid, coords=coords, **companions)
+    expect_count(count, of=coords)
+
+
 def axes_of(spec: Spec, axes: slice = slice(1)) -> tuple[int | str, ...]:
-    """Some of a tensor's axes, by default its rows, as `Index.into` names them."""
+    """Returns some of a tensor's axes, by default its rows, as `Index.into` names them."""
     return tuple(dim.count if isinstance(dim, Rows) else dim for dim in spec.shape[axes])
 
 
 def index_of(index: Spec, what: str) -> Index:
-    """`what` says where such an index comes from."""
+    """Returns the kind of an index tensor. `what` describes the expected one, for the error."""
     if index.kind is None:
         return Index(())
     if not isinstance(index.kind, Index):
@@ -80,7 +90,7 @@ def index_of(index: Spec, what: str) -> Index:
 
 
 def expect_index(index: Spec, target: Spec, what: str, axes: slice = slice(1)) -> None:
-    """`index` holds positions along those axes of `target`."""
+    """Checks that `index` holds positions along the given `axes` of `target`."""
     if index_of(index, what).into not in ((), axes_of(target, axes)):
         raise ConfigError(
             f"its input {index.name!r} was made for another tensor than {target.name!r} {target}."
@@ -102,7 +112,7 @@ def boxes_of(spec: Spec) -> BoxList:
 
 
 def counted_boxes(inputs: Sequence[Spec], *others: str) -> BoxList:
-    """The inputs are boxes, their count, and one more for each name in `others`."""
+    """Checks that the inputs are boxes, their count and the `others`. Returns the boxes' kind."""
     # What is not boxes comes without a count, and that is the less helpful complaint.
     kinds = [boxes_of(spec) for spec in inputs[:1]]
     expect_inputs(inputs, "boxes", "count", *others)

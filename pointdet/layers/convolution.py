@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Layer, Spec, Weights
+from pointdet.graph import Arrays, Layer, Network, Spec, Weights
 from pointdet.graph.budget import CONVOLUTIONS, MAP_CELLS, PLAIN_WEIGHTS, Budget
 from pointdet.graph.layer import (
     Extent2,
@@ -22,9 +22,6 @@ from pointdet.graph.layer import (
     map_spec,
 )
 from pointdet.layers.window import Pair, Window
-
-if TYPE_CHECKING:
-    from pointdet.graph import Network
 
 MAX_TAPS = 125
 MAX_UPSAMPLING = 32
@@ -45,7 +42,7 @@ Padding = Annotated[tuple[Margin, Margin, Margin, Margin], BeforeValidator(_on_e
 
 
 class Linear(Layer):
-    """A weighted sum per channel, into which a scale, a shift and a ReLU can be folded."""
+    """The base of layers with a weight matrix, into which a batch norm and a ReLU can be folded."""
 
     channels: Width
     bias: bool = False
@@ -57,7 +54,10 @@ class Linear(Layer):
 
 @dataclass(frozen=True, eq=False)
 class Taps:
-    """A convolution in plain form. Each window cell gives `scale` output cells, x fastest."""
+    """A convolution as one weight matrix for each tap, with no groups and no transposition.
+
+    Each cell of the window's output gives `scale` output cells, x fastest.
+    """
 
     window: Window
     scale: Pair
@@ -77,7 +77,7 @@ class Convolution(Linear):
 
     @property
     def scale(self) -> Pair:
-        """The output cells that each window cell gives."""
+        """How many output cells, in y and x, each cell of the window's output gives."""
         return 1, 1
 
     def window(self, size: Sequence[int]) -> Window:
@@ -96,7 +96,7 @@ class Convolution(Linear):
         check_taps(self.kernel)
         return {"map": map_spec(self.channels, self.output_size(size))}
 
-    def add_to(self, network: "Network", name: str, inputs: list[str], prefix: str) -> list[str]:
+    def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         outputs = super().add_to(network, name, inputs, prefix)
         self.spend(network.budget, *network.specs(inputs))
         return outputs
@@ -120,12 +120,12 @@ class Convolution(Linear):
         return [np.maximum(result, 0) if self.relu else result]
 
     def _span(self, axis: int) -> int:
-        """The kernel's reach less the padding on both ends."""
+        """Returns the dilated kernel's length along an axis, less the padding on both ends."""
         reach = (self.kernel[axis] - 1) * self.dilation[axis] + 1
         return reach - self.padding[axis] - self.padding[axis + 2]
 
     def _ungrouped(self, weight: NDArray) -> NDArray:
-        """A grouped kernel as the block-diagonal ordinary one."""
+        """Returns a grouped kernel as an ordinary one, which is block-diagonal."""
         rows, columns = len(weight) // self.groups, weight.shape[1]
         full = np.zeros((len(weight), columns * self.groups, *self.kernel), np.float32)
         for group in range(self.groups):
@@ -237,7 +237,7 @@ class ConvTranspose(Convolution):
 
 
 def nearest_upsampling(channels: int, scale: Sequence[int]) -> tuple[ConvTranspose, Weights]:
-    """Repeats each cell. As a convolution it runs on every backend, and fuses as one does."""
+    """Returns a transposed convolution that repeats each cell, which every backend can run."""
     fields = {"channels": channels, "groups": channels, "kernel": scale, "stride": scale}
     layer = ConvTranspose.checked(fields, "upsampling")
     check_taps(layer.kernel)

@@ -91,7 +91,7 @@ def pool(
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """The maximum or mean of each window. The grid is (blocks of output cells, channels)."""
+    """Takes the maximum or mean of each window. The grid is (blocks of output cells, channels)."""
     await_inputs(OVERLAP)
     CELLS: tl.constexpr = WINDOW.height * WINDOW.width
     cell = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)

@@ -19,9 +19,9 @@ def width_of(feature: str, point_width: int) -> int:
 
 
 def selection(features: Sequence[Feature], point_width: int) -> NDArray[np.float32]:
-    """The matrix that turns xyz, extras, from_mean, from_center, distance into these columns.
+    """Returns the matrix that picks `features` from xyz, extras, from_mean, from_center, distance.
 
-    A weight times this matrix takes that standard order, so kernels need know no other.
+    A weight times this matrix reads that standard order, so the kernels need no other.
     """
     starts = {"xyz": 0, "z": 2, "extras": 3, "from_mean": point_width, "distance": point_width + 6}
     columns = [

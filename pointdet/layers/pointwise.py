@@ -1,19 +1,16 @@
 """Layers that work element by element, on dense maps and sparse features alike."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, LayerType, Spec, Weights
+from pointdet.graph import Arrays, Buffer, Gpu, Layer, LayerType, Network, Spec, Weights
 from pointdet.graph.layer import arithmetic_of, expect_inputs
 from pointdet.layers.strided import View, map_elements, whole
-
-if TYPE_CHECKING:
-    from pointdet.graph import Network
 
 _OPERATIONS = ("relu", "leaky_relu", "sigmoid", "gelu", "add", "sub", "mul", "scale")
 
@@ -42,7 +39,7 @@ def fixed_length(spec: Spec, axis: int) -> int:
 class Pointwise(Layer):
     @property
     def operation(self) -> str | None:
-        """What the shared kernel calls this layer's arithmetic. None if it has no such one."""
+        """The shared kernel's name for this layer's arithmetic, or None if it lacks that."""
         name = vars(arithmetic_of(self)).get("type")
         return name if name in _OPERATIONS else None
 
@@ -90,7 +87,7 @@ class Sigmoid(Pointwise):
 
 
 class Binary(Pointwise):
-    """Two tensors of equal rank. An axis of length 1 is repeated to match the other."""
+    """The base of layers on two tensors of equal rank. An axis of length 1 is repeated to match."""
 
     function: ClassVar[np.ufunc]
 
@@ -169,12 +166,12 @@ class BatchNorm(LayerType):
 
     eps: Annotated[float, Field(gt=0)] = 1e-5
 
-    def add_to(self, network: "Network", name: str, inputs: list[str], prefix: str) -> list[str]:
+    def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         spec = float_input(network.specs(inputs))
         weights = self.folded(network, prefix, spec.channels)
         return network.add(name, Scale(axis=spec.channel_axis), inputs, weights)
 
-    def folded(self, network: "Network", prefix: str, channels: int) -> dict[str, NDArray]:
+    def folded(self, network: Network, prefix: str, channels: int) -> dict[str, NDArray]:
         weight, bias, mean, variance = (
             network.weights.take(prefix, key, (channels,)).astype(np.float64)
             for key in ("weight", "bias", "running_mean", "running_var")

@@ -28,7 +28,7 @@ class OpWriter(Protocol):
         """Adds the ONNX op `kind`, on named tensors and constant arrays. Returns `output`."""
 
     def shape(self, tensor: str) -> tuple[int, ...]:
-        """Of a tensor of the graph, with the batch axis."""
+        """Returns the shape of a tensor of the graph, with the batch axis."""
 
 
 Rule = Callable[[OpWriter, Node], object]

@@ -1,4 +1,4 @@
-"""One launch serves every layer that maps elements to elements through strides."""
+"""Launches the one kernel that serves every element-wise layer, through strided views."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ def strides_of(sizes: Sequence[int]) -> list[int]:
 
 
 def whole(buffer: Buffer, rank: int | None = None) -> View:
-    """All of `buffer`, broadcast to `rank` axes as NumPy would."""
+    """Returns a view of all of `buffer`, broadcast to `rank` axes as NumPy would."""
     strides = [
         0 if size == 1 else stride
         for size, stride in zip(buffer.shape, strides_of(buffer.sizes), strict=True)
@@ -61,7 +61,7 @@ def map_elements(
 
 
 def row_tiles(gpu: Gpu, output: Buffer) -> tuple[int, dict[str, Any]]:
-    """The grid and named arguments of a kernel that loops over whole rows of `output`."""
+    """Returns the grid and arguments for a kernel that loops over whole rows of `output`."""
     capacity, columns = output.shape[0], power_of_two(output.sizes[1])
     rows = max(2 * BLOCK // columns, 1)
     return gpu.target.programs(capacity, rows, each=12), {

@@ -27,7 +27,10 @@ class WindowConstants(NamedTuple):
 
 @dataclass(frozen=True)
 class Window:
-    """Output cell o reads the input at `o * stride - padding + tap * dilation`. Pairs are y, x."""
+    """A sliding window: output cell o reads the input at `o * stride - padding + tap * dilation`.
+
+    Pairs are y, x.
+    """
 
     size: Pair  # of the output
     kernel: Pair = (1, 1)
@@ -46,7 +49,7 @@ class Window:
         return places.index((0, 0)) if self.stride == (1, 1) and (0, 0) in places else None
 
     def positions(self, ys: NDArray, xs: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
-        """For each tap, x fastest, the input cells that these output cells read."""
+        """Yields, for each tap with x fastest, the input cells that these output cells read."""
         for ky, kx in np.ndindex(self.kernel):
             yield (
                 ys * self.stride[0] - self.padding[0] + ky * self.dilation[0],
@@ -54,7 +57,7 @@ class Window:
             )
 
     def views(self, array: NDArray, outside: float) -> Iterator[NDArray]:
-        """For each tap, what every output cell reads from the last two axes of `array`."""
+        """Yields, for each tap, what every output cell reads from the last two axes of `array`."""
         height, width = array.shape[-2:]
         for ys, xs in self.positions(np.arange(self.size[0]), np.arange(self.size[1])):
             view = array.take(ys, -2, mode="clip").take(xs, -1, mode="clip")

@@ -17,13 +17,13 @@ PATCH = 8, 16
 
 
 def row_at(cell_rows: Any, scale: Pair, y: Any, x: Any) -> Any:
-    """The row of a cell inside a map, or a negative number. It serves NumPy and CPU kernels."""
+    """Returns the row of a map's cell, or a negative number, in NumPy or in a CPU kernel."""
     row = cell_rows[y // scale[0], x // scale[1]]
     return (row * scale[0] + y % scale[0]) * scale[1] + x % scale[1]
 
 
 class OverMaps(Layer):
-    """A window over one or more maps of `size`, whose `cell_rows` are the last inputs."""
+    """The base of layers that slide a window over maps of `size`, whose `cell_rows` come last."""
 
     window: Window
     size: Pair

@@ -15,7 +15,7 @@ BLOCK = 128
 
 
 def layout_of(values: Buffer) -> tuple[Size, int, tuple[int, int]]:
-    """The places and channels of a map or of sparse features, and the step along each."""
+    """Returns the places and channels of a map or of sparse features, and the stride of each."""
     if len(values.shape) == 2:
         return values.shape[0], values.sizes[1], (values.sizes[1], 1)
     channels, height, width = values.sizes

@@ -78,7 +78,7 @@ def collect_keys(
 def _estimate(
     keys: tl.tensor, total: tl.tensor, wanted: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tensor:
-    """A key with about `wanted` above it, going by a sample."""
+    """Estimates, from a sample, the key that has `wanted` larger ones."""
     sample = tl.load(keys + tl.arange(0, BLOCK).to(tl.int64) * total // BLOCK)
     key, bit = tl.full([], 0, tl.int64), tl.full([], 1 << 62, tl.int64)
     for _ in range(63):

@@ -18,10 +18,11 @@ def launch_best_keys(
     coords: Buffer | None = None,
     map_width: int = 0,
 ) -> None:
-    """Of the best `limit` keys, in order: index // width, index % width, score; then the count.
+    """Launches the kernels that sort the best `limit` keys. `kernels.py` describes a key.
 
-    `keys` may be several lists (lists, room), each of which then gives `limit`. With `coords`,
-    index // width is a sparse row: it goes to a fifth output, and its cell to the first.
+    The outputs are each key's index // width, index % width and score, and then their count. `keys`
+    may be several lists (lists, room), each of which then gives `limit`. With `coords`, index //
+    width is a sparse row: it goes to a fifth output, and its cell to the first.
     """
     from pointdet.layers.primitives.candidates import kernels
 

@@ -67,7 +67,8 @@ class SelectCandidates(Layer):
         return np.full(max(self.class_ids) + 1, self.min_score, np.float32)
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
-        logits, *ious = self._check_inputs(inputs, *["IoU"] * (len(inputs) > self._leading))
+        optional = ["IoU"] if len(inputs) > self._leading else []
+        logits, *ious = self._check_inputs(inputs, *optional)
         channels, *size = dense_shape(logits)
         if ious and dense_shape(ious[0]) != (channels // self._group, *size):
             raise ConfigError(f"the IoU map is {ious[0]}; expected one channel for each anchor.")
@@ -75,11 +76,11 @@ class SelectCandidates(Layer):
 
     @property
     def _leading(self) -> int:
-        """The inputs that come first: the logits and, without `min_score`, the thresholds."""
+        """How many inputs come first: the logits and, without `min_score`, the thresholds."""
         return 2 if self.min_score is None else 1
 
     def _check_inputs(self, inputs: Sequence[Spec], *further: str) -> list[Spec]:
-        """The inputs other than the thresholds."""
+        """Checks the inputs' number and the thresholds. Returns the other inputs."""
         expect_inputs(inputs, *("logits", "score_threshold")[: self._leading], *further)
         if self.min_score is None:
             expect_spec(inputs[1], Spec(inputs[1].sizes[:1] or (1,), "float32"), "the thresholds")
@@ -106,7 +107,7 @@ class SelectCandidates(Layer):
         return self._select(logits, inputs, *inputs[self._leading :])
 
     def _select(self, logits: NDArray, inputs: Arrays, ious: NDArray | None = None) -> Arrays:
-        """Chooses among `logits` (channels, places)."""
+        """Returns the layer's outputs for `logits` (channels, places)."""
         given = inputs[1] if self.min_score is None else self._fixed_thresholds
         thresholds = given.take(self.class_ids)
         # A sigmoid is less than the exponential, so no logit under this one can pass.
@@ -114,11 +115,11 @@ class SelectCandidates(Layer):
             least = np.log(thresholds.min(keepdims=True)) - np.float32(0.01)
         groups = logits.reshape(len(logits) // self._group, self._group, logits.shape[1])
         shape = logits.shape[1], len(groups)
-        hopeful, winners = np.zeros(shape, bool), compiled.empty(shape, np.int32)
+        promising, winners = np.zeros(shape, bool), compiled.empty(shape, np.int32)
         best_logits = compiled.empty(shape)
-        outputs = hopeful, winners, best_logits
+        outputs = promising, winners, best_logits
         compiled.launch(_best_of_groups, shape[0], 1024, groups, least, *outputs)
-        anchors = np.flatnonzero(hopeful)
+        anchors = np.flatnonzero(promising)
         channels, scores = winners.take(anchors), sigmoid(best_logits.take(anchors))
         if np.isnan(scores).any():
             raise PrecisionError("the class scores are not finite. Check the scale of the input.")
@@ -158,13 +159,12 @@ class SelectCandidates(Layer):
         slots, lists, limit = channels // self._group, self._lists, self.max_candidates
         room = product([places, slots // lists])
         keys, found = gpu.scratch([lists, room], "int64"), gpu.zeroed(gpu.scratch([lists], "int32"))
+        thresholds = inputs[1] if self.min_score is None else gpu.constant(self._fixed_thresholds)
         gpu.launch(
             kernels.collect_keys,
             (ceil_div(places, BLOCK), slots),
             logits=inputs[0],
-            thresholds=inputs[1]
-            if self.min_score is None
-            else gpu.constant(self._fixed_thresholds),
+            thresholds=thresholds,
             ious=ious,
             count=sites,
             places=places,
@@ -221,7 +221,7 @@ def _best_of_groups(
     span: Span,
     logits: Array,  # (anchors, classes, places)
     least: Array,
-    hopeful: Array,  # (places, anchors), as are the next two
+    promising: Array,  # (places, anchors), as are the next two
     winners: Array,
     best_logits: Array,
 ) -> None:
@@ -239,6 +239,6 @@ def _best_of_groups(
                 best.set(cl.maximum(best, logit))
                 zero_or_nan.set(zero_or_nan + logit * 0)
             with cl.when((best >= least[0]) | (zero_or_nan != 0)):
-                hopeful[place, anchor] = 1
+                promising[place, anchor] = 1
                 winners[place, anchor] = anchor * classes + winner
                 best_logits[place, anchor] = best + zero_or_nan

@@ -1,1 +1,1 @@
-"""Triton functions that several layers share. Finding layers imports this file, but not those."""
+"""The overlap of boxes seen from above, as Triton functions that the NMS kernels share."""

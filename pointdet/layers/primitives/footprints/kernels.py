@@ -33,7 +33,7 @@ def _edge_area(
 
 @triton.jit
 def load_footprint(box: tl.tensor, live: tl.tensor) -> tl.tuple:
-    """x, y, half length, half width, and the heading's cosine and sine."""
+    """Loads a box's x, y, half length, half width, and its heading's cosine and sine."""
     yaw = tl.load(box + 6, live, 0)
     half_x, half_y = tl.load(box + 3, live, 0) * 0.5, tl.load(box + 4, live, 0) * 0.5
     return (

@@ -23,7 +23,7 @@ BLOCK_WORDS, KEYS = 2048, 2048  # that a CPU thread takes at a time
 
 
 def key_type(grid: Sequence[int]) -> str:
-    """Keys are wide only for a grid that needs it, such as Argoverse 2's 400 m square."""
+    """Returns the keys' type: int64 only where needed, as for Argoverse 2's 400 m square."""
     return "int64" if prod(grid) > MAX_ELEMENTS else "int32"
 
 
@@ -55,7 +55,7 @@ def occupy(occupancy: Array, key: Value) -> None:
 
 
 def row_of(occupancy: Array, ranks: Array, key: Value) -> Value:
-    """The row of a cell inside the grid, or -1 if it is empty, in a CPU kernel."""
+    """Returns the row of a cell inside the grid, or -1 if it is empty, in a CPU kernel."""
     # Shifted so that the cell's own bit is the sign, and those above it are gone.
     bits = occupancy[key >> 5] << (63 - (key & 31))
     return cl.where(bits < 0, ranks[key >> 5] + cl.popcount(bits) - 1, -1)
@@ -108,7 +108,7 @@ def _list_sites(
 
 
 def index_keys(keys: NDArray, grid: Sequence[int]) -> list[NDArray]:
-    """Returns what `rank_sites` does, for keys in any order. Those of -1 are left out."""
+    """Returns the coords, count, occupancy and ranks of the cells with these keys, but for -1."""
     occupancy = empty_occupancy(grid)
     compiled.launch(_occupy_keys, len(keys), KEYS, keys, occupancy)
     return rank_sites(occupancy, grid)

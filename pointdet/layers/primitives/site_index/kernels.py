@@ -16,7 +16,7 @@ def popcount(words: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def cell_key(z: tl.tensor, y: tl.tensor, x: tl.tensor, GRID: tl.constexpr) -> tl.tensor:
-    """The cell's place in a row-major GRID (z, y, x), or -1 outside it."""
+    """Returns a cell's place in a row-major GRID (z, y, x), or -1 outside it."""
     inside = (z >= 0) & (z < GRID[0]) & within(y, x, GRID[1], GRID[2])
     if GRID[0] * GRID[1] * GRID[2] >= 2**31:  # as in `key_type`
         z = z.to(tl.int64)
@@ -25,7 +25,7 @@ def cell_key(z: tl.tensor, y: tl.tensor, x: tl.tensor, GRID: tl.constexpr) -> tl
 
 @triton.jit
 def word_and_bit(key: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """Where a key's occupancy bit is. Both are int32, whatever the key's type."""
+    """Returns the word and the bit of a key's occupancy, as int32 whatever the key's type."""
     return (key >> 5).to(tl.int32), (key & 31).to(tl.int32)
 
 
@@ -40,7 +40,7 @@ def occupy(occupancy: tl.tensor, key: tl.tensor) -> None:
 def find_rows(
     occupancy: tl.tensor, ranks: tl.tensor, key: tl.tensor, capacity: tl.tensor
 ) -> tl.tensor:
-    """Each key's row: the number of occupied cells before it.
+    """Returns each key's row: the number of occupied cells before it.
 
     It is -1 for a key of -1, an empty cell, or a row past `capacity`.
     """
@@ -54,7 +54,7 @@ def find_rows(
 def load_site(
     coords: tl.tensor, row: tl.tensor, live: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """z, y, x from `coords` [rows, 4]."""
+    """Loads z, y and x from `coords` [rows, 4]."""
     site = coords + row * 4
     return tl.load(site + 1, live, 0), tl.load(site + 2, live, 0), tl.load(site + 3, live, 0)
 
