@@ -8,8 +8,9 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
 from pointdet.boxes import wrap_yaw
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, BoxList, Buffer, Gpu, LayerType, Network, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, BoxList, Buffers, Gpu, LayerType, Network, Spec, Weights
 from pointdet.graph.layer import Width, dense_shape
+from pointdet.graph.tensors import ceil_div
 from pointdet.graph.wiring import box_spec
 from pointdet.layers.primitives.candidates import CandidateLimit, Score, SelectCandidates
 from pointdet.plugins.box_decoding.common import (
@@ -197,9 +198,7 @@ class DecodeAnchors(BoxCode, Decode):
             outputs.append(finite_rows([quality, (shift**2).sum(1), angle, direction]))
         return outputs
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.box_decoding import kernels
 
         rows, cells, channels, scores, count = inputs

@@ -8,9 +8,10 @@ from pydantic import Field, NonNegativeFloat
 
 from pointdet.boxes import wrap_yaw
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, BoxList, Buffer, Gpu, LayerType, Network, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, BoxList, Buffer, Buffers, Gpu, LayerType, Network, Spec, Weights
 from pointdet.graph.layer import dense_shape, map_or_features
 from pointdet.graph.registry import layer_type
+from pointdet.graph.tensors import ceil_div
 from pointdet.graph.wiring import box_spec, sites_of
 from pointdet.layers.primitives.candidates import CandidateLimit, Score, SelectCandidates
 from pointdet.plugins.box_decoding.common import (
@@ -138,9 +139,7 @@ class DecodeCenters(CenterCode, Decode):
         ]
         return [finite_rows(columns)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.box_decoding import kernels
 
         def by_class(values: tuple[float, ...]) -> Buffer | None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, LayerType, Network, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, Buffer, Buffers, Gpu, LayerType, Network, Spec, Weights, ceil_div
 from pointdet.graph.budget import CONVOLUTIONS
 from pointdet.graph.launches import padded
 from pointdet.graph.layer import Width, expect_spec
@@ -110,10 +110,8 @@ class SplitLinear(Linear):
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         return self.prepare_cpu([], weights)(inputs)
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
-        from pointdet.plugins.box_refinement import linear_kernels as kernels
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
+        from pointdet.plugins.box_refinement import kernels
 
         (output,), depths, weight = outputs, _depths(inputs), weights["weight"]
         capacity, across = output.sizes[0], -(-self.channels // COLUMNS)

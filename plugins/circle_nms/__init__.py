@@ -1,12 +1,11 @@
 """Greedy suppression by the distance between centres, as in CenterPoint."""
 
-from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field
 
-from pointdet.graph import Arrays, Buffer, Gpu, Weights, power_of_two
+from pointdet.graph import Arrays, Buffers, Gpu, Weights, power_of_two
 from pointdet.graph.kinds import SCORE
 from pointdet.plugins.rotated_nms import Suppression
 
@@ -27,9 +26,7 @@ class CircleNms(Suppression):
             alive = alive[1:][(gaps * gaps).sum(1) > np.float32(self.radius**2)]
         return [boxes[kept], np.array(len(kept), np.int32)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.circle_nms import kernels
 
         capacity, columns = inputs[0].sizes

@@ -7,24 +7,25 @@ import numpy as np
 from pydantic import Field
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, LayerType, Network, Spec, Weights
+from pointdet.graph import Arrays, Buffer, Buffers, Gpu, Layer, LayerType, Network, Spec, Weights
 from pointdet.graph.launches import padded
 from pointdet.graph.layer import expect_inputs, expect_spec
-from pointdet.graph.tensors import power_of_two, product
+from pointdet.graph.tensors import Size, power_of_two, product
 from pointdet.graph.wiring import expect_count, expect_index, expect_sites
 from pointdet.layers.point_columns import Feature, Triple, selection
-from pointdet.plugins.dynamic_voxels.grouping import GROUP, group_points
-from pointdet.plugins.pillar_encoder.cpu import PointNet
-from pointdet.plugins.pillar_encoder.weights import (
+from pointdet.plugins.pillar_encoder import (
     Channels,
     folded_shapes,
     folded_weights,
     layer_shapes,
 )
+from pointdet.plugins.pillar_encoder.cpu import PointNet
 
 ROWS = 64  # voxels to a tile
 POINTS = 64  # to a tile
 CROWDED = 0.02  # square metres: a voxel this wide has enough points to repay grouping them
+GROUP = 8
+BLOCK = 256
 
 
 class DynamicEncoder(LayerType):
@@ -100,9 +101,7 @@ class PoolPoints(Layer):
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         return self.prepare_cpu([], weights)(inputs)
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.dynamic_voxels import kernels
 
         means, coords, voxel_num, point_voxel, points, point_size = inputs
@@ -169,3 +168,48 @@ class PoolPoints(Layer):
             **shared,
             **tiles,
         )
+
+
+def group_points(
+    gpu: Gpu, point_voxel: Buffer, point_size: Buffer, voxel_num: Buffer, max_voxels: Size
+) -> dict[str, Any]:
+    """Launches the kernels that sort points into groups, each of which lies in one voxel.
+
+    A maximum over a group then takes one atomic, and not one for each point. A voxel's last group
+    is filled up with copies of a point. The grouping differs from run to run, but no maximum does.
+    Returns the buffers `members`, `group_voxel` and `group_num`. Groups cannot outnumber points.
+    """
+    from pointdet.plugins.dynamic_voxels import kernels
+
+    max_points = point_voxel.shape[0]
+    sizes, starts = (
+        gpu.zeroed(gpu.scratch([max_voxels], "int32")),
+        gpu.scratch([max_voxels], "int32"),
+    )
+    slots, group_voxel = (gpu.scratch([max_points], "int32") for _ in range(2))
+    members = gpu.scratch([max_points, GROUP], "int32")
+    group_num = gpu.zeroed(gpu.scratch([], "int32"))
+    voxels: dict[str, Any] = {"voxel_num": voxel_num, "max_voxels": max_voxels, "BLOCK": BLOCK}
+    points: dict[str, Any] = {
+        "point_voxel": point_voxel,
+        "point_size": point_size,
+        "max_points": max_points,
+        "sizes": sizes,
+        "slots": slots,
+    }
+    for_points, for_voxels = (gpu.target.programs(rows, BLOCK) for rows in (max_points, max_voxels))
+    gpu.launch(kernels.count_points, for_points, **points, **voxels)
+    gpu.launch(
+        kernels.reserve_groups,
+        for_voxels,
+        sizes=sizes,
+        starts=starts,
+        group_num=group_num,
+        GROUP=GROUP,
+        **voxels,
+    )
+    filled: dict[str, Any] = {"members": members, "group_voxel": group_voxel}
+    gpu.launch(
+        kernels.fill_groups, for_points, starts=starts, GROUP=GROUP, **filled, **points, **voxels
+    )
+    return filled | {"group_num": group_num}

@@ -4,22 +4,23 @@ There are only so many cells in a map or a window, so the network that embeds a 
 all of them when the model is built. A frame just looks its rows up.
 """
 
+from collections.abc import Sequence
 from math import prod
 from typing import Annotated, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
-from pointdet.errors import ConfigError
-from pointdet.graph import LayerType, Network
+from pointdet.errors import ConfigError, PrecisionError
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, LayerType, Network, Spec, Weights
 from pointdet.graph.budget import PLAIN_WEIGHTS
-from pointdet.graph.layer import Extent3, Margin3, Width, expect_inputs
-from pointdet.graph.wiring import rows_of, sites_of
+from pointdet.graph.layer import Extent3, Margin3, Width, expect_inputs, expect_spec
+from pointdet.graph.wiring import index_of, rows_of, sites_of
 from pointdet.layers.pointwise import BatchNorm
-from pointdet.plugins.embedding.table import LookUp, indexed_axes
+from pointdet.layers.strided import row_tiles
 from pointdet.plugins.linear import take_linear
-from pointdet.plugins.window_sets.windows import WindowPlaces
+from pointdet.plugins.window_sets import WindowPlaces
 
 
 class ClassEmbedding(LayerType):
@@ -107,6 +108,64 @@ def _cells(size: tuple[int, ...]) -> NDArray:
 def _add_table(network: Network, name: str, inputs: list[str], table: NDArray) -> list[str]:
     layer = LookUp(entries=len(table), channels=table.shape[1])
     return network.add(name, layer, inputs, {"weight": table})
+
+
+class LookUp(Layer):
+    """Reads the rows `weight[index]`, and adds any features to them.
+
+    Inputs: optionally features, then the index.
+    """
+
+    type: ClassVar[str] = "look_up"
+
+    entries: PositiveInt
+    channels: Width
+
+    def weight_shapes(self, inputs: Sequence[Spec]) -> dict[str, tuple[int, ...]]:
+        return {"weight": (self.entries, self.channels)}
+
+    def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        optional = ["features"] if len(inputs) > 1 else []
+        expect_inputs(inputs, *optional, "an index")
+        index = inputs[-1]
+        if prod(indexed_axes(index, "a list of cells or classes")) != self.entries:
+            raise ConfigError(f"its input {index.name!r} does not index {self.entries} entries.")
+        result = Spec((index.shape[0], self.channels))
+        for features in inputs[:-1]:
+            rows_of(features)
+            expect_spec(features, Spec(result.shape, features.dtype), "the features")
+        return {"rows": result}
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        return [sum(inputs[:-1], weights["weight"][inputs[-1]])]
+
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
+        from pointdet.plugins.embedding import kernels
+
+        table, dtype = weights["weight"], outputs[0].dtype
+        if (largest := np.abs(table).max()) > np.finfo(dtype).max:
+            raise PrecisionError(
+                f"an embedding is {largest:.3g}, past FP16's 65504. Build with --precision fp32."
+            )
+        grid, tiles = row_tiles(gpu, outputs[0])
+        gpu.launch(
+            kernels.embed,
+            grid,
+            index=inputs[-1],
+            features=inputs[0] if len(inputs) > 1 else None,
+            table=gpu.constant(table.astype(dtype)),
+            entries=self.entries,
+            **tiles,
+        )
+
+
+def indexed_axes(index: Spec, what: str) -> tuple[int, ...]:
+    """Returns the lengths of the fixed axes that a list of positions points into."""
+    into = index_of(index, what).into
+    lengths = tuple(axis for axis in into if isinstance(axis, int))
+    if not into or lengths != into or index.shape != (index.rows,):
+        raise ConfigError(f"its input {index.name!r} is not {what}.")
+    return lengths
 
 
 LAYERS = (CellEmbedding, ClassEmbedding, LookUp, WindowEmbedding)

@@ -7,7 +7,7 @@ from typing import ClassVar, TypeVar
 import numpy as np
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Network, Rows, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, Network, Rows, Spec, Weights, ceil_div
 from pointdet.graph.kinds import CLASS, SCORE
 from pointdet.graph.layer import dense_shape, expect_spec
 from pointdet.graph.wiring import box_spec, boxes_of, expect_count, expect_index, index_of
@@ -80,9 +80,7 @@ class EveryClass(Layer):
         result[:, SCORE], result[:, CLASS] = scores[rows, labels], labels
         return [result, np.array(len(result), np.int32)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.every_class import kernels
 
         lists, classes, limit = _lists(inputs), inputs[0].sizes[0], self.max_candidates

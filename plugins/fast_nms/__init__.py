@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from pointdet.boxes.overlap import FOOTPRINT, bev_iou
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, Spec, Weights, ceil_div
 from pointdet.graph.kinds import CLASS, SCORE
 from pointdet.graph.wiring import box_spec, counted_boxes
 
@@ -49,9 +49,7 @@ class FastNms(Layer):
                 marked[row, SCORE] = -1
         return [marked]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.fast_nms import kernels
 
         capacity, columns = inputs[0].sizes

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, ceil_div, power_of_two
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, Spec, Weights, ceil_div, power_of_two
 from pointdet.graph.layer import map_or_features
 
 BLOCK = 4096
@@ -47,9 +47,7 @@ class GroupNorm(Layer):
             result = result * weights["weight"].reshape(shape) + weights["bias"].reshape(shape)
         return [result]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.group_norm import kernels
 
         (source,), (output,) = inputs, outputs

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, Spec, Weights
 from pointdet.graph.layer import expect_inputs
 from pointdet.graph.wiring import rows_of
 from pointdet.host import compiled
@@ -44,9 +44,7 @@ class LayerNorm(Layer):
         compiled.launch(_normalise, len(output), 64, *arguments, EPS=self.eps)
         return [output]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.layer_norm import kernels
 
         grid, tiles = row_tiles(gpu, outputs[0])

@@ -7,19 +7,9 @@ from typing import ClassVar
 import numpy as np
 
 from pointdet.errors import ConfigError
-from pointdet.graph import (
-    Arrays,
-    Buffer,
-    Gpu,
-    Layer,
-    Network,
-    Rows,
-    Spec,
-    Weights,
-    ceil_div,
-    power_of_two,
-)
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, Network, Spec, Weights
 from pointdet.graph.kinds import SCORE, BoxList
+from pointdet.graph.tensors import Rows, ceil_div, power_of_two
 from pointdet.graph.wiring import box_spec, boxes_of, expect_count
 from pointdet.plugins.box_decoding.common import CenterCrop, in_range
 
@@ -53,9 +43,7 @@ class MergeBoxes(CenterCrop, Layer):
         boxes = boxes[(boxes[:, SCORE] >= 0) & in_range(boxes[:, :3], self.center_range)]
         return [boxes[np.argsort(-boxes[:, SCORE], kind="stable")], np.array(len(boxes), np.int32)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.merge_boxes import kernels
 
         lists, counts = tuple(inputs[: len(inputs) // 2]), tuple(inputs[len(inputs) // 2 :])

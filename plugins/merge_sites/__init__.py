@@ -11,22 +11,12 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from pointdet.errors import ConfigError
-from pointdet.graph import (
-    Arrays,
-    Buffer,
-    Gpu,
-    Layer,
-    LayerType,
-    Network,
-    Spec,
-    Weights,
-    ceil_div,
-    power_of_two,
-)
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, LayerType, Network, Spec, Weights
 from pointdet.graph.layer import Extent2, Extent3, expect_inputs, expect_spec
+from pointdet.graph.tensors import ceil_div, power_of_two
 from pointdet.graph.wiring import expect_coords, expect_sites, sites_of
 from pointdet.layers.primitives.site_index import find_rows, index_keys, index_spec, launch_ranking
-from pointdet.plugins.sparse_conv.sites import SiteCapacity, site_specs
+from pointdet.plugins.sparse_conv import SiteCapacity, site_specs
 
 MAX_INPUTS = 16
 BLOCK = 128
@@ -108,9 +98,7 @@ class SiteUnion(Pyramid):
         y, x = cells[(cells < self.output_grid[1:]).all(1)].T
         return index_keys(y * self.output_grid[2] + x, self.output_grid)
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.merge_sites import kernels
 
         coords, count, occupancy, ranks = outputs
@@ -174,9 +162,7 @@ class SumColumns(Pyramid):
                 total[lands[rows >= 0]] += features[rows[rows >= 0]]
         return [total]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.merge_sites import kernels
 
         (output,), sources = outputs, tuple(inputs[2::3])

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from pointdet.graph import Arrays, Buffer, Gpu, Index, Layer, LayerType, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, Buffers, Gpu, Index, Layer, LayerType, Spec, Weights, ceil_div
 from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.wiring import axes_of, expect_count, expect_index
 from pointdet.host import compiled
@@ -62,9 +62,7 @@ class BallQuery(Ball, Layer):
         compiled.launch(_search_balls, len(centers), 32, centers, axes, rows, limit, table)
         return [table]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.neighbour_pool import ball_kernels
 
         centers, count, points, point_count = inputs[:4]

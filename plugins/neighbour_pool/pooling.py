@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, power_of_two
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, Spec, Weights, power_of_two
 from pointdet.graph.launches import padded
 from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.wiring import expect_count, expect_index
@@ -76,9 +76,7 @@ class PoolNeighbours(Layer):
         compiled.launch(_pool_rows, len(centers), 32, *arguments, pooled, **widths)
         return [second([pooled], len(pooled)) if self.pool_first else pooled[:, :last]]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.neighbour_pool import pool_kernels
 
         table, centers, count, points, point_count, *features = inputs

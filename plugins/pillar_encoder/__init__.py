@@ -4,35 +4,57 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from pointdet.errors import ConfigError
-from pointdet.graph import (
-    Arrays,
-    Buffer,
-    Gpu,
-    Layer,
-    LayerType,
-    Network,
-    Spec,
-    Weights,
-    power_of_two,
-)
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, LayerType, Network, Spec, Weights
 from pointdet.graph.launches import padded
 from pointdet.graph.layer import expect_inputs, expect_spec
+from pointdet.graph.tensors import power_of_two
 from pointdet.graph.wiring import expect_count, expect_sites, sites_of
 from pointdet.layers.point_columns import Feature, Triple, selection
+from pointdet.layers.pointwise import BatchNorm
 from pointdet.plugins.pillar_encoder.cpu import PointNet
-from pointdet.plugins.pillar_encoder.weights import (
-    Channels,
-    folded_shapes,
-    folded_weights,
-    layer_shapes,
-)
 
+# One or two layers. A first layer's output is half its point's values, half their maximum.
+Channels = Annotated[
+    tuple[Annotated[int, Field(ge=2, le=256)], ...], Field(min_length=1, max_length=2)
+]
+Shapes = Sequence[tuple[int, int]]
 # A program is as slow as its fullest pillar, so programs are small and many.
 BLOCK = 2
 GROUP = 8
+
+
+def layer_shapes(channels: Sequence[int], inputs: int) -> Shapes:
+    """Returns each linear layer's (outputs, inputs)."""
+    if len(channels) == 1:
+        return [(channels[0], inputs)]
+    return [(channels[0] // 2, inputs), (channels[1], channels[0] // 2 * 2)]
+
+
+def folded_shapes(shapes: Shapes) -> dict[str, tuple[int, ...]]:
+    named: dict[str, tuple[int, ...]] = {}
+    for index, shape in enumerate(shapes):
+        named |= {f"weight{index}": shape, f"bias{index}": shape[:1]}
+    return named
+
+
+def folded_weights(
+    network: Network, prefix: str, shapes: Shapes, eps: float | None
+) -> dict[str, NDArray]:
+    """Returns the weights of each `prefix.N.linear`, with `prefix.N.norm` unless `eps` is None."""
+    weights: dict[str, NDArray] = {}
+    for index, shape in enumerate(shapes):
+        weight = network.weights.take(f"{prefix}.{index}.linear", "weight", shape)
+        if eps is None:
+            bias = network.weights.take(f"{prefix}.{index}.linear", "bias", shape[:1])
+        else:
+            norm = BatchNorm(eps=eps).folded(network, f"{prefix}.{index}.norm", shape[0])
+            weight, bias = weight * norm["weight"][:, None], norm["bias"]
+        weights |= {f"weight{index}": weight, f"bias{index}": bias}
+    return weights
 
 
 class PillarFeatures(LayerType):
@@ -130,9 +152,7 @@ class EncodePillars(PillarFeatures, Layer):
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         return self.prepare_cpu([], weights)(inputs)
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.pillar_encoder import kernels
 
         _, slots, features = inputs[0].sizes

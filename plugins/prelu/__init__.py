@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Rows, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, Rows, Spec, Weights, ceil_div
 from pointdet.graph.layer import map_or_features
 
 BLOCK = 1024
@@ -30,9 +30,7 @@ class Prelu(Layer):
         slopes = slopes if values.ndim == 2 else slopes[:, None, None]
         return [np.where(values < 0, values * slopes, values)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.prelu import kernels
 
         (source,), (output,) = inputs, outputs

@@ -6,16 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from pointdet.errors import ConfigError
-from pointdet.graph import (
-    Arrays,
-    Buffer,
-    Gpu,
-    Layer,
-    Spec,
-    Weights,
-    ceil_div,
-    power_of_two,
-)
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, Spec, Weights, ceil_div, power_of_two
 from pointdet.graph.layer import expect_inputs
 from pointdet.graph.wiring import expect_count
 
@@ -45,9 +36,7 @@ class RadialFeatures(Layer):
         means = inputs[0]
         return [np.column_stack([np.hypot(means[:, 0], means[:, 1]), means[:, 2:]])]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.radial_features import kernels
 
         means, count = inputs

@@ -6,11 +6,11 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, LayerType, Network, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, LayerType, Network, Spec, Weights, ceil_div
 from pointdet.graph.layer import dense_shape, expect_inputs
 from pointdet.graph.wiring import expect_count
 from pointdet.plugins.point_sampling.points import points_of
-from pointdet.plugins.voxel_generator.grid import Metres, Step
+from pointdet.plugins.voxel_generator import Metres, Step
 
 ROWS, COLUMNS = 32, 32
 
@@ -69,9 +69,7 @@ class InterpolateMap(Edges, Layer):
             output[present] += (features[:, y, x] * shares).T
         return [output]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.sample_map import kernels
 
         points, count, features = inputs

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, Spec, Weights
 from pointdet.graph.layer import expect_inputs
 from pointdet.graph.wiring import rows_of
 from pointdet.layers.strided import View, map_elements, whole
@@ -31,9 +31,7 @@ class Tanh(Layer):
         result[:, self.columns] = np.tanh(result[:, self.columns])
         return [result]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         chosen = np.isin(range(inputs[0].sizes[1]), self.columns).astype(np.float32)
         sources = [whole(inputs[0]), View(gpu.constant(chosen), [0, 1])]
         map_elements(gpu, outputs[0].shape, whole(outputs[0]), sources, self.type)

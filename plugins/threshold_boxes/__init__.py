@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Network, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, Network, Spec, Weights, ceil_div
 from pointdet.graph.kinds import CLASS, SCORE
 from pointdet.graph.layer import expect_spec
 from pointdet.graph.wiring import box_spec, counted_boxes
@@ -38,9 +38,7 @@ class ThresholdBoxes(Layer):
         boxes[boxes[:, SCORE] < lowest, SCORE] = -1
         return [boxes]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.threshold_boxes import kernels
 
         boxes, count, thresholds = inputs

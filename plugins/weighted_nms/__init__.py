@@ -8,20 +8,10 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from pointdet.boxes.overlap import FOOTPRINT, bev_iou
 from pointdet.errors import ConfigError
-from pointdet.graph import (
-    Arrays,
-    Buffer,
-    Gpu,
-    Layer,
-    LayerType,
-    Network,
-    Rows,
-    Spec,
-    Weights,
-    power_of_two,
-)
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, LayerType, Network, Spec, Weights
 from pointdet.graph.kinds import SCORE
 from pointdet.graph.layer import expect_inputs
+from pointdet.graph.tensors import Rows, power_of_two
 from pointdet.graph.wiring import box_spec, boxes_of, expect_count
 from pointdet.plugins.box_decoding.anchors import Heading
 from pointdet.plugins.box_decoding.common import CenterCrop
@@ -118,9 +108,7 @@ class AverageGroups(Grouping, Heading, Layer):
                 results.append([*mean[:6], yaw, damped[group].max(), box[8]])
         return [np.array(results, np.float32).reshape(-1, 9), np.array(len(results), np.int32)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.rotated_nms.kernels import keep_greedily
         from pointdet.plugins.weighted_nms import kernels
 

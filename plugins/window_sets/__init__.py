@@ -2,24 +2,80 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, Index, LayerType, Network, Rows, Spec, Weights
-from pointdet.graph.layer import Extent3, Margin3, expect_inputs
-from pointdet.graph.tensors import power_of_two
+from pointdet.graph import Arrays, Buffer, Buffers, Gpu, Layer, LayerType, Network, Spec, Weights
+from pointdet.graph.kinds import Index
+from pointdet.graph.layer import Extent3, Margin3, expect_inputs, expect_spec
+from pointdet.graph.tensors import Rows, ceil_div, power_of_two
 from pointdet.graph.wiring import axes_of, expect_sites, sites_of
 from pointdet.layers.primitives.site_index import index_spec
-from pointdet.plugins.sparse_conv.sites import MAX_SITES
-from pointdet.plugins.window_sets.windows import Windowed, WindowPlaces
+from pointdet.plugins.sparse_conv import MAX_SITES
 
+MAX_WINDOW_CELLS = 1 << 16
+BLOCK = 256
 MAX_SET_SIZE = 128
 MAX_WINDOWS = 1 << 16
 
 SetSize = Annotated[int, Field(ge=1, le=MAX_SET_SIZE)]
+
+
+class Windowed(Layer):
+    """The base of layers on shifted windows. Cell c lies in the window `(c + shift) // window`."""
+
+    window: Extent3
+    shift: Margin3 = (0, 0, 0)
+
+    def check_coords(self, coords: Spec) -> None:
+        expect_spec(coords, Spec((coords.rows or 0, 4), "int32"), "the coords")
+        expect_sites(coords, coords=coords)
+        if prod(self.window) > MAX_WINDOW_CELLS:
+            raise ConfigError(
+                f"the window is {self.window}; it may have {MAX_WINDOW_CELLS:,} cells."
+            )
+
+    def locate(self, coords: NDArray) -> tuple[NDArray, NDArray]:
+        """Returns each site's window and its place in that, both (3, rows) in z, y, x."""
+        windows, places = np.divmod(coords[:, 1:] + self.shift, self.window)
+        return windows.T, places.T
+
+    def for_each_row(self, gpu: Gpu, kernel: Any, coords: Buffer, **named: Any) -> None:
+        gpu.launch(
+            kernel,
+            ceil_div(coords.shape[0], BLOCK),
+            coords=coords,
+            count=coords.count,
+            capacity=coords.shape[0],
+            WINDOW=self.window,
+            SHIFT=self.shift,
+            BLOCK=BLOCK,
+            **named,
+        )
+
+
+class WindowPlaces(Windowed):
+    """Finds each site's cell within its window. The input is the coords."""
+
+    type: ClassVar[str] = "window_places"
+
+    def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
+        expect_inputs(inputs, "coords")
+        self.check_coords(inputs[0])
+        return {"places": Spec(inputs[0].shape[:1], "int32", Index(self.window))}
+
+    def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
+        places = np.ravel_multi_index(tuple(self.locate(inputs[0])[1]), self.window)
+        return [np.asarray(places, np.int32)]
+
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
+        from pointdet.plugins.window_sets import kernels
+
+        self.for_each_row(gpu, kernels.window_places, inputs[0], places=outputs[0])
 
 
 class WindowSets(LayerType):
@@ -96,9 +152,7 @@ class ListSets(Windowed):
         sets = np.ascontiguousarray(bounds.T, np.int32)
         return [order.astype(np.int32), sets, np.array(len(sets), np.int32)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.window_sets import kernels
 
         (coords, occupancy, ranks), (order, sets, count) = inputs, outputs

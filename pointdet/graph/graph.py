@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 from math import prod
 
 from pointdet.errors import ConfigError, LimitError
-from pointdet.graph.kinds import BoxList, Kind, Map, Plain, Sites, Stride, renamed
+from pointdet.graph.kinds import MAX_STRIDE, BoxList, Kind, Map, Plain, Sites, Stride, renamed
 from pointdet.graph.layer import Layer, Weights
-from pointdet.graph.space import MAX_STRIDE
 from pointdet.graph.tensors import MAX_ELEMENTS, Rows, Spec
 
 

@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, Field
 
 from pointdet.errors import ConfigError, LimitError
 from pointdet.graph.budget import Budget
+from pointdet.graph.kinds import Space
 from pointdet.graph.launches import Buffer, Gpu
-from pointdet.graph.space import Space
 from pointdet.graph.tensors import DType, Spec
 from pointdet.graph.weight_store import WeightStore
 from pointdet.settings import Settings
@@ -104,9 +104,7 @@ class Layer(LayerType):
         """Returns the outputs, in float32 or int32. Variable axes have their true length."""
         raise NotImplementedError
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         """Describes the launches that fill `outputs`. Import Triton in here, not at the top."""
         raise ConfigError(
             f"The layer {type(self).__name__} ({self.type}) has no GPU code for its own "

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, LayerType, Network, Spec, Weights
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, LayerType, Network, Spec, Weights
 from pointdet.graph.layer import arithmetic_of, expect_inputs
 from pointdet.layers.strided import View, map_elements, whole
 
@@ -46,9 +46,7 @@ class Pointwise(Layer):
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         return {"result": float_input(inputs)}
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         if self.operation is None:
             return super().gpu(gpu, inputs, outputs, weights)
         shape = outputs[0].shape
@@ -147,9 +145,7 @@ class Scale(Pointwise):
         shape = (-1,) + (1,) * (inputs[0].ndim - self.axis - 1)
         return [inputs[0] * weights["weight"].reshape(shape) + weights["bias"].reshape(shape)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         shape = outputs[0].shape
         strides = [int(axis == self.axis) for axis in range(len(shape))]
         factors = [View(gpu.constant(weights[key]), strides) for key in ("weight", "bias")]

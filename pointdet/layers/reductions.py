@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from pointdet.errors import ConfigError, LimitError
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, ceil_div, power_of_two
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, Spec, Weights, ceil_div, power_of_two
 from pointdet.graph.layer import Extent2, dense_shape, expect_inputs, map_spec
 from pointdet.graph.tensors import product
 from pointdet.layers.convolution import Padding
@@ -51,9 +51,7 @@ class Pool(Layer):
             )
         return {"map": output}
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.layers import kernels
 
         if not isinstance(self, MaxPool | AveragePool):
@@ -111,9 +109,7 @@ class Softmax(Layer):
         powers = np.exp(inputs[0] - inputs[0].max(self.axis, keepdims=True))
         return [powers / powers.sum(self.axis, keepdims=True)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.layers import kernels
 
         shape, sizes = inputs[0].shape, inputs[0].sizes

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, Spec, Weights
 from pointdet.graph.layer import expect_inputs
 from pointdet.layers.pointwise import fixed_length, float_input
 from pointdet.layers.strided import View, map_elements, strides_of, whole
@@ -46,9 +46,7 @@ class Concat(Layer):
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         return [np.concatenate(inputs, self.axis)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         strides, start = strides_of(outputs[0].sizes), 0
         for source in inputs:
             part = View(outputs[0], strides, start * strides[self.axis])
@@ -76,9 +74,7 @@ class Slice(Layer):
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         return [inputs[0].take(range(self.start, self.stop), self.axis)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         strides = strides_of(inputs[0].sizes)
         part = View(inputs[0], strides, self.start * strides[self.axis])
         map_elements(gpu, outputs[0].shape, whole(outputs[0]), [part])
@@ -102,9 +98,7 @@ class Reshape(Layer):
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         return [inputs[0].reshape(self.shape)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         map_elements(gpu, [outputs[0].size], View(outputs[0], [1]), [View(inputs[0], [1])])
 
 
@@ -124,9 +118,7 @@ class Transpose(Layer):
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         return [inputs[0].transpose(self.axes)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         strides = strides_of(inputs[0].sizes)
         source = View(inputs[0], [strides[axis] for axis in self.axes])
         map_elements(gpu, outputs[0].shape, whole(outputs[0]), [source])
@@ -150,8 +142,6 @@ class Constant(Layer):
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         return [weights["value"].astype(self.dtype, copy=False)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         value = gpu.constant(self.cpu([], weights)[0])
         map_elements(gpu, [value.size], View(outputs[0], [1]), [View(value, [1])])

@@ -10,10 +10,9 @@ from pydantic import ValidationError
 from pointdet.errors import ConfigError, LimitError, suggestion
 from pointdet.graph.budget import CONNECTIONS, MAP_CELLS, Budget
 from pointdet.graph.graph import Graph
-from pointdet.graph.kinds import BoxList, Map, Plain, Sites
+from pointdet.graph.kinds import BoxList, Map, Plain, Sites, Space
 from pointdet.graph.layer import Layer, Weights
 from pointdet.graph.registry import layer_type
-from pointdet.graph.space import Space
 from pointdet.graph.tensors import MAX_POINTS, Rows, Spec
 from pointdet.graph.weight_store import WeightStore
 from pointdet.model.blocks import Entry, expand

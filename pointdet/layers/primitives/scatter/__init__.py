@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Network, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, Network, Spec, Weights, ceil_div
 from pointdet.graph.budget import CONNECTIONS
 from pointdet.graph.layer import Extent3, expect_inputs, map_spec
 from pointdet.graph.wiring import expect_sites
@@ -51,9 +51,7 @@ class ScatterSites(Layer):
             fill_map(inputs[0], cell_rows, (1, 1), dense[z::depth])
         return [dense]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         rows = gpu.scratch(self.grid[1:], "int32")
         for z in range(self.grid[0]):
             SiteRows(grid=self.grid, z=z).gpu(gpu, inputs, [rows], {})
@@ -78,9 +76,7 @@ class SiteRows(Layer):
         compiled.launch(_site_rows, cells, 4096, *inputs[1:3], self.z * cells, cell_rows)
         return [cell_rows.reshape(self.grid[1:])]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.layers.primitives.scatter import kernels
 
         cells = self.grid[1] * self.grid[2]
