@@ -1,4 +1,4 @@
-"""From a model to an engine."""
+"""Builds an engine from a model."""
 
 import re
 from dataclasses import replace
@@ -17,7 +17,7 @@ from pointdet.model.fingerprint import SCHEME, fingerprint
 def build_options(
     backend: str = "auto", precision: str | None = None, arch: str | None = None, **tensorrt: Any
 ) -> BuildOptions:
-    """Settles what `auto` and the defaults mean on this machine."""
+    """Returns the options for a build, with `auto` and the defaults resolved for this machine."""
     if backend == "auto":
         backend = "cuda" if arch or find_device() else "cpu"
     backend_module(backend)

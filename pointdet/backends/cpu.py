@@ -23,7 +23,7 @@ from pointdet.passes.tiling import tile_convolutions
 
 
 def build(model: Model, options: BuildOptions) -> dict[str, NDArray]:
-    """Returns the weights. Code is compiled where the engine runs, for that processor."""
+    """Returns an engine's arrays, which are just the weights. Code is compiled where it runs."""
     return dict(model.tensors)
 
 
@@ -33,7 +33,7 @@ def load(engine: Engine) -> "CpuRuntime":
 
 
 class CpuRuntime:
-    """Runs a graph. A `reference` takes each layer's `cpu` method, and never its `prepare_cpu`."""
+    """Runs a graph on the CPU. As a `reference` it calls each layer's `cpu`, not `prepare_cpu`."""
 
     def __init__(self, graph: Graph, reference: bool = False) -> None:
         self.graph = graph

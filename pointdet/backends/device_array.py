@@ -22,7 +22,7 @@ class DeviceArray:
 
 
 def as_device_array(array: Any, stream: Any = None) -> DeviceArray | None:
-    """None if `array` is not on a GPU. `stream` overrides the one that the array reports."""
+    """Describes an array on a GPU, or returns None for any other. `stream` overrides its own."""
     torch = sys.modules.get("torch")
     if torch and isinstance(array, torch.Tensor) and array.is_cuda:
         # PyTorch's interface names no stream, and refuses tensors that need gradients.
@@ -43,7 +43,7 @@ def as_device_array(array: Any, stream: Any = None) -> DeviceArray | None:
 
 
 def _handle(stream: Any) -> int:
-    """A raw handle, or a PyTorch, CuPy or PyCUDA stream's."""
+    """Returns the raw handle of a PyTorch, CuPy or PyCUDA stream, or the handle that is given."""
     for attribute in ("cuda_stream", "ptr", "handle"):
         if hasattr(stream, attribute):
             return int(getattr(stream, attribute))

@@ -26,6 +26,8 @@ _REBUILD = "Make a new one with `pointdet build`."
 
 
 class Header(Settings):
+    """What an engine file says about itself, whatever its backend."""
+
     backend: Literal["cuda", "tensorrt", "cpu"]
     precision: Precision
     info: ModelInfo
@@ -33,13 +35,11 @@ class Header(Settings):
     outputs: dict[str, Spec]
     config: dict[str, Any]  # the resolved model
     built_by: str  # pointdet's version
-    earlier_fingerprints: tuple[
-        str, ...
-    ] = ()  # by older schemes, to resume the runs that used them
+    earlier_fingerprints: tuple[str, ...] = ()  # by older schemes, so that older runs resume
 
     @field_serializer("outputs")
     def _shapes_and_types(self, outputs: dict[str, Spec]) -> dict[str, Any]:
-        """Kinds and names serve only to build a graph."""
+        """Stores the outputs' shapes and types. Their kinds and names serve only for building."""
         return {name: {"shape": spec.shape, "dtype": spec.dtype} for name, spec in outputs.items()}
 
     @model_validator(mode="after")

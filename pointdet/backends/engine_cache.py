@@ -32,7 +32,7 @@ BUILDING_PARTS = (
 
 
 def cached_engine(config: ModelConfig, options: BuildOptions) -> Engine:
-    """An engine built earlier from the very same inputs, or a new one."""
+    """Returns the engine that was built earlier from the very same inputs, or builds one."""
     key = _cache_key(config, options)
     path = cache_folder() / f"{key}.engine"
     with suppress(EngineError, LimitError):
@@ -83,7 +83,7 @@ def _cache_key(config: ModelConfig, options: BuildOptions) -> str:
 
 
 def _source_files() -> Iterator[Path]:
-    """The code that builds engines: ours, and that of every package that provides layers."""
+    """Yields the code that builds engines: ours, and that of each package that provides layers."""
     places = [Path(pointdet.__file__).with_name(part) for part in BUILDING_PARTS.split()]
     packages = {entry.module.partition(".")[0] for entry in entry_points(group=GROUP)}
     for spec in filter(None, map(find_spec, sorted(packages - {"pointdet"}))):

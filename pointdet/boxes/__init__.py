@@ -20,7 +20,7 @@ _SHOWN = 12  # boxes in a repr
 
 
 def wrap_yaw(yaws: NDArray[np.floating]) -> NDArray[np.float32]:
-    """Angles in [-pi, pi), also after rounding to float32, whose nearest value to pi is larger."""
+    """Returns angles in [-pi, pi), even after rounding to float32, whose nearest pi is larger."""
     limit = np.float32(3.1415925)
     wrapped = ((yaws.astype(np.float64) + np.pi) % (2 * np.pi) - np.pi).astype(np.float32)
     return np.minimum(np.maximum(wrapped, -limit), limit)
@@ -74,9 +74,11 @@ class Boxes:
 
     @classmethod
     def from_outputs(cls, outputs: Mapping[str, NDArray], classes: tuple[str, ...]) -> "Boxes":
-        """Boxes from an engine's outputs for one frame. With no point in range there are none,
-        however low the threshold: they would come from the empty map's own scores."""
-        rows = outputs["boxes"][: 0 if outputs.get("voxel_num") == 0 else None]
+        """Makes boxes from an engine's outputs for one frame.
+
+        With no point in range there are none, since they would come from an empty map's own scores.
+        """
+        rows = outputs["boxes"][:0] if outputs.get("voxel_num") == 0 else outputs["boxes"]
         return cls.from_rows(rows, classes, int(outputs.get("dropped_point_num", 0)))
 
     @property
@@ -175,16 +177,15 @@ class Boxes:
         ]
         padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in table]
         lines += map("  ".join, zip(*padded, strict=True)) if len(self) else []
-        return "\n".join(
-            [*lines, f"and {len(self) - _SHOWN:,} more"] if len(self) > _SHOWN else lines
-        )
+        if len(self) > _SHOWN:
+            lines.append(f"and {len(self) - _SHOWN:,} more")
+        return "\n".join(lines)
 
 
 def compact(centers: NDArray[np.float64]) -> NDArray[Any]:
     """Returns the centres as float32, unless they are as large as a map's coordinates."""
-    return (
-        centers if np.abs(centers).max(initial=0) > _FLOAT32_REACH else centers.astype(np.float32)
-    )
+    far = np.abs(centers).max(initial=0) > _FLOAT32_REACH
+    return centers if far else centers.astype(np.float32)
 
 
 def _rigid(matrix: ArrayLike) -> NDArray[np.float64]:

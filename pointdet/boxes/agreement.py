@@ -43,7 +43,7 @@ def compare_boxes(
     precision: str,
     counted_from: float | None = None,
 ) -> Agreement:
-    """Compare frame by frame, in both directions, and pool the counts."""
+    """Compares boxes frame by frame, in both directions, and pools the counts."""
     bounds = BOUNDS[precision]
     if counted_from is not None:
         bounds = replace(bounds, counted_from=counted_from)
@@ -59,7 +59,7 @@ def compare_boxes(
 def _left_alone(
     a: Boxes, seeking: NDArray[np.bool_], b: Boxes, bounds: Bounds
 ) -> NDArray[np.bool_]:
-    """Which of the `seeking` boxes of `a` are left when each has taken its own match from `b`."""
+    """Returns which `seeking` boxes of `a` find no match of their own in `b`."""
     near = np.abs(a.centers[:, :1] - b.centers[:, 0]) <= 2 * bounds.metres  # Few pairs are.
     i, j = np.nonzero(near & seeking[:, None])
     matches = (

@@ -9,10 +9,11 @@ FOOTPRINT = [0, 1, 3, 4, 6]  # of a box's seven values
 
 
 def bev_intersection(a: NDArray[np.floating], b: NDArray[np.floating]) -> NDArray[np.float64]:
-    """The area that each footprint of `a` shares with its partner in `b`; (..., 5) broadcast.
+    """Returns the area that each footprint of `a` shares with its partner in `b`. They broadcast.
 
     In b's frame the area is the integral of clamp(x) dy around a's outline, over b's extent in y.
-    That is continuous in every input, so shared edges and corners need no special case.
+    That is continuous in every input, so shared edges and corners need no special case. Points are
+    complex numbers x + iy here, so that a product rotates them.
     """
     ax, ay, a_length, a_width, a_yaw = np.moveaxis(np.asarray(a, np.float64), -1, 0)
     bx, by, b_length, b_width, b_yaw = np.moveaxis(np.asarray(b, np.float64), -1, 0)
@@ -30,7 +31,7 @@ def bev_intersection(a: NDArray[np.floating], b: NDArray[np.floating]) -> NDArra
 
 
 def _mean_clamped(low: NDArray, high: NDArray, bound: NDArray) -> NDArray:
-    """The mean of clamp(x, -bound, bound) as x runs evenly from `low` to `high`."""
+    """Returns the mean of clamp(x, -bound, bound) as x runs evenly from `low` to `high`."""
     first, last = np.clip(low, -bound, bound), np.clip(high, -bound, bound)
     below = np.maximum(np.minimum(high, -bound) - low, 0)
     above = np.maximum(high - np.maximum(low, bound), 0)
@@ -45,7 +46,7 @@ def bev_iou(a: NDArray[np.floating], b: NDArray[np.floating]) -> NDArray[np.floa
 
 
 def paired_overlaps(a: NDArray[np.floating], b: NDArray[np.floating]) -> NDArray[np.float64]:
-    """(2, P) bird's-eye and 3D IoU of each upright box of `a` with its partner in `b`.
+    """Returns (2, P) the bird's-eye and 3D IoU of each box of `a` with its partner in `b`.
 
     Both are (P, 7): x, y, z of the centre, length, width, height and yaw.
     """
@@ -70,7 +71,7 @@ def overlap_matrices(a: NDArray[np.floating], b: NDArray[np.floating]) -> NDArra
 
 
 def share(part: NDArray[np.float64], whole: NDArray[np.float64]) -> NDArray[np.float64]:
-    """`part / whole`, or 0 where either is empty."""
+    """Returns `part / whole`, or 0 where either is empty."""
     return np.divide(part, whole, out=np.zeros_like(part), where=(part > 0) & (whole > 0))
 
 
@@ -78,14 +79,12 @@ def _radii(boxes: NDArray[np.floating]) -> NDArray[np.floating]:
     return np.hypot(boxes[:, 3], boxes[:, 4]) / 2
 
 
-def rotated_nms(
-    footprints: NDArray[np.floating], threshold: float, limit: int | None = None
-) -> NDArray[np.intp]:
-    """Indices kept by greedy suppression at IoU > threshold. Rows come by falling score."""
+def rotated_nms(footprints: NDArray[np.floating], threshold: float) -> NDArray[np.intp]:
+    """Returns the rows that greedy NMS keeps at an IoU `threshold`. Rows come by falling score."""
     radii = np.hypot(footprints[:, 2], footprints[:, 3]) / 2
     alive = np.ones(len(footprints), bool)
     kept: list[int] = []
-    while alive.any() and len(kept) != limit:
+    while alive.any():
         best = int(alive.argmax())
         kept.append(best)
         alive[best] = False

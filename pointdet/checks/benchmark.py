@@ -22,7 +22,7 @@ PROFILED_CLOUDS = 5
 
 @dataclass(frozen=True)
 class Latency:
-    """From a NumPy array in ordinary host memory to boxes in host memory, one cloud at a time."""
+    """The time from a NumPy array in ordinary memory to its boxes, for one cloud at a time."""
 
     median_ms: float
     p99_ms: float
@@ -48,7 +48,7 @@ class Benchmark:
 def measure_latency(
     detect: Callable[[NDArray], object], clouds: Sequence[NDArray], seconds: float
 ) -> Latency:
-    """Takes the clouds in turn, after one unmeasured round in which buffers may grow."""
+    """Times the clouds in turn, after one untimed round in which buffers may grow."""
     deadline = time.perf_counter() + seconds
     for cloud in clouds:
         detect(cloud)

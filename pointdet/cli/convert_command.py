@@ -66,7 +66,7 @@ def command(
     pointdet convert second_7862.pth --out second.wts
     """
     from pointdet.conversion import export_results
-    from pointdet.weights.conversion import convert, is_wts_name
+    from pointdet.weights import convert, is_wts_name
 
     recording = RecordingSpec(sensor=sensor, topic=topic, layout=layout, rate=rate)
     if is_wts_name(out):

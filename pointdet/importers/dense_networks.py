@@ -18,7 +18,7 @@ from pointdet.importers.ops import Builder, Op, Value
 from pointdet.layers import Concat
 from pointdet.layers.shapes import MAX_RANK
 from pointdet.model.blocks import MAX_LAYERS
-from pointdet.weights import Tensors
+from pointdet.weights.tensors import Tensors
 
 MAX_BYTES = 1 << 30
 MAX_INPUTS = 64

@@ -15,8 +15,9 @@ from pointdet.model import read_config
 from pointdet.model.config import BlockFile, ModelConfig
 from pointdet.model.network import Network
 from pointdet.settings import read_yaml
-from pointdet.weights import Tensors, write_wts
+from pointdet.weights import write_wts
 from pointdet.weights.sparse_layout import layout_record
+from pointdet.weights.tensors import Tensors
 
 WIDTH = 130
 

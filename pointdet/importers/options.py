@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Literal
 
 from pointdet.errors import ConfigError
-from pointdet.weights import SparseLayout
+from pointdet.weights.sparse_layout import SparseLayout
 
 # How a head orders its sizes and gives its heading. mmdetection3d had Autoware's before 1.0.
 BoxConvention = Literal["autoware", "det3d", "mmdet3d", "openpcdet"]

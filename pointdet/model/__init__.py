@@ -113,7 +113,7 @@ def _read_settings(path: Path) -> dict[str, Any]:
 
 
 def _weights_file(name: str, config: Path) -> Path:
-    """Beside the config or, so that a copy of a shipped model works, among the bundled files."""
+    """Finds a weights file beside the config or, for a copy of a shipped model, in the package."""
     if "\0" in name:
         raise ConfigError(f"{config}: weights is {name!r}; expected a file's name.")
     path = config.parent / os.path.expanduser(name)  # noqa: PTH111
@@ -140,7 +140,7 @@ def _find(name: PathLike, shipped: Path, folder: Path, what: str) -> Path:
 
 
 def build_model(config: ModelConfig, tensors: Mapping[str, NDArray] | None = None) -> Model:
-    """The graph with `tensors`, or with the weights in the config's files."""
+    """Builds a config's model with `tensors`, or else with the weights in its files."""
     if tensors is None and config.weights:
         tensors = _read_together(config.weights)
     network = Network(config, tensors)
@@ -179,7 +179,7 @@ def load_model(
 
 
 def model_info(model: PathLike | None) -> ModelInfo:
-    """What the model expects of its input. Needs no weights."""
+    """Returns what a model expects of its input. It needs no weights."""
     network = Network(read_config(model), None)
     network.build()
     return _info(network)

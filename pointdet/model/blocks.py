@@ -14,7 +14,7 @@ MAX_DEPTH = 16
 MAX_NAME = 300
 
 
-class Header(Settings):
+class CommonKeys(Settings):
     """The keys that every entry takes. The rest are the layer's fields or block's parameters."""
 
     type: str
@@ -25,6 +25,8 @@ class Header(Settings):
 
 @dataclass
 class Entry:
+    """One layer of the flat list, with its blocks expanded and its parameters filled in."""
+
     type: str
     name: str
     inputs: tuple[str, ...] | None  # None: the layer before
@@ -69,8 +71,10 @@ class _Expansion:
 
     def add(self, item: dict[str, Any], inputs: tuple[str, ...] | None, depth: int) -> None:
         where = _where(item)
-        header = Header.checked({k: v for k, v in item.items() if k in Header.model_fields}, where)
-        fields = {key: value for key, value in item.items() if key not in Header.model_fields}
+        header = CommonKeys.checked(
+            {k: v for k, v in item.items() if k in CommonKeys.model_fields}, where
+        )
+        fields = {key: value for key, value in item.items() if key not in CommonKeys.model_fields}
         inputs = inputs if header.inputs is None else header.inputs
         if header.type in self.blocks:
             self.add_block(header, fields, inputs, depth, where)
@@ -84,14 +88,15 @@ class _Expansion:
 
     def add_block(
         self,
-        header: Header,
+        header: CommonKeys,
         given: dict[str, Any],
         inputs: tuple[str, ...] | None,
         depth: int,
         where: str,
     ) -> None:
         block = self.blocks[header.type]
-        for key in given.keys() - block.parameters.keys():
+        if unknown := given.keys() - block.parameters.keys():
+            key = min(unknown)
             raise ConfigError(f"{where}: unknown key {key!r}. {suggestion(key, block.parameters)}")
         name = header.name or header.weights or f"{header.type}_{len(self.entries)}"
         prefix = header.weights or block.parameters.get("weights", name)
@@ -108,7 +113,7 @@ class _Expansion:
             self.entries[-1].aliases.append(header.name)
 
     def substitute(self, value: Any, scope: Mapping[str, Any] | None, depth: int = 0) -> Any:
-        """A copy with parameters filled in. Without a scope it only counts towards the limits."""
+        """Returns a copy with parameters filled in. With no scope, it only checks the limits."""
         self.values += 1
         if self.values > MAX_YAML_VALUES or depth > MAX_YAML_DEPTH:
             raise LimitError(
@@ -147,7 +152,7 @@ def _filled(text: str, scope: Mapping[str, Any]) -> str:
 
 
 def _rounds(repeat: Any) -> list[dict[str, Any]]:
-    """The variables of each round: `repeat: 3` gives $i, and lists are walked side by side."""
+    """Returns each repetition's variables: `repeat: 3` gives $i, and lists go side by side."""
     if type(repeat) is int and 0 <= repeat <= MAX_LAYERS:
         return [{"i": index} for index in range(repeat)]
     lists = list(repeat.values()) if isinstance(repeat, dict) else []

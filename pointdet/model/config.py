@@ -79,7 +79,7 @@ class ModelConfig(BlockFile):
 def updated_thresholds(
     thresholds: Mapping[str, float], change: float | Mapping[str, float]
 ) -> dict[str, float]:
-    """`thresholds` with one new value for all classes, or new values for some."""
+    """Returns `thresholds` with one new value for all classes, or new values for some."""
     changes = change if isinstance(change, Mapping) else dict.fromkeys(thresholds, change)
     for label, value in changes.items():
         if label not in thresholds:

@@ -23,7 +23,7 @@ _Parts = Iterator[str | memoryview]
 
 
 def fingerprint(config: ModelConfig, graph: Graph, scheme: int = SCHEME) -> str:
-    """The scheme's number, a colon and a SHA-256. Scheme 1 has the SHA-256 alone."""
+    """Returns the scheme's number, a colon and a SHA-256. Scheme 1 has the SHA-256 alone."""
     digest = hashlib.sha256()
     for part in SCHEMES[scheme](config, graph):
         digest.update(part.encode() if isinstance(part, str) else part)
@@ -36,7 +36,7 @@ def scheme_of(fingerprint: str) -> int:
 
 
 def _second_scheme(config: ModelConfig, graph: Graph) -> _Parts:
-    """The input's conventions, then each node's arithmetic, wiring and weights.
+    """Yields the input's conventions, then each node's arithmetic, wiring and weights.
 
     Tensors go by their order, not their names. Score thresholds are left out: they can be changed
     in a running detector.
@@ -66,7 +66,7 @@ def _deciding_fields(graph: Graph, node: Node) -> dict[str, Any]:
 
 
 def _first_scheme(config: ModelConfig, graph: Graph) -> _Parts:
-    """As release 0.1.0 made it, from every field that a layer then had."""
+    """Yields what release 0.1.0 digested, which has every field that a layer then had."""
     yield repr((config.classes, config.point_features))
     for node in graph.nodes:
         yield f"{node.layer.type}{_first_fields(node.layer)}{node.inputs}"

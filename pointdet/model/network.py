@@ -33,7 +33,7 @@ def frame_inputs(config: ModelConfig) -> dict[str, Spec]:
 
 
 class Network:
-    """`inputs` replaces the lidar frame, to build a part of a model on its own."""
+    """Builds a model's graph. `inputs` replaces the lidar frame, to build a block on its own."""
 
     def __init__(
         self,
@@ -140,7 +140,7 @@ class Network:
         return self.add(name, layer, inputs)
 
     def tensor(self, name: str) -> str:
-        """The tensor that a YAML name means. `coords` is short for the only output so called."""
+        """Returns the tensor that a YAML name means. `coords` is short for the only such output."""
         if name in self._names:
             return self._names[name]
         matches = self._ports.get(name, [])

@@ -148,7 +148,7 @@ class _Lowering:
         return tensor in self.private and computes_as(self.private[tensor].layer, Conv)
 
     def at_cells(self, tensor: str, cells: str, count: str, output: str, fp32: bool) -> None:
-        """Compute `tensor` at the listed cells, and its own input only around them if that pays."""
+        """Computes `tensor` at the listed cells, and its input only around them if that pays."""
         node = self.private[tensor]
         source, taps = node.inputs[0], self.taps(node)
         size, name = self.size(source), f"{node.name}@listed"
@@ -167,7 +167,7 @@ class _Lowering:
         self.multiply(node, taps, sources, count, table, output, fp32)
 
     def residual_branch(self, node: Node) -> Node | None:
-        """Returns the convolution that only this sum reads, if it has a tap on each own cell."""
+        """Returns the convolution that a residual sum can be fused into, if there is one."""
         specs = self.source.input_specs(node)
         if not computes_as(node.layer, Add) or specs[0].shape != specs[1].shape:
             return None

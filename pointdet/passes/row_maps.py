@@ -18,14 +18,16 @@ frame `ActiveWindow` adds the active rows, and one `gather_conv` gives all rows 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.graph.graph import Graph
+from pointdet.graph.tensors import Precision, numpy_type
 from pointdet.layers.primitives.active_cells import ActiveWindow
+from pointdet.layers.primitives.gather_conv import GatherConv
 from pointdet.layers.window import Pair, Window
 
 # Every multiprocessor reads the commonest background row, and one L2 slice would have to serve
@@ -35,7 +37,7 @@ CELLS_PER_ROW = 128
 
 @dataclass(frozen=True, eq=False)
 class RowLayout:
-    """Where a map's cells are among its rows. Strings name tensors of the graph."""
+    """Which row holds each cell of a map. Strings name tensors of the graph."""
 
     cell_rows: str
     count: str | None  # None for scattered sites, whose empty cells have no row
@@ -61,7 +63,7 @@ class Part:
 
     @property
     def is_direct(self) -> bool:
-        """Whether working through its rows one by one covers every cell once."""
+        """Whether every cell has one row, so that a layer on the rows covers the whole map."""
         return self.layout.count is not None and self.scale == (1, 1)
 
 
@@ -107,3 +109,32 @@ def _share_rows(kinds: NDArray) -> tuple[NDArray, NDArray]:
     copy = np.arange(cells) % copies[kinds]  # Cells side by side read different copies.
     _, examples, rows = np.unique(kinds * cells + copy, return_index=True, return_inverse=True)
     return rows, examples
+
+
+def add_backgrounds(graph: Graph, precision: Precision) -> Graph:
+    """Gives a lowered graph's convolutions their background rows, as the weight `background`.
+
+    Those rows are the same in every frame, and after many convolutions they are a tenth of all.
+    """
+    known: dict[str, NDArray] = {}  # tensors as they are in an empty frame
+    nodes = []
+    for node in graph.nodes:
+        layer, spec = node.layer, graph.specs[node.outputs[0]]
+        if isinstance(layer, ActiveWindow):
+            _, table, count = node.outputs
+            known |= {table: node.weights["table"], count: np.array(layer.background)}
+        elif spec.rows and spec.rows.count in known:
+            # The background reads no row of a tensor that has none of its own, such as the sites.
+            inputs = [
+                known.get(one.name, np.zeros((0, *one.sizes[1:]), np.float32))
+                for one in graph.input_specs(node)
+            ]
+            with np.errstate(over="ignore", invalid="ignore"):
+                (rows,) = layer.cpu(inputs, node.weights)
+                rows = rows.astype(numpy_type(spec.dtype, precision))
+            known[spec.name] = rows.astype(np.float32)
+            # Rows that overflow are left to the kernel, which has the frame refused.
+            if isinstance(layer, GatherConv) and layer.table and np.isfinite(rows).all():
+                node = replace(node, weights={**node.weights, "background": rows})
+        nodes.append(node)
+    return graph.rebuilt(nodes)

@@ -52,7 +52,7 @@ def _layouts_of(
         for layout in LAYOUT_CODES
         if all(_fits(layout, shape, _width(name, tensors)) for name, shape in kernels.items())
     ]
-    if len(layouts) > 1:  # No bias or batch norm settles it, but backbones only widen.
+    if len(layouts) > 1:  # No bias or batch norm decides it, but backbones only widen.
         layouts = [
             layout
             for layout in layouts

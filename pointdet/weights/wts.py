@@ -60,7 +60,7 @@ def read_wts(file: Any) -> Tensors:
         check_limit(declared, MAX_TENSORS, "tensors")
         total = 0
         for number, line in lines:
-            name, size, words, *_ = *line.split(None, 2), "", ""
+            name, size, words = [*line.split(None, 2), "", ""][:3]  # A line may be cut short.
             where = f"line {number} ({name!r:.200})"
             count = _count(size, f"the number of values on {where}")
             check_limit(count, MAX_TENSOR_VALUES, f"values on {where}")

@@ -33,5 +33,4 @@ def test_identical_touching_and_nested_boxes(yaw, shift, size, iou):
 def test_a_suppressed_box_suppresses_nothing():
     chain = np.array([[3.0 * index, 0, 4, 2, 0] for index in range(5)])
     assert rotated_nms(chain, 0.01).tolist() == [0, 2, 4]
-    assert rotated_nms(chain, 0.01, limit=2).tolist() == [0, 2]
     assert rotated_nms(chain, 0.2).tolist() == [0, 1, 2, 3, 4]

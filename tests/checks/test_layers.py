@@ -8,8 +8,7 @@ import pytest
 from pointdet.backends.cpu import frame
 from pointdet.backends.tensorrt.preparation import head_maps, prepare
 from pointdet.checks.verification import compare, describe
-from pointdet.checks.verification.differences import matching_rows
-from pointdet.checks.verification.layers import LayerComparison
+from pointdet.checks.verification.layers import LayerComparison, matching_rows
 from pointdet.errors import InputError, PrecisionError
 from pointdet.layers import Conv
 from pointdet.layers.primitives.active_cells import ActiveWindow

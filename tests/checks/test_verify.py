@@ -9,7 +9,7 @@ import pytest
 from pointdet.backends.building import build_engine, build_options
 from pointdet.backends.cuda.program import Program
 from pointdet.backends.engine import Header, load_engine
-from pointdet.checks.verification.reference import reference_model
+from pointdet.checks.verification import reference_model
 from pointdet.errors import InputError, WeightsError
 from pointdet.model import build_model, load_model
 from tests.support.engines import run, write_model

@@ -10,7 +10,7 @@ from pydantic import create_model
 
 from pointdet.backends.building import build_engine, build_options
 from pointdet.backends.engine import load_engine
-from pointdet.checks.verification.reference import reference_model
+from pointdet.checks.verification import reference_model
 from pointdet.errors import WeightsError
 from pointdet.model import build_model, read_config
 from pointdet.model.fingerprint import SCHEMES, fingerprint

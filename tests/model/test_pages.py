@@ -42,7 +42,10 @@ def keys(text, first_heading):
 
 def test_every_key_is_listed():
     assert set(keys(section(CONFIG, "Top-level keys"), "Key")) == {*config.ModelConfig.model_fields}
-    assert set(keys(section(CONFIG, "Entries"), "Key")) == {*blocks.Header.model_fields, "repeat"}
+    assert set(keys(section(CONFIG, "Entries"), "Key")) == {
+        *blocks.CommonKeys.model_fields,
+        "repeat",
+    }
 
 
 def test_every_layer_type_is_named_in_one_marker():

@@ -10,7 +10,7 @@ from pointdet import Detector
 from pointdet.backends.building import build_engine, build_options
 from pointdet.backends.cpu import CpuRuntime
 from pointdet.backends.loaded_engine import LoadedEngine
-from pointdet.checks.verification.reference import reference_graph
+from pointdet.checks.verification import reference_graph
 from pointdet.cli import make_app
 from pointdet.layers.primitives.gather_conv import GatherConv
 from pointdet.weights import write_wts

@@ -2,7 +2,8 @@ from importlib.resources import files
 
 import numpy as np
 
-from pointdet.weights import LAYOUT_KEY, detect_sparse_layout, read_weights
+from pointdet.weights import read_weights
+from pointdet.weights.sparse_layout import LAYOUT_KEY, detect_sparse_layout
 
 BUNDLED = files("pointdet") / "configs" / "second_kitti.wts.gz"
 

@@ -13,7 +13,8 @@ import pytest
 import safetensors.numpy
 
 from pointdet.errors import LimitError, WeightsError
-from pointdet.weights import detect_sparse_layout, inert_pickle, read_weights
+from pointdet.weights import inert_pickle, read_weights
+from pointdet.weights.sparse_layout import detect_sparse_layout
 
 RUNS = int(os.environ.get("POINTDET_FUZZ_RUNS", 400))
 TEXT = b"2\nconv.weight 3 3f800000 c0200000 0\npointdet.sparse_layout 1 40000000\n"

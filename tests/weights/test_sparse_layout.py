@@ -5,7 +5,8 @@ from typer.testing import CliRunner
 
 from pointdet.cli import make_app
 from pointdet.errors import ConfigError, WeightsError
-from pointdet.weights import LAYOUT_KEY, convert, detect_sparse_layout, read_weights, to_taps
+from pointdet.weights import convert, read_weights
+from pointdet.weights.sparse_layout import LAYOUT_KEY, detect_sparse_layout, to_taps
 
 ORDERS = {"spconv1": "zyxio", "spconv2": "ozyxi", "spconv2.1-native": "zyxoi"}
 each_layout = pytest.mark.parametrize("layout", ORDERS)

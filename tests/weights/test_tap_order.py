@@ -5,8 +5,8 @@ import pytest
 
 from pointdet.errors import WeightsError
 from pointdet.model import build_model, read_config
-from pointdet.weights import LAYOUT_KEY, detect_sparse_layout, read_weights, to_taps
-from pointdet.weights.sparse_layout import LAYOUT_CODES
+from pointdet.weights import read_weights
+from pointdet.weights.sparse_layout import LAYOUT_CODES, LAYOUT_KEY, detect_sparse_layout, to_taps
 from tests.model.samples import layer
 from tests.support.networks import VOXELS, seeded_weights, small_config
 from tests.weights.test_sparse_layout import ORDERS, each_layout, stored

@@ -15,7 +15,7 @@ from spconv.pytorch.utils import PointToVoxel
 from torch import Tensor
 from torch.nn import functional
 
-from pointdet.weights import detect_sparse_layout
+from pointdet.weights.sparse_layout import detect_sparse_layout
 from tools.reference.steps import Context, Step
 
 

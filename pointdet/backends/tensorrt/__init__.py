@@ -19,7 +19,7 @@ __all__ = ["build", "load", "register_plugins", "save_plan"]
 
 
 def build(model: "Model", options: BuildOptions) -> dict[str, NDArray]:
-    """Raises rather than return an engine that disagrees with the cpu backend."""
+    """Returns a plan's arrays. It refuses a plan that disagrees with the cpu backend."""
     trt = import_tensorrt()
     require("triton", "tensorrt", "Building a GPU engine")
     usable_device()
@@ -49,7 +49,7 @@ def load(engine: Engine) -> Runtime:
 
 
 def save_plan(engine: Engine, path: Path) -> None:
-    """Write what `tensorrt.Runtime.deserialize_cuda_engine` takes, after `register_plugins`."""
+    """Writes what `tensorrt.Runtime.deserialize_cuda_engine` takes, after `register_plugins`."""
     from pointdet.backends.tensorrt.plan import SavedPlan
 
     if engine.header.backend != "tensorrt":
@@ -62,7 +62,7 @@ def save_plan(engine: Engine, path: Path) -> None:
 
 
 def register_plugins() -> None:
-    """Add every installed layer to TensorRT's plugin registry. Calling it again does nothing."""
+    """Adds every installed layer to TensorRT's plugin registry. A second call does nothing."""
     from pointdet.backends.tensorrt.plugin import registered_creators
 
     registered_creators(import_tensorrt())

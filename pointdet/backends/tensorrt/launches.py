@@ -30,7 +30,7 @@ def bytes_of(storage: Storage) -> int:
 
 
 class SampleLaunches:
-    """One sample's work. All that is not a tensor or a constant lies in the workspace."""
+    """A plugin's launches for one frame of a batch. Its scratch buffers lie in the workspace."""
 
     def __init__(self, program: Program) -> None:
         self.program, plan = program, program.plan
@@ -80,10 +80,10 @@ class SampleLaunches:
 
 
 class Launches:
-    """Holds nothing that a frame changes, so a plugin's clones share one."""
+    """A plugin's launches for a whole batch. No frame changes it, so a plugin's clones share it."""
 
     def __init__(self, programs: Sequence[Program], max_batch: int) -> None:
-        """`programs` has one for each sample, or one for all."""
+        """`programs` has one program for each frame of the batch, or one for all of them."""
         self.samples, self.max_batch = [SampleLaunches(program) for program in programs], max_batch
         self.tensors = self.samples[0].tensors
         self.outputs = self.tensors[len(programs[0].plan.inputs) :]
@@ -123,7 +123,7 @@ class Launches:
         return cls([Program.from_arrays(samples[index]) for index in sorted(samples)], max_batch)
 
     def load(self, batch: int) -> None:
-        """Put the kernels and weights on the GPU, once, so that `enqueue` allocates nothing."""
+        """Puts the kernels and weights on the GPU, once, so that `enqueue` allocates nothing."""
         if batch > self.max_batch:
             raise EngineError(
                 f"The batch has {batch} frames; the plugin was made for {self.max_batch}."
@@ -138,7 +138,7 @@ class Launches:
 
 
 def _graph_of(name: str, call: PluginCall) -> Graph:
-    """The layer alone. Counts come first, so that the buffers they describe can refer to them."""
+    """Returns a graph of one layer. Counts come first, so that other buffers can refer to them."""
     own = call.signature.inputs
     counts = {spec.rows.count: Spec((), "int32") for _, spec in own if spec.rows}
     graph = Graph(counts | dict(own))

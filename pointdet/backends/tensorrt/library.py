@@ -18,7 +18,7 @@ _errors: deque[str] = deque(maxlen=3)
 
 
 def extra_for_driver() -> str:
-    """The extra whose TensorRT runs here. NVIDIA's plain package is the one for CUDA 13."""
+    """Returns the pip extra whose TensorRT suits the driver. The plain one is for CUDA 13."""
     with suppress(SetupError):
         if (device := find_device()) and device.cuda_version < 13000:
             return "tensorrt-cu12"
@@ -41,7 +41,7 @@ def check_version(version: str) -> None:
 
 @cache
 def logger(trt: Any) -> Any:
-    """Errors are kept for `succeeded`. The cache keeps the logger alive, as TensorRT requires."""
+    """Returns a logger that keeps errors for `succeeded`. TensorRT needs it to stay alive."""
 
     class Logger(trt.ILogger):
         def log(self, severity: Any, message: str) -> None:
@@ -54,7 +54,7 @@ def logger(trt: Any) -> Any:
 
 
 def start_runtime(trt: Any) -> Any:
-    """Where CUDA fails to start, TensorRT may return an object that crashes if used or freed."""
+    """Starts TensorRT. If CUDA fails, it may return an object that crashes when used or freed."""
     _errors.clear()
     try:
         runtime = trt.Runtime(logger(trt))
@@ -70,12 +70,12 @@ def start_runtime(trt: Any) -> Any:
 
 
 def never_free(thing: Any) -> None:
-    """Not even at exit."""
+    """Keeps an object from ever being freed, even when Python exits."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
 def succeeded(result: Any, action: str, advice: str = "Use --backend cuda.") -> Any:
-    """TensorRT reports a failure by returning None or False, and logs the reason."""
+    """Returns a call's result. If that is None or False, raises with the reason in the log."""
     if result is None or result is False:
         reason = " ".join(_errors) or "it gave no reason"
         _errors.clear()

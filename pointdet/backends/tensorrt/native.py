@@ -23,7 +23,7 @@ _BOUNDED |= {"MaxPool", "AveragePool", "Relu", "Sigmoid", "Softmax"}
 
 
 def is_native(layer: Layer) -> bool:
-    """A user's subclass may compute something else, so it is not."""
+    """Whether TensorRT's own layers can compute `layer`. A subclass's arithmetic may differ."""
     return arithmetic_of(layer) in STANDARD_OPS
 
 
@@ -117,7 +117,7 @@ class NodeOps:
         return output_of(network.add_activation(x, activation), **attributes)
 
     def _arithmetic(self, operation: str, operands: Sequence[Any]) -> Tensor:
-        """In FP32 if the types differ. Constants get leading axes, as ONNX would give them."""
+        """Adds an element-wise op, in FP32 if the types differ. Constants broadcast as in ONNX."""
         native, rank = self.native, max(len(x.shape) for x in operands)
         left, right = (
             native.constant(np.array(x, ndmin=rank)) if _is_array(x) else x for x in operands
@@ -188,7 +188,7 @@ def _is_array(operand: Any) -> bool:
 
 
 def _spread(kernel: NDArray, dilation: Pair) -> NDArray:
-    """A dilated kernel as a plain one, since TensorRT cannot both stride and dilate backwards."""
+    """Returns a dilated kernel as a plain one, as TensorRT cannot stride and dilate backwards."""
     height, width = ((kernel.shape[2 + axis] - 1) * dilation[axis] + 1 for axis in (0, 1))
     spread = np.zeros((*kernel.shape[:2], height, width), kernel.dtype)
     spread[:, :, :: dilation[0], :: dilation[1]] = kernel

@@ -17,6 +17,8 @@ OVERFLOW = "overflow"  # for each watched layer, whether it overflowed
 
 @dataclass(frozen=True)
 class Axis:
+    """A variable axis of a plan, and the YAML setting that would make it longer."""
+
     rows: Rows
     setting: str
 
@@ -31,6 +33,8 @@ class Axis:
 
 
 class Interface(Settings):
+    """The names, shapes and meanings of a plan's inputs and outputs."""
+
     tensors: dict[str, Storage]  # every input and output of the plan, without the batch axis
     inputs: list[str]
     outputs: dict[str, str]  # the user's name to the name in the graph
@@ -40,7 +44,7 @@ class Interface(Settings):
 
 
 class Platform(Settings):
-    """A plan runs only where these are the same."""
+    """The TensorRT version, GPU and plugins that a plan was built with, and needs to run."""
 
     tensorrt: str
     gpu: str

@@ -25,7 +25,7 @@ PROGRAM = "@program"  # the field that holds kernels and packed weights in a sav
 
 
 class FieldList:
-    """TensorRT's fields only point at their names and data, so this keeps those alive."""
+    """A TensorRT field collection, with the names and data that it only points at."""
 
     def __init__(self, trt: Any, fields: Mapping[str, str | NDArray]) -> None:
         self._fields, self._arrays = [], []
@@ -39,7 +39,7 @@ class FieldList:
 
 
 def read_fields(trt: Any, collection: Any) -> Fields:
-    """Copies, since TensorRT frees its own. The ONNX parser ends strings with a zero."""
+    """Returns copies of a plugin's fields, without the zero that ends the ONNX parser's text."""
     return {
         field.name: field.data.tobytes().rstrip(b"\0").decode()
         if field.type == trt.PluginFieldType.CHAR
@@ -71,7 +71,7 @@ class LayerPlugin:
         return self.clone()
 
     def destroy(self) -> None:
-        """TensorRT is deleting the C++ half, which freeing this half would delete again."""
+        """Lets TensorRT delete the C++ object, and keeps Python from deleting it again."""
         never_free(self)
         vars(self).clear()
 
@@ -100,7 +100,7 @@ class LayerPlugin:
         self.launches.load(inputs[0].dims[0])
 
     def set_tactic(self, tactic: int) -> None:
-        """There is only one, but TensorRT calls this regardless."""
+        """Does nothing. There is only one tactic, but TensorRT calls this regardless."""
 
     def enqueue(
         self,
@@ -159,7 +159,7 @@ def _classes(trt: Any) -> tuple[type, type]:
 
 @cache
 def creator_for(trt: Any, kind: type[Layer]) -> Any:
-    """The cache keeps each creator alive, which the registry does not."""
+    """Returns a layer's plugin creator. The cache keeps it alive, which the registry does not."""
     return _classes(trt)[1](kind)
 
 

@@ -1,4 +1,4 @@
-"""The graph that TensorRT is given: fused, with dense maps left dense and capacities settled."""
+"""Prepares the graph that TensorRT is given: fused, with dense maps and fixed capacities."""
 
 from dataclasses import replace
 
@@ -29,23 +29,23 @@ def variable_axes(graph: Graph) -> list[Rows]:
 
 
 def capacity_setting(graph: Graph, rows: Rows) -> str:
-    """What to raise in the YAML file to make this axis longer."""
+    """Returns the setting to raise in the YAML file to make an axis longer."""
     node = graph.producers().get(rows.count)
     if node is None:
         return "`max_points`"
     key, layer = node.layer.capacity_field, node.name.removesuffix(".sites")
-    return f"{f'`{key}`' if key else 'the capacity'} of layer {layer!r}"
+    return f"`{key}` of layer {layer!r}" if key else f"the capacity of layer {layer!r}"
 
 
 def head_maps(graph: Graph) -> list[str]:
-    """The maps that boxes are decoded from, other than those that are outputs already."""
+    """Returns the maps that boxes are decoded from, but for those that are outputs already."""
     readers = (n for n in graph.nodes if isinstance(n.layer, SelectCandidates | GatherCells))
     maps = dict.fromkeys(_unfiltered(graph, node) for node in readers)
     return [tensor for tensor in maps if tensor not in graph.outputs.values()]
 
 
 def _unfiltered(graph: Graph, reader: Node) -> str:
-    """A layer that gives both scores and thresholds has chosen cells, and rounding flips some."""
+    """Returns the map that `reader` reads, from before any `keep_peaks`, which rounding upsets."""
     source = graph.producers().get(reader.inputs[0])
     if source and len(source.outputs) > 1 and source.outputs == reader.inputs:
         return source.inputs[0]

@@ -4,7 +4,7 @@ Errors then do not add up from layer to layer, so the bounds are tight and the l
 one is the layer at fault. Nor does it matter in which order the engine stores rows.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,17 +12,20 @@ from numpy.typing import NDArray
 
 from pointdet.backends import Outputs
 from pointdet.boxes.agreement import LAYER_ERROR, TENSOR_ERROR, Agreement
-from pointdet.checks.verification import differences
 from pointdet.errors import PrecisionError
 from pointdet.graph.graph import Graph, Node
 from pointdet.graph.tensors import Precision, Rows
 from pointdet.layers.primitives.active_cells import ActiveWindow
 from pointdet.layers.primitives.candidates import SelectCandidates
 
+# A channel that a ReLU leaves near zero still carries the rounding of its whole sum.
+CHANNEL_FLOOR = 0.1
+ROW_ABSOLUTE, ROW_RELATIVE = 1e-3, 1e-4
+
 
 @dataclass
 class LayerResult:
-    """One layer over all frames. A list of candidates or boxes has `rows`, not an `error`."""
+    """How one layer compares over all frames. One that gives a list has `rows`, not an `error`."""
 
     name: str
     type: str
@@ -41,6 +44,8 @@ _NONE = Agreement(0, 0)
 
 
 class LayerComparison:
+    """Compares the traces of an engine with each layer's `cpu` method, frame after frame."""
+
     def __init__(self, graph: Graph, precision: Precision) -> None:
         self._graph, self._precision = graph, precision
         self._results: dict[Node, LayerResult] = {}
@@ -76,7 +81,7 @@ class LayerComparison:
 
     def _compare(self, node: Node, found: Outputs, expected: Outputs, result: LayerResult) -> None:
         if lists := self._lists(node, found):
-            rows = differences.matching_rows(*([s[n] for n in lists] for s in (found, expected)))
+            rows = matching_rows(*([s[n] for n in lists] for s in (found, expected)))
             before = result.rows or _NONE
             result.rows = Agreement(before.counted + rows.counted, before.missed + rows.missed)
             if not all(np.isfinite(found[name]).all() for name in lists):
@@ -101,12 +106,12 @@ class LayerComparison:
     ) -> None:
         specs = self._graph.specs
         if result.alone:
-            error = differences.largest_error(found, expected, specs[name].channel_axis)
+            error = largest_error(found, expected, specs[name].channel_axis)
             types = {specs[tensor].dtype for tensor in (*node.inputs, *node.outputs)}
             rounds = node.weights or "float" in types  # Voxel means, say, are FP32 in any engine.
             result.bound = LAYER_ERROR[self._precision if rounds else "fp32"]
         else:
-            error = differences.norm_error(found, expected)
+            error = norm_error(found, expected)
             result.bound = TENSOR_ERROR[self._precision]
         result.error = float(np.maximum(result.error or 0, error))
 
@@ -129,7 +134,7 @@ def _canonical(node: Node, found: Outputs, expected: Outputs) -> Mapping[str, ND
     canonical = dict(found)
     if isinstance(node.layer, ActiveWindow):
         cell_rows, table = node.outputs[:2]
-        canonical[cell_rows], canonical[table] = differences.in_cell_order(
+        canonical[cell_rows], canonical[table] = in_cell_order(
             found[cell_rows], found[table], node.layer.background
         )
     for name, ranks in found.items():
@@ -137,3 +142,46 @@ def _canonical(node: Node, found: Outputs, expected: Outputs) -> Mapping[str, ND
         if occupancy is not None and occupancy.shape == ranks.shape:
             canonical[name] = np.where(occupancy != 0, ranks, expected[name])
     return canonical
+
+
+def largest_error(found: NDArray, expected: NDArray, channel_axis: int) -> float:
+    """Returns the worst difference, as a share of its channel's largest value."""
+    others = tuple(axis for axis in range(expected.ndim) if axis != channel_axis)
+    sizes = np.abs(expected).max(others, initial=0)
+    errors = np.abs(found - expected).max(others, initial=0)
+    floor = CHANNEL_FLOOR * np.max(sizes, initial=0) or 1
+    return float(np.max(errors / np.maximum(sizes, floor), initial=0))
+
+
+def norm_error(found: NDArray, expected: NDArray) -> float:
+    wanted = expected.astype(np.float64)
+    return float(np.linalg.norm(found - wanted) / (np.linalg.norm(wanted) or 1))
+
+
+def matching_rows(found: Sequence[NDArray], expected: Sequence[NDArray]) -> Agreement:
+    """Matches the rows of two lists in any order. Each list is some arrays of equal length."""
+    ours, theirs = (np.column_stack(side).astype(np.float64) for side in (found, expected))
+    # Taken in rising order, a row uses up no match that a lower one still needs.
+    ours, theirs = (side[np.argsort(side[:, 0])] for side in (ours, theirs))
+    floats = np.concatenate([np.full(a.shape[1:] or 1, a.dtype.kind == "f") for a in expected])
+    slack = floats * (ROW_ABSOLUTE + ROW_RELATIVE * np.abs(ours))
+    starts = np.searchsorted(theirs[:, 0], ours[:, 0] - slack[:, 0], "left")
+    stops = np.searchsorted(theirs[:, 0], ours[:, 0] + slack[:, 0], "right")
+    free = np.ones(len(theirs), bool)
+    for row, allowed, start, stop in zip(ours, slack, starts, stops, strict=True):
+        matches = free[start:stop] & (np.abs(theirs[start:stop] - row) <= allowed).all(1)
+        if matches.any():
+            free[start + matches.argmax()] = False
+    longest = max(len(ours), len(theirs))
+    return Agreement(longest, longest - int((~free).sum()))
+
+
+def in_cell_order(cell_rows: NDArray, table: NDArray, background: int) -> list[NDArray]:
+    """Renumbers an `ActiveWindow`'s map and table in the CPU's order, unless they are corrupt."""
+    active = cell_rows >= background
+    order = np.concatenate([np.arange(background), cell_rows[active]])
+    if not np.array_equal(np.sort(order), np.arange(table.shape[1])):
+        return [cell_rows, table]
+    renumbered = cell_rows.copy()
+    renumbered[active] = np.arange(background, len(order))
+    return [renumbered, table[:, order]]

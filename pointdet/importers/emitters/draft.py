@@ -7,7 +7,8 @@ from typing import Any
 
 from pointdet.errors import ConfigError, WeightsError
 from pointdet.importers.imported import Imported
-from pointdet.weights import SparseLayout, Tensors, detect_sparse_layout
+from pointdet.weights.sparse_layout import SparseLayout, detect_sparse_layout
+from pointdet.weights.tensors import Tensors
 
 Entry = dict[str, Any]  # one item of a YAML file's `layers`
 

@@ -7,7 +7,9 @@ from pointdet.importers.imported import Imported
 from pointdet.importers.openpcdet.config import Config, parse_config, read_merged
 from pointdet.importers.openpcdet.points import add_tanh, point_settings
 from pointdet.importers.openpcdet.translation import Translation
-from pointdet.weights import SparseLayout, Tensors, read_weights
+from pointdet.weights import read_weights
+from pointdet.weights.sparse_layout import SparseLayout
+from pointdet.weights.tensors import Tensors
 
 
 def read_openpcdet(

@@ -8,8 +8,8 @@ import numpy as np
 from pointdet.backends.cuda.driver import Resources, context, upload
 from pointdet.backends.cuda.launcher import BoundLaunch
 from pointdet.backends.cuda.libcuda import cu
+from pointdet.backends.tensorrt.builder import describe
 from pointdet.backends.tensorrt.launches import bytes_of
-from pointdet.backends.tensorrt.network import describe
 from pointdet.backends.tensorrt.plan import EXCESS, OVERFLOW
 from pointdet.backends.tensorrt.plugin import create_plugin, creator_for
 from pointdet.backends.tensorrt.runtime import TensorRtRuntime

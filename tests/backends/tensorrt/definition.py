@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from pointdet.backends import BuildOptions
 from pointdet.backends.tensorrt import builder
-from pointdet.backends.tensorrt.network import NetworkWriter
+from pointdet.backends.tensorrt.builder import NetworkWriter
 
 
 class CutNetwork:

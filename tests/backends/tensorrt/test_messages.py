@@ -9,8 +9,8 @@ from pointdet.backends import BuildOptions
 from pointdet.backends.building import build_engine, build_options
 from pointdet.backends.engine import Engine, load_engine
 from pointdet.backends.tensorrt import register_plugins, save_plan
+from pointdet.backends.tensorrt.builder import describe
 from pointdet.backends.tensorrt.library import check_version, start_runtime
-from pointdet.backends.tensorrt.network import describe
 from pointdet.backends.tensorrt.plan import Platform, SavedPlan
 from pointdet.backends.tensorrt.preparation import prepare
 from pointdet.cli import make_app

@@ -12,8 +12,8 @@ from pointdet.backends.cuda import libcuda
 from pointdet.backends.cuda.driver import Resources, context, upload
 from pointdet.backends.cuda.libcuda import cu
 from pointdet.backends.device_array import DeviceArray
+from pointdet.backends.tensorrt.builder import describe
 from pointdet.backends.tensorrt.native import is_native
-from pointdet.backends.tensorrt.network import describe
 from pointdet.backends.tensorrt.plan import SavedPlan
 from pointdet.backends.tensorrt.plugin import this_platform
 from pointdet.backends.tensorrt.preparation import head_maps, prepare
