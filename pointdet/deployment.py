@@ -18,8 +18,8 @@ from pointdet.catalogue import model_file
 from pointdet.detector import with_sensor
 from pointdet.errors import ConfigError, InputError
 from pointdet.frames import CameraView, Column, Frame, FrameInput, Sweep
-from pointdet.host.files import refuse_foreign
-from pointdet.host.folders import own_folder
+from pointdet.host.files import refuse_other_format
+from pointdet.host.outputs import output_folder
 from pointdet.model import PathLike, load_model
 from pointdet.recordings.layouts import parse_layout
 from pointdet.recordings.records import field_name
@@ -45,9 +45,9 @@ class Targets:
         if problem := next(self._problems(), None):
             raise ConfigError(problem)
         if self.engine:
-            refuse_foreign(self.engine, MAGIC, "a pointdet engine")
+            refuse_other_format(self.engine, MAGIC, "a pointdet engine")
         if self.plan:
-            refuse_foreign(self.plan, FILE_START, "a TensorRT plan")
+            refuse_other_format(self.plan, FILE_START, "a TensorRT plan")
 
     def _problems(self) -> Iterator[str]:
         engine, c_library = self.engine, self.c_library
@@ -75,7 +75,7 @@ def deploy(
 ) -> Iterator[str]:
     """Builds the model and writes the targets. Yields a line for the user on each."""
     library = targets.c_library
-    with own_folder(library, overwrite=True) if library else nullcontext() as folder:
+    with output_folder(library, overwrite=True) if library else nullcontext() as folder:
         loaded = load_model(model_file(model, weights), weights)
         info = with_sensor(loaded.info, targets.sensor) if targets.sensor else loaded.info
         fixed = fixed_input(info, targets.all_round) if folder else None

@@ -38,6 +38,7 @@ class ModelInfo:
     bounds_intensity: bool = False  # by a tanh of its own, as for Waymo, so none is clipped for it
     sensor: str | None = None  # JSON: the sensor settings to use where no others are given
     drop_own_vehicle: bool = False  # whether a box on the vehicle that carries the lidar is dropped
+    confident_score: float | None = None  # from which it is mostly right; None if not stated
 
     @property
     def sees_all_round(self) -> bool:

@@ -5,6 +5,7 @@ import os
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pointdet
 from pointdet.errors import ConfigError, WeightsError, suggestion
@@ -82,7 +83,12 @@ def model_file(model: PathLike | None, weights: PathLike | None = None) -> PathL
         from pointdet.importers import import_model
 
         convention = published.box_convention
-        import_model(files[name], *paths, out=imported, overwrite=True, box_convention=convention)
+        imported.parent.mkdir(exist_ok=True)
+        with TemporaryDirectory(dir=folder) as own:  # Other processes may be importing it too.
+            draft = Path(own, imported.name)
+            import_model(files[name], *paths, out=draft, box_convention=convention)
+            draft.with_suffix(".wts").replace(imported.with_suffix(".wts"))
+            draft.replace(imported)
     else:
         with atomic_path(imported) as temporary:
             temporary.write_text(f"{text}\nweights: ../{paths[0].name}\n", "utf-8")

@@ -3,10 +3,10 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from pointdet.cli.options import Calib, Overwrite, Renamings, renamings
+from pointdet.cli.options import Calib, Overwrite, Partial, Renamings, renamings
 from pointdet.cli.recording_options import Layout, SensorFile, Topic
-from pointdet.host.files import refuse_overwrite
 from pointdet.host.option_values import numbers_by_class
+from pointdet.host.outputs import check_output
 from pointdet.specs import RecordingSpec
 
 
@@ -54,6 +54,7 @@ def command(
     rate: Annotated[
         float, Option(metavar="HZ", help="For MCAP, the rate of frames without timestamps.")
     ] = RecordingSpec.rate,
+    partial: Partial = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Turn results or labels into another format, or a checkpoint into .wts.
@@ -72,7 +73,7 @@ def command(
     if is_wts_name(out):
         if to or clouds or score_threshold or names or calib or recording != RecordingSpec():
             raise BadParameter("A checkpoint takes only --out and --overwrite.")
-        refuse_overwrite(out, [source], overwrite)
+        check_output(out, overwrite, [source])
         print(f"Wrote {out}: {convert(source, out)}.")
         return
     floors = numbers_by_class(score_threshold, "--score-threshold")
@@ -85,6 +86,7 @@ def command(
         score_threshold=floors,
         names=renamings(names),
         calib=calib,
+        partial=partial,
         overwrite=overwrite,
     )
     print(f"Wrote {out}: {summary}.")

@@ -42,6 +42,8 @@ def command(
         ),
     ] = False,
     overwrite: options.Overwrite = False,
+    start: options.Start = 0,
+    stop: options.Stop = None,
     model: options.Model = None,
     weights: options.Weights = None,
     engine: options.Engine = None,
@@ -91,7 +93,7 @@ def command(
         from pointdet.runs import Job, Output, open_run
 
     detector = DetectorSpec(model, weights, engine, backend, precision, score_threshold)
-    job = Job(paths, detector, replace(recording, frame=frame), pace)
+    job = Job(paths, detector, replace(recording, frame=frame), pace, start, stop)
     output = Output(out, resume, overwrite, kitti_out, calib)
     with open_run(job, output, workers=workers, ray=ray) as run:
         _say(*run.outline.notes)

@@ -6,7 +6,7 @@ from typer import Option
 from pointdet.cli.options import Model, Overwrite
 from pointdet.cli.recording_options import Layout, Paths, SensorFile, Topic
 from pointdet.errors import ConfigError, InputError
-from pointdet.host.files import refuse_overwrite
+from pointdet.host.outputs import check_output
 from pointdet.specs import RecordingSpec
 
 
@@ -47,7 +47,7 @@ def command(
         print(orjson.dumps(facts.as_dict()).decode() if json else facts.as_text())
         return
     if out:
-        refuse_overwrite(out, paths, overwrite)
+        check_output(out, overwrite, paths)
     info = model_info(model_file(model))
     report = inspect_recording(paths, info, RecordingSpec(sensor, topic, layout))
     print(orjson.dumps(report.as_dict()).decode() if json else report.as_text())

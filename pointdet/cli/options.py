@@ -34,6 +34,11 @@ Precision = Annotated[
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace output that pointdet wrote earlier.")
 ]
+Start = Annotated[int, Option(metavar="N", min=0, help="The first frame, counted from 0.")]
+Stop = Annotated[int | None, Option(metavar="N", min=0, help="Stop before this frame.")]
+Partial = Annotated[
+    bool, Option("--partial", help="Accept the results of a run that stopped before its end.")
+]
 ScoreThreshold = Annotated[
     list[str] | None,
     _model_option(

@@ -40,6 +40,7 @@ def command(
         float, Option(metavar="SCORE", help="The score from which the model is mostly right.")
     ] = 0.5,
     as_json: Annotated[bool, Option("--json", help="Print the objects as JSON.")] = False,
+    partial: options.Partial = False,
     overwrite: options.Overwrite = False,
     model: options.Model = None,
     weights: options.Weights = None,
@@ -74,6 +75,7 @@ def command(
             poses=recording.poses if given else None,
             rate=rate,
             confident_score=confident_score,
+            partial=partial,
             overwrite=overwrite,
         )
     echo(json.dumps(summary.as_dict(), indent=2) if as_json else summary)

@@ -12,6 +12,8 @@ from pointdet.cli.options import (
     Overwrite,
     Precision,
     Renamings,
+    Start,
+    Stop,
     Weights,
     renamings,
 )
@@ -56,8 +58,8 @@ def command(
         list[str] | None,
         Option(metavar="FRAME", help="Show only the frame with this id. Repeatable."),
     ] = None,
-    start: Annotated[int, Option(metavar="N", min=0, help="The first frame, counted from 0.")] = 0,
-    stop: Annotated[int | None, Option(metavar="N", min=0, help="Stop before this frame.")] = None,
+    start: Start = 0,
+    stop: Stop = None,
     size: Annotated[
         tuple[int, int],
         Option(metavar="WIDTH HEIGHT", help="The window's or pictures' size in pixels."),

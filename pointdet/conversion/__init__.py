@@ -8,8 +8,9 @@ from typing import NamedTuple
 from pointdet.conversion.frames import ExportedFrames, Summary
 from pointdet.errors import ConfigError, suggestion
 from pointdet.evaluation.labels import clouds_in
-from pointdet.host.files import atomic_path, refuse_overwrite
-from pointdet.host.folders import own_folder, zipped_folder
+from pointdet.host.outputs import output_file, output_folder, output_zip
+from pointdet.host.record import record_of_finished
+from pointdet.recordings.provenance import file_fingerprints
 from pointdet.specs import RecordingSpec
 
 __all__ = ["FORMATS", "Summary", "export_results"]
@@ -48,6 +49,7 @@ def export_results(
     score_threshold: float | Mapping[str, float] | None = None,
     names: Mapping[str, str] | None = None,
     calib: Path | str | None = None,
+    partial: bool = False,
     overwrite: bool = False,
 ) -> Summary:
     """Writes results or labels in the format `to`, or else in the one that `out`'s suffix names.
@@ -55,6 +57,7 @@ def export_results(
     `clouds` are the paths that the results were detected in, to be read as `recording` says. A
     folder of labels brings its own. `names` renames classes, and then `score_threshold` applies:
     one number, or one for each class with "" for every other. `calib` is for KITTI's formats.
+    The results of a run that stopped early are refused, unless `partial` is set.
     """
     results, out = Path(results), Path(out)
     to = _format_for(out, to)
@@ -65,18 +68,21 @@ def export_results(
         raise ConfigError(f"{out} holds no clouds. Leave --clouds out.")
     if holds_clouds and not clouds:
         clouds = clouds_in(results)
+    source = record_of_finished(results, partial)
     spec = recording or RecordingSpec()
     frames = ExportedFrames(results, clouds, spec, score_threshold, names, calib)
     if is_file or out.suffix.lower() == ".zip":
-        refuse_overwrite(out, [results, *frames.cloud_files], overwrite)
-        target = atomic_path(out) if is_file else zipped_folder(out)
+        inputs = [results, *frames.cloud_files]
+        target = (output_file if is_file else output_zip)(out, overwrite, inputs, source)
     elif results.resolve().is_relative_to(out.resolve()):
         raise ConfigError(f"{out} holds the input. Choose another output.")
     else:
-        target = own_folder(out, overwrite)
+        target = output_folder(out, overwrite, source)
     write = getattr(import_module(f"pointdet.conversion.{format.module}"), f"write_{to}")
     with target as path:
         write(frames, path)
+        if source and (copied := clouds_in(path)):  # The boxes belong to these clouds too.
+            source.copies.update(file_fingerprints(sorted(map(str, copied.iterdir())))[0])
     return frames.summary
 
 

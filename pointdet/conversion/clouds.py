@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from pointdet.errors import InputError
 from pointdet.recordings import Frame, Recording
+from pointdet.recordings.provenance import require_same_recording
 from pointdet.results import UNNAMED, FrameResult, printable
-from pointdet.runs.provenance import require_same_source
-from pointdet.runs.record import read_record
 from pointdet.sensor.intensity import estimate_intensity, intensity_field, unwrapped
 from pointdet.sensor.lidars import open_without_model
 from pointdet.sensor.sampling import sampled_frames
@@ -25,8 +24,7 @@ class Clouds:
 
     def __init__(self, paths: Any, spec: RecordingSpec, results: Path) -> None:
         self._inputs = open_without_model(paths, spec)
-        if record := read_record(results):
-            require_same_source(results, record, self._inputs)
+        require_same_recording(results, self._inputs)
         self._stated = stated_sensor(spec).intensity or Intensity()
         self._indices = {printable(id): index for index, id in enumerate(self._inputs.ids)}
         self._estimated: dict[Recording, Intensity] = {}

@@ -17,7 +17,6 @@ from pointdet.conversion.frames import ExportedFrames, TrackNumbers, track_ids
 from pointdet.conversion.ros_messages import class_color
 from pointdet.errors import ConfigError, InputError
 from pointdet.evaluation.labels import split_frame_id
-from pointdet.host.files import MARK
 from pointdet.host.terminal import counted
 from pointdet.recordings import kitti
 from pointdet.results import FrameResult, flat_name, rounded
@@ -122,7 +121,7 @@ def write_openlabel(frames: ExportedFrames, path: Path) -> None:
 
 def _openlabel_document() -> dict[str, Any]:
     return {
-        "metadata": {"schema_version": "1.0.0", "comment": MARK},
+        "metadata": {"schema_version": "1.0.0"},
         "coordinate_systems": {"lidar": {"type": "sensor_cs", "parent": "", "children": []}},
         "streams": {"lidar": {"type": "lidar"}},
         "objects": {},

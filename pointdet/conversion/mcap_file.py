@@ -12,7 +12,6 @@ from pointdet.conversion import ros_messages as ros
 from pointdet.conversion.frames import ExportedFrames, TrackNumbers
 from pointdet.errors import InputError, require
 from pointdet.evaluation.exports import DETECTIONS_TOPIC, FRAMES_METADATA
-from pointdet.host.files import MARK
 from pointdet.results import UNNAMED, FrameResult, encode_result
 
 WORLD = "map"  # RViz's fixed frame until it is told another
@@ -60,7 +59,7 @@ class _Bag:
     def __init__(self, writer: Any) -> None:
         self.writer, self.time = writer, -1
         self._channels: dict[str, int] = {}
-        writer.start(profile="ros2", library=MARK)
+        writer.start(profile="ros2", library="pointdet")
 
     def add(self, topic: str, message: Any) -> None:
         kind = message.__msgtype__

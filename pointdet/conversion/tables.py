@@ -10,7 +10,6 @@ from pointdet.boxes import NO_TRACK
 from pointdet.conversion.frames import ExportedFrames
 from pointdet.errors import require
 from pointdet.evaluation.exports import FLAGS, FORMULA_STARTS, GEOMETRY, LONGEST_FORMULA_TEXT
-from pointdet.host.files import MARK
 from pointdet.results import rounded
 
 _NUMBERS = "score", *GEOMETRY, "vx", "vy"
@@ -40,11 +39,10 @@ def write_spreadsheet(frames: ExportedFrames, path: Path) -> None:
 
 def write_parquet(frames: ExportedFrames, path: Path) -> None:
     arrow, parquet = (require(m, "parquet", "Parquet") for m in ("pyarrow", "pyarrow.parquet"))
-    schema = arrow.schema(COLUMNS.items(), metadata={"comment": MARK})
+    schema = arrow.schema(COLUMNS.items())
     with parquet.ParquetWriter(path, schema, compression="zstd") as writer:
         for batch in _batches(frames, _ROW_GROUP):
             writer.write_table(arrow.table(batch, schema))
-        writer.add_key_value_metadata({"writer": MARK})  # at the file's very end
 
 
 def _write_text(

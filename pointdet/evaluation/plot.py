@@ -10,7 +10,7 @@ from pointdet.evaluation import Evaluation, GeneralEvaluation
 from pointdet.evaluation.kitti_rules import CLASSES, DIFFICULTIES
 from pointdet.evaluation.measures import DISTANCES
 from pointdet.evaluation.report import shown
-from pointdet.host.files import MARK, atomic_path, refuse_overwrite
+from pointdet.host.outputs import check_output, output_file
 
 MAX_ROWS = 30  # classes drawn
 # A title, and precision from recall 0 to 1 under each line's legend.
@@ -21,7 +21,7 @@ def save_plot(evaluation: Evaluation | GeneralEvaluation, path: Path) -> None:
     """Writes a grid of plots, with a row for each class and a column for each metric."""
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ConfigError(f"Cannot draw to {path}. Name a .png, .svg or .pdf file.")
-    refuse_overwrite(path, [], overwrite=True)
+    check_output(path, overwrite=True)
     figures = require("matplotlib.figure", "plot", "Drawing precision-recall plots")
     by_kitti = isinstance(evaluation, Evaluation)
     rows = _kitti_rows(evaluation) if isinstance(evaluation, Evaluation) else _rows(evaluation)
@@ -42,8 +42,8 @@ def save_plot(evaluation: Evaluation | GeneralEvaluation, path: Path) -> None:
     figure.supylabel("Precision (AOS: orientation similarity)" if by_kitti else "Precision")
     points = " at 40 recall points" if by_kitti else " in each legend"
     figure.suptitle(f"{evaluation.coverage.scored:,} frames; AP{points}")
-    with atomic_path(path) as temporary:
-        figure.savefig(temporary, metadata={"Creator": MARK})
+    with output_file(path, overwrite=True) as draft:
+        figure.savefig(draft)
 
 
 def _kitti_rows(evaluation: Evaluation) -> list[list[_Panel]]:

@@ -19,7 +19,7 @@ from pointdet.graph.graph import Graph, Node
 from pointdet.graph.launches import Target
 from pointdet.graph.layer import Layer, arithmetic_of
 from pointdet.graph.plugin_fields import MAX_BATCH, NAMESPACE, PluginCall, plugin_name
-from pointdet.host.files import atomic_path, refuse_overwrite
+from pointdet.host.outputs import output_file
 from pointdet.importers.onnx_file import METADATA_KEY, MODEL_KEYS
 from pointdet.layers.standard_ops import STANDARD_OPS
 from pointdet.model import Model, PathLike, build_model, read_config
@@ -80,10 +80,8 @@ def export_model(
     if not 1 <= batch <= MAX_BATCH:
         raise ConfigError(f"The batch is {batch}; expected 1 to {MAX_BATCH} frames.")
     config = read_config(model_file(model, weights), weights)
-    refuse_overwrite(out, map(Path, config.weights), overwrite)
-    data = onnx_from_model(build_model(config), batch).SerializeToString()
-    with atomic_path(out) as temporary:
-        temporary.write_bytes(data)
+    with output_file(out, overwrite, map(Path, config.weights)) as draft:
+        draft.write_bytes(onnx_from_model(build_model(config), batch).SerializeToString())
 
 
 def onnx_from_model(model: Model, batch: int = 1) -> onnx.ModelProto:

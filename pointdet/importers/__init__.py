@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pointdet.errors import ConfigError, LimitError
 from pointdet.graph import Spec
-from pointdet.host.files import refuse_overwrite
+from pointdet.host.outputs import check_output
 from pointdet.importers.imported import Imported
 from pointdet.importers.options import Options
 from pointdet.model.config import ModelConfig
@@ -113,12 +113,10 @@ def import_model(
             raise ConfigError(f"{path} is not a file.")
     targets = out, out.with_suffix(".wts")
     for target in targets:
-        refuse_overwrite(target, given, overwrite)
+        check_output(target, overwrite, given)
     try:
         imported = _read(given, out.stem, settings)
-        for target in targets:
-            refuse_overwrite(target, imported.sources, overwrite)
-        config = imported.save(*targets)
+        config = imported.save(*targets, overwrite)
     except (ConfigError, LimitError) as error:
         raise type(error)(f"Cannot import {given[0]}: {error}") from None
     return Written(*targets, config, imported.inputs, imported.outputs, tuple(imported.notes))

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from pointdet.graph import Spec
-from pointdet.host.files import YAML_MARK, atomic_path
+from pointdet.host.outputs import output_file
 from pointdet.model import read_config
 from pointdet.model.config import BlockFile, ModelConfig
 from pointdet.model.network import Network
@@ -32,7 +32,7 @@ class Imported:
     outputs: dict[str, Spec] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # lines for the user
 
-    def save(self, out: Path, weights: Path) -> ModelConfig:
+    def save(self, out: Path, weights: Path, overwrite: bool) -> ModelConfig:
         """Writes the YAML and .wts files, once the text reads back and the weights fit it."""
         text = self._heading() + yaml_text({"version": 1, "weights": weights.name, **self.settings})
         with TemporaryDirectory() as folder:
@@ -42,9 +42,12 @@ class Imported:
         network = Network(config, self.tensors, self.inputs)
         network.build()
         kept = {name: self.tensors[stored] for name, stored in network.weights.found.items()}
-        with atomic_path(out) as temporary:
-            temporary.write_text(text, "utf-8")
-            write_wts(weights, kept | layout_record(config.sparse_layout))
+        with (
+            output_file(out, overwrite, self.sources) as yaml_draft,
+            output_file(weights, overwrite, self.sources) as weights_draft,
+        ):
+            yaml_draft.write_text(text, "utf-8")
+            write_wts(weights_draft, kept | layout_record(config.sparse_layout))
         return config
 
     def _block_alone(self, path: Path) -> ModelConfig:
@@ -56,7 +59,7 @@ class Imported:
     def _heading(self) -> str:
         lines = [f"# Input ${name}: {spec}\n" for name, spec in self.inputs.items()]
         lines += [f"# Output $name.{name}: {spec}\n" for name, spec in self.outputs.items()]
-        return "".join([YAML_MARK, *lines])
+        return "".join(lines)
 
 
 class _Dumper(yaml.SafeDumper):

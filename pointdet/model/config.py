@@ -48,6 +48,7 @@ class ModelConfig(BlockFile):
     sweeps: Annotated[int, Field(ge=1, le=64)] = 1
     max_points: Annotated[int, Field(ge=1, le=MAX_POINTS)] = 300_000
     score_threshold: float | dict[Name, float] = 0.1
+    confident_score: Annotated[float, Field(gt=0, le=1)] | None = None
     drop_own_vehicle: bool = False
     sparse_layout: SparseLayout | None = None
     ignore_weights: Names = ()

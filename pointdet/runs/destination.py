@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pointdet.errors import ConfigError
-from pointdet.host.files import refuse_foreign
-from pointdet.runs.record import record_path
+from pointdet.host.outputs import refuse_foreign
 
 # Names that promise something else than JSON Lines.
 _CONVERTED = (".csv", ".parquet", ".mcap")
@@ -44,8 +43,8 @@ def checked_path(output: Output) -> Path | None:
             f"{path} is a folder. Name a file, such as {path / 'results.jsonl'}; for KITTI label "
             "files, use --kitti-out."
         )
-    if path and not is_device(path) and not (output.resume and record_path(path).exists()):
-        refuse_foreign(path, rb'\{"frame":"', "a results file that pointdet wrote")
+    if path and not is_device(path) and not (output.resume and holds_results(path)):
+        refuse_foreign(path)
         _refuse_other_format(path)
         if not (output.resume or output.overwrite):
             refuse_existing(path)

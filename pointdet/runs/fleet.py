@@ -11,12 +11,12 @@ from typing import Any, Protocol
 from pointdet.backends.cuda.device import visible_gpus
 from pointdet.errors import ConfigError, SetupError
 from pointdet.host.processes import ProcessDiedError, Subprocess
+from pointdet.host.record import Record
 from pointdet.host.threads import usable_cores
 from pointdet.runs.cluster import Cluster, has_ray_connection
-from pointdet.runs.inputs import digest_of
+from pointdet.runs.identity import differences, digest_of
 from pointdet.runs.job import Job, Outline, Worker
 from pointdet.runs.line import Line
-from pointdet.runs.record import Record, differences
 
 RETRIES = 3  # of one span of frames, when its worker dies
 _GPU_SPAN, _CPU_SPAN = 512, 8  # frames that a worker takes at once: a fraction of a second's work

@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pointdet.detector import Detector, open_detector
+from pointdet.errors import ConfigError
 from pointdet.frames import Setup
+from pointdet.host.record import Record
 from pointdet.model import bundled_models, read_config
 from pointdet.recordings.kitti import calibration_beside
+from pointdet.recordings.provenance import file_fingerprints
 from pointdet.results import FrameResult
 from pointdet.runs.first_release import setup_of_first_release
-from pointdet.runs.identity import camera_view, first_format_identity, identity_of
-from pointdet.runs.inputs import file_marks
+from pointdet.runs.identity import camera_view, format_1_identity, identity_of
 from pointdet.runs.line import Line
-from pointdet.runs.record import Record
 from pointdet.specs import DetectorSpec, RecordingSpec
 from pointdet.streaming import Playback, paced
 
@@ -29,6 +30,8 @@ class Job:
     detector: DetectorSpec = field(default_factory=DetectorSpec)
     recording: RecordingSpec = field(default_factory=RecordingSpec)
     pace: bool = False
+    start: int = 0  # the first frame, counted from 0
+    stop: int | None = None  # the frame to stop before
 
     def open_detector(self) -> Detector:
         return open_detector(self.detector)
@@ -73,6 +76,12 @@ class Worker:
             spec = job.recording.with_sensor_of(self._detector.info)
             self._job = replace(job, recording=spec)  # An engine's sensor is part of the identity.
             self._playback = Playback(self._detector.engine, job.paths, spec, self._kept_setups())
+            self._frames = range(len(self._playback))[job.start : job.stop]
+            if not self._frames:
+                raise ConfigError(
+                    "--start and --stop leave no frame: the recording has "
+                    f"{len(self._playback):,}, counted from 0."
+                )
             self.outline = self._outline()
         except BaseException:
             self.close()
@@ -81,9 +90,9 @@ class Worker:
     def batches(self, spans: Iterable[range]) -> Generator[list[Line], None, None]:
         size = 1 if self._job.pace or self._detector.backend == "cpu" else _GPU_BATCH
         for span in filter(None, spans):
-            found = self._playback.results(
-                span.start, span.stop, self._detector.engine.pinned_memory
-            )
+            frames = self._frames[span.start : span.stop]
+            allocate = self._detector.engine.pinned_memory
+            found = self._playback.results(frames.start, frames.stop, allocate)
             if self._job.pace:
                 found = paced(found, self._job.recording.rate)
             for results in _in_batches((result for _, result in found), size):
@@ -105,20 +114,24 @@ class Worker:
         info, inputs, spec = self._detector.info, self._playback.inputs, self._job.recording
         calibration = camera_view(spec) or calibration_beside(Path(inputs.files[0]).parent)
         sweeps = spec.sweeps or info.sweeps
-        return Outline(
-            info.name, inputs.ids, sweeps, calibration, self._record(), self._playback.notes
-        )
+        ids = inputs.ids[self._frames.start : self._frames.stop]
+        return Outline(info.name, ids, sweeps, calibration, self._record(), self._playback.notes)
 
     def _record(self) -> Record:
         detector, inputs, spec = self._detector, self._playback.inputs, self._job.recording
-        if (earlier := self._earlier) and earlier.format == 1:
-            identity = first_format_identity(earlier.identity, detector, inputs, spec)
-            return replace(earlier, identity=identity)
+        earlier, paths = self._earlier, [str(path) for path in self._job.paths]
+        if earlier and earlier.format == 1:
+            identity = format_1_identity(earlier.identity, detector, inputs, self._frames, spec)
+            return replace(earlier, identity=identity, paths=paths)
+        files, modified = file_fingerprints(inputs.files, earlier.files if earlier else None)
         return Record(
-            identity_of(detector, inputs, spec),
+            identity=identity_of(detector, inputs, self._frames, spec),
+            confident_score=detector.info.confident_score,
+            paths=paths,
             topics=inputs.topics,
             setups=[setup.as_dict() if setup else None for setup in self._playback.setups],
-            files=file_marks(inputs.files),
+            files=files,
+            modified=modified,
         )
 
 

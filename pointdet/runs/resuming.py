@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from pathlib import Path
 
 from pointdet.errors import ConfigError
-from pointdet.runs.inputs import names_of
+from pointdet.host.record import Record
+from pointdet.runs.identity import differences
 from pointdet.runs.job import Outline
 from pointdet.runs.line import Line
-from pointdet.runs.record import Record, differences
 from pointdet.runs.results_file import ResultsFile
 from pointdet.runs.tally import Tally
 
@@ -23,19 +24,23 @@ class Progress:
         return [*_ranges(self.again), range(self.lines, frames)]
 
 
-def progress_of(file: ResultsFile, earlier: Record | None, outline: Outline) -> Progress:
-    """Failed frames are made again, and so are those that would have stacked their sweeps."""
-    if earlier is None:
-        raise _refusal(file, "its .run.json record is missing")
+def progress_of(file: ResultsFile, earlier: Record, outline: Outline) -> Progress:
+    """Returns how far a run got, and refuses a job that is not the one that began it.
+
+    A frame is detected again if it failed, if its file was modified, or if it stacks such a frame.
+    """
     if changes := differences(earlier.identity, outline.record.identity):
         raise _refusal(file, "; ".join(changes))
+    modified = _modified_files(earlier, outline.record)
     progress, again_until = Progress(), 0
     failed: set[str] = set()
     done: set[str] = set()
     for index, text in enumerate(file.finished_lines(outline.frames)):
-        line = Line.parsed(text)
-        (done if line.error is None else failed).update(names_of(outline.frames[index]))
-        if line.error is not None:
+        if b'"track_id":' in text:  # Release 0.1 left the run's record beside them.
+            raise holds_no_run(file.path)
+        line, names = Line.parsed(text), _file_names(outline.frames[index])
+        (done if line.error is None else failed).update(names)
+        if line.error is not None or names & modified:
             again_until = index + outline.sweeps
         if index < again_until:
             progress.again.append(index)
@@ -43,11 +48,33 @@ def progress_of(file: ResultsFile, earlier: Record | None, outline: Outline) -> 
             progress.tally.add(line)
         progress.lines += 1
     # A file that gave nothing but failures may have been mended since.
-    mendable, marks = failed - done, outline.record.files
-    for name, mark in earlier.files.items():
-        if mark and marks.get(name) not in (mark, "") and name not in mendable:
+    mendable, now = failed - done, outline.record.files
+    for name, fingerprint in earlier.files.items():
+        if fingerprint and now.get(name) not in (fingerprint, "") and name not in mendable:
             raise _refusal(file, f"inputs changed, first the file of {name}")
     return progress
+
+
+def holds_no_run(path: Path) -> ConfigError:
+    return ConfigError(
+        f"Cannot resume {path}: it holds tracks or other output, not what `pointdet detect` wrote. "
+        "Name the run's own results, or start again with --overwrite."
+    )
+
+
+def _modified_files(earlier: Record, now: Record) -> set[str]:
+    """Returns the names of the inputs that have been written to since the run read them.
+
+    If all have a new time, they were copied, and only their fingerprints can tell.
+    """
+    times = zip(now.files, earlier.modified, now.modified, strict=False)  # Release 0.1 has none.
+    changed = {name: before != after for name, before, after in times if before and after}
+    return set() if all(changed.values()) else {name for name in changed if changed[name]}
+
+
+def _file_names(frame: str) -> set[str]:
+    """Returns the names that a frame's file may have. A bag's frames add _000012 to its name."""
+    return {frame, frame.rpartition("_")[0]}
 
 
 def _refusal(file: ResultsFile, reason: str) -> ConfigError:

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import orjson
 
 from pointdet.errors import ConfigError, InputError, SetupError
+from pointdet.host.outputs import busy, refuse_foreign
+from pointdet.host.record import Record, read_record, write_record
 from pointdet.runs.destination import (
     Output,
     checked_path,
@@ -21,9 +23,8 @@ from pointdet.runs.destination import (
 from pointdet.runs.job import Job, Worker
 from pointdet.runs.label_folder import LabelFolder
 from pointdet.runs.line import Line
-from pointdet.runs.record import Record, read_record, write_record
-from pointdet.runs.results_file import ResultsFile, busy
-from pointdet.runs.resuming import Progress, progress_of
+from pointdet.runs.results_file import ResultsFile
+from pointdet.runs.resuming import Progress, holds_no_run, progress_of
 
 if TYPE_CHECKING:
     from pointdet.runs.fleet import Fleet
@@ -66,6 +67,8 @@ class Run:
                 for line in batch:
                     self.tally.add(line)
                 yield from batch
+        if isinstance(self._sink, ResultsFile) and any(parts):
+            self._sink.finish(modified=self.outline.record.modified)
 
     @property
     def advice(self) -> str:
@@ -90,19 +93,28 @@ class Run:
 
     def _take_up(self, file: ResultsFile, output: Output, earlier: Record | None) -> None:
         record, begun = self.outline.record, output.resume and holds_results(file.path)
-        if begun:
+        if begun and earlier:
             self._progress = progress_of(file, earlier, self.outline)
         own_folder = earlier.kitti_out if earlier else None
         folder = str(output.kitti_out.resolve()) if output.kitti_out else own_folder
         replaced = _files_labelled_in(folder, file.path) if output.overwrite else []
         self.labels = self._label_folder(output, folder == own_folder, replaced)
-        # In this order, a kill at any point leaves no lines under another run's record.
+        record = replace(record, kitti_out=folder)
         if begun and earlier:
             readable = {name: mark for name, mark in record.files.items() if mark}
-            record = replace(record, identity=earlier.identity, files=earlier.files | readable)
+            record = replace(
+                record,
+                identity=earlier.identity,
+                files=earlier.files | readable,
+                # The times change only when the run ends, so that a kill hides no modification.
+                modified=earlier.modified or record.modified,
+            )
+            if any(self._progress.remaining(len(self.outline.frames))):
+                file.resume(record)
+            else:
+                write_record(file.path, replace(earlier, paths=record.paths, kitti_out=folder))
         else:
-            file.clear()
-        write_record(file.path, replace(record, kitti_out=folder))
+            file.begin(record)
         if self.labels:
             again = set(self._progress.again)
             for index, line in enumerate(file.lines()):
@@ -158,6 +170,13 @@ def open_run(
         )
     earlier = read_record(path) if path and output.resume else None
     begun = path is not None and holds_results(path)
+    if path and begun and output.resume:
+        if earlier is None:
+            raise ConfigError(
+                f"Cannot resume {path}: its .run.json record is missing. Name another file."
+            )
+        if earlier.starts_with is None:
+            raise holds_no_run(path)
     with ExitStack() as stack:
         worker: Worker | Fleet
         job, continued = job.absolute(), earlier if begun else None
@@ -178,6 +197,8 @@ def open_run(
             # Another run may have begun while the model loaded.
             if output.resume and (read_record(path), holds_results(path)) != (earlier, begun):
                 raise busy(path)
+            if not output.resume and not begun:
+                refuse_foreign(path)
             if not (output.resume or output.overwrite):
                 refuse_existing(path)
         run = Run(worker, sink, output, earlier)

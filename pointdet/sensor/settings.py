@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from pointdet.errors import ConfigError
 from pointdet.frames import Crop
-from pointdet.host.files import YAML_MARK, atomic_path
+from pointdet.host.outputs import output_file
 from pointdet.sensor.rotations import Transform, is_rotation, rigid, rotation_from_angles
 from pointdet.settings import Settings, read_yaml
 from pointdet.specs import RecordingSpec
@@ -194,5 +194,5 @@ def write_sensor(sensor: Sensor, path: Path) -> None:
         raise ConfigError(f"{path} holds more than sensor settings. Choose another name.")
     if sensor.crop and sensor.crop.camera_view:
         sensor = sensor.with_camera_view(sensor.crop.camera_view.absolute())
-    with atomic_path(path) as temporary:
-        temporary.write_text(YAML_MARK + sensor.as_yaml(), "utf-8")
+    with output_file(path, overwrite=True) as draft:
+        draft.write_text(sensor.as_yaml(), "utf-8")

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pointdet.boxes import Boxes
 from pointdet.errors import ConfigError, InputError
-from pointdet.host.files import atomic_path, refuse_overwrite
+from pointdet.host.outputs import check_output, output_file
+from pointdet.host.record import Record, record_of_finished
 from pointdet.results import FrameResult, encode_result
 from pointdet.specs import RecordingSpec
 from pointdet.tracking.inputs import Results, open_results
@@ -23,13 +24,14 @@ __all__ = ["Summary", "Track", "Tracked", "Tracker", "track", "track_file"]
 class Tracked:
     frames: list[FrameResult]  # one for each that was given; boxes have ids and velocities
     summary: Summary
+    record: Record | None = None  # of the run that was tracked
 
     @property
     def objects(self) -> list[Track]:
         return self.summary.objects
 
     def save(self, path: Path | str, overwrite: bool = False) -> None:
-        _write(self.frames, Path(path), [], overwrite)
+        _write(self.frames, Path(path), [], overwrite, self.record)
 
     def __repr__(self) -> str:
         return str(self.summary)
@@ -41,14 +43,17 @@ def track(
     poses: Path | str | None = None,
     rate: float | None = None,
     confident_score: float = CONFIDENT_SCORE,
+    partial: bool = False,
 ) -> Tracked:
     """Track a results file, or `FrameResult`s, `(frame, boxes)` pairs or `Boxes` in order.
 
     `poses` is a file of the sensor's poses, in place of the results' own. `rate` is the number of
     frames a second, for those without timestamps. Every box from `confident_score` up gets an id.
+    A file from a run that stopped early is refused, unless `partial` is set.
     """
+    record = record_of_finished(Path(results), partial) if isinstance(results, Path | str) else None
     summary = _new_summary(rate, confident_score)
-    return Tracked(list(_tracked(open_results(results, poses), summary)), summary)
+    return Tracked(list(_tracked(open_results(results, poses), summary)), summary, record)
 
 
 def track_file(
@@ -58,16 +63,18 @@ def track_file(
     poses: Path | str | None = None,
     rate: float | None = None,
     confident_score: float = CONFIDENT_SCORE,
+    partial: bool = False,
     overwrite: bool = False,
 ) -> Summary:
     """As `track`, holding one recording at a time. Without `out`, objects are only counted."""
+    record = record_of_finished(Path(results), partial)
     summary = _new_summary(rate, confident_score)
     frames = _tracked(open_results(results, poses), summary)
     if out is None:
         for _ in frames:
             pass
     else:
-        _write(frames, Path(out), [Path(results)], overwrite)
+        _write(frames, Path(out), [Path(results)], overwrite, record)
     return summary
 
 
@@ -111,10 +118,16 @@ def _check_output(path: Path, sources: list[Path], overwrite: bool) -> None:
             f"Tracks are JSON Lines, and {path} does not end in .jsonl. Name such a file; "
             "`pointdet convert` makes other formats from it."
         )
-    refuse_overwrite(path, sources, overwrite)
+    check_output(path, overwrite, sources)
 
 
-def _write(frames: Iterable[FrameResult], path: Path, sources: list[Path], overwrite: bool) -> None:
+def _write(
+    frames: Iterable[FrameResult],
+    path: Path,
+    sources: list[Path],
+    overwrite: bool,
+    record: Record | None,
+) -> None:
     _check_output(path, sources, overwrite)
-    with atomic_path(path) as temporary, temporary.open("wb") as file:
+    with output_file(path, overwrite, sources, record) as draft, draft.open("wb") as file:
         file.writelines(map(encode_result, frames))

@@ -7,10 +7,10 @@ from fractions import Fraction
 from pathlib import Path
 
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 
 from pointdet.errors import ConfigError, require
-from pointdet.host.files import MARK, atomic_path
+from pointdet.host.files import atomic_path
+from pointdet.host.outputs import output_file, output_folder
 from pointdet.viewer.birds_eye import DEFAULT_SIZE, Area, BirdsEye
 from pointdet.viewer.loader import Loader, SceneSource
 from pointdet.viewer.review import review
@@ -49,8 +49,12 @@ def render(
     size: tuple[int, int] = DEFAULT_SIZE,
     area: Area | None = None,
     progress: Callable[[range], Iterable[int]] = iter,
+    overwrite: bool = True,
 ) -> Rendered:
-    """Writes the first scene to a .png, or all of them to an .mp4 or a folder of PNG files."""
+    """Writes the first scene to a .png, or all of them to an .mp4 or a folder of PNG files.
+
+    With `overwrite`, it replaces pictures that pointdet drew before. It never replaces others.
+    """
     out = Path(out)
     kind = output_kind(out)
     sampled = range(0, 0 if area or kind == ".png" else len(scenes), 1 + len(scenes) // _SAMPLES)
@@ -69,12 +73,13 @@ def render(
                     rendered.differing.append(scene.id)
                 yield scene, view.draw(scene, (index, count))
 
-    with closing(pictures(1 if kind == ".png" else len(scenes))) as drawn:
+    output = output_file(out, overwrite) if kind else output_folder(out, overwrite, only="*.png")
+    with output as draft, closing(pictures(1 if kind == ".png" else len(scenes))) as drawn:
         if kind == ".mp4":
-            _write_video(drawn, out, size)
+            _write_video(drawn, draft, size)
         else:
             for scene, picture in drawn:
-                write_png(picture, out if kind == ".png" else out / f"{file_stem(scene.id)}.png")
+                write_png(picture, draft if kind else draft / f"{file_stem(scene.id)}.png")
     return rendered
 
 
@@ -96,10 +101,8 @@ def file_stem(frame_id: str) -> str:
 
 
 def write_png(image: Image.Image, path: Path) -> None:
-    text = PngInfo()
-    text.add_text("Comment", MARK)
     with atomic_path(path) as temporary:
-        image.save(temporary, "PNG", compress_level=2, pnginfo=text)
+        image.save(temporary, "PNG", compress_level=2)
 
 
 def _write_video(
@@ -108,12 +111,7 @@ def _write_video(
     av = require("av", "video", "Writing an MP4")
     if size[0] % 2 or size[1] % 2:
         raise ConfigError(f"An MP4 needs an even width and height, not {size[0]} by {size[1]}.")
-    with (
-        atomic_path(path) as temporary,
-        temporary.open("wb") as file,
-        av.open(file, "w", format="mp4") as container,
-    ):
-        container.metadata["comment"] = MARK
+    with av.open(str(path.absolute()), "w", format="mp4") as container:
         stream = container.add_stream("libx264", 10, {"preset": "superfast", "crf": "20"})
         codec = stream.codec_context
         codec.width, codec.height = size

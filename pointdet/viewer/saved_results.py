@@ -15,9 +15,8 @@ from pointdet.evaluation.frames import own_frame_name, require_one_frame
 from pointdet.evaluation.labels import Labels, open_labels
 from pointdet.evaluation.names import ClassMap
 from pointdet.recordings import Inputs
+from pointdet.recordings.provenance import require_same_recording
 from pointdet.results import FrameResult, printable
-from pointdet.runs.provenance import require_same_source
-from pointdet.runs.record import read_record
 from pointdet.viewer.scene import Scene
 
 _LABEL = re.compile(rb'"label"\s*:\s*("(?:[^"\\]|\\.)*")')
@@ -28,8 +27,6 @@ class SavedResults:
     """A run's results in any format. Each frame is read when it is shown."""
 
     def __init__(self, path: Path, inputs: Inputs, calib: Path | str | None = None) -> None:
-        if record := read_record(path.absolute()):
-            require_same_source(path, record, inputs)
         self._results = open_boxes(path, inputs, calib, as_results=True)
         self.classes = tuple(sorted(self._classes()))
         self.as_saved = lru_cache(maxsize=64)(self._read)
@@ -58,7 +55,8 @@ class SavedResults:
 def open_boxes(
     path: Path | str, inputs: Inputs, calib: Path | str | None, as_results: bool = False
 ) -> Labels:
-    """Opens labels or results, and refuses those that have none of the recording's frames."""
+    """Opens labels or results, and refuses those that belong to another recording."""
+    require_same_recording(Path(path), inputs)
     boxes = open_labels(path, calib, recording=inputs.recording_of(0).name, as_results=as_results)
     names = (boxes.name_of(printable(frame)) for frame in inputs.ids)
     if (known := next((name for name in names if name in boxes.names), None)) is None:

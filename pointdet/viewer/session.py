@@ -12,8 +12,8 @@ from typing import Literal
 
 from pointdet.errors import ConfigError, PointdetError
 from pointdet.evaluation.labels import clouds_in, open_labels
-from pointdet.host.files import refuse_overwrite
-from pointdet.runs.record import read_record
+from pointdet.host.outputs import check_output
+from pointdet.host.record import read_record
 from pointdet.specs import DetectorSpec, RecordingSpec
 from pointdet.viewer.birds_eye import DEFAULT_SIZE, Area
 from pointdet.viewer.display import play, require_window
@@ -77,7 +77,9 @@ class Session:
                 on_note(note)
             style = Style(scenes.classes, self.color, self.score_threshold)
             if self.out is not None:
-                return render(scenes, self.out, style, self.size, self.area, progress)
+                return render(
+                    scenes, self.out, style, self.size, self.area, progress, self.overwrite
+                )
             play(scenes, style, self.size, paused=bool(self.only))
             return None
 
@@ -91,9 +93,8 @@ class Session:
                     "--area frames the pictures of --out. In the window, use the mouse."
                 )
             require_window()
-        else:
-            for picture in [self.out] if output_kind(self.out) else self.out.glob("*.png"):
-                refuse_overwrite(picture, self.paths, self.overwrite)
+        elif output_kind(self.out):
+            check_output(self.out, self.overwrite, self.paths)
 
 
 def view_command(

@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from pointdet.errors import ConfigError
-from pointdet.host.files import refuse_overwrite
+from pointdet.host.outputs import output_file
 from pointdet.weights.reader import read_weights
 from pointdet.weights.sparse_layout import (
     LAYOUT_KEY,
@@ -37,9 +37,9 @@ def convert(source: str | PathLike[str], out: str | PathLike[str]) -> Conversion
     if not is_wts_name(out):
         # Above all, so that swapped arguments cannot overwrite a checkpoint.
         raise ConfigError(f"Cannot write {out}: the output's name must end in .wts or .wts.gz.")
-    refuse_overwrite(out, [Path(source)], overwrite=True)
-    tensors = read_weights(source)
-    layout = detect_sparse_layout(tensors)
-    tensors.pop(LAYOUT_KEY, None)
-    write_wts(out, tensors | layout_record(layout))
+    with output_file(out, overwrite=True, inputs=[Path(source)]) as draft:
+        tensors = read_weights(source)
+        layout = detect_sparse_layout(tensors)
+        tensors.pop(LAYOUT_KEY, None)
+        write_wts(draft, tensors | layout_record(layout))
     return Conversion(len(tensors), sum(tensor.size for tensor in tensors.values()), layout)

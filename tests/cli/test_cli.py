@@ -113,7 +113,7 @@ def test_results_never_replace_an_input(pointdet):
     before = Path("frame.bin").read_bytes()
     status, text = pointdet("detect frame.bin --out frame.bin --overwrite")
     assert (status, Path("frame.bin").read_bytes()) == (1, before)
-    assert "not a results file" in text
+    assert "pointdet's own" in text
 
 
 def test_weights_given_as_the_model_are_pointed_to_their_option(pointdet):

@@ -113,7 +113,7 @@ def test_only_an_untouched_export_is_replaced(tracked, tmp_path):
     assert [path.name for path in out.glob("[!.]*")] == ["label"]
     corrected = out / f"label/{NAMES[0]}.json"
     corrected.write_text("[]")
-    for folder, reason in (out, "have changed since"), (tmp_path, "holds the input"):
+    for folder, reason in (out, "pointdet's own"), (tmp_path, "holds the input"):
         with pytest.raises(ConfigError, match=reason):
             export_results(tracked.results, folder, "sustechpoints", overwrite=True)
     assert corrected.read_text() == "[]"

@@ -66,7 +66,7 @@ ROWS = {
     "recordings.limits.MAX_HEADER_BYTES": "A PCD, PLY",
     "results.MAX_LINE_LENGTH": "Characters in a line of results",
     "results.MAX_MAGNITUDE": "A box's numbers",
-    "runs.record.MAX_RECORD_BYTES": "A run's record",
+    "host.record.MAX_RECORD_BYTES": "A run's record",
     "sensor.settings.MAX_SHIFT": "A mount's translation",
     "settings.MAX_YAML_BYTES": "A YAML file",
     "settings.MAX_YAML_DEPTH": "levels",

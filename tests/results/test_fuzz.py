@@ -7,7 +7,7 @@ import pytest
 
 from pointdet.errors import PointdetError
 from pointdet.evaluation import evaluate
-from pointdet.runs.record import read_record
+from pointdet.host.record import read_record
 from tests.results.samples import CALIBRATION
 from tests.results.test_results import FIRST_FORMAT
 

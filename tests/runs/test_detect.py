@@ -15,7 +15,6 @@ from pointdet.specs import RecordingSpec
 from tests.results.samples import CALIBRATION
 from tests.runs.fakes import command_line, detect, fake_job, write_frames
 
-EARLIER = '{"frame":"a","boxes":[]}\n'
 
 
 def test_a_failed_frame_is_recorded_and_sets_the_exit_status(frames, undisturbed):
@@ -43,16 +42,22 @@ def test_on_a_terminal_results_go_to_a_new_file(frames, tmp_path, undisturbed):
     assert (tmp_path / "results-2.jsonl").read_bytes() == undisturbed
 
 
+def earlier_run(frames, out):
+    out.unlink(missing_ok=True)
+    detect(fake_job(frames / "00000?.bin"), out)
+    return out.read_text()
+
+
 def test_results_are_replaced_only_when_asked_and_by_a_run_that_starts(frames, out, undisturbed):
     out.write_text('{"my": "annotations"}')
-    with pytest.raises(ConfigError, match="not a results file"):
+    with pytest.raises(ConfigError, match="pointdet's own"):
         detect(fake_job(frames), out, overwrite=True)
-    out.write_text(EARLIER)
+    earlier = earlier_run(frames, out)
     with pytest.raises(ConfigError, match="--overwrite"):
         detect(fake_job(frames), out)
     with pytest.raises(InputError):
         detect(fake_job(frames / "mistyped"), out, overwrite=True)
-    assert out.read_text() == EARLIER
+    assert out.read_text() == earlier
     detect(fake_job(frames), out, overwrite=True)
     assert out.read_bytes() == undisturbed
 
@@ -111,10 +116,10 @@ def test_resume_completes_its_own_label_folder_and_spares_others(frames, out, ca
 
 def test_a_missing_calibration_stops_the_run_before_it_starts(frames, out, calib):
     (calib / "000039.txt").unlink()
-    out.write_text(EARLIER)
+    earlier = earlier_run(frames, out)
     with pytest.raises(InputError, match=r"000039\.txt"):
         detect(fake_job(frames), out, overwrite=True, kitti_out=out.parent / "labels")
-    assert out.read_text() == EARLIER
+    assert out.read_text() == earlier
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from pointdet.errors import ConfigError
+from pointdet.host.record import record_path
 from pointdet.runs import Job
-from pointdet.runs.record import record_path
 from pointdet.specs import DetectorSpec, RecordingSpec
 from tests.backends.test_engine_files import file_of, saved
 from tests.results.samples import CALIBRATION

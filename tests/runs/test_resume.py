@@ -9,8 +9,8 @@ from itertools import islice
 import pytest
 
 from pointdet.errors import ConfigError, EngineError, InputError
+from pointdet.host.record import record_path
 from pointdet.runs import Output, open_run
-from pointdet.runs.record import record_path
 from pointdet.specs import RecordingSpec
 from tests.runs.fakes import FakeDetector, command_line, detect, fake_job, write_frames
 

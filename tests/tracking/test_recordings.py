@@ -298,7 +298,7 @@ def test_frames_with_no_boxes_or_only_weak_ones_give_no_objects():
     ("options", "message"),
     [
         ("in.jsonl --out in.jsonl --overwrite", "one of the inputs"),
-        ("in.jsonl --out posed.jsonl", "add --overwrite"),
+        ("in.jsonl --out posed.jsonl", "posed.jsonl exists"),
         ("in.jsonl --out mine.jsonl --overwrite", "pointdet's own"),
         ("in.jsonl --out out.csv", "pointdet convert"),
         ("in.jsonl --out out.jsonl --confident-score 1", "between 0 and 1"),
@@ -307,7 +307,7 @@ def test_frames_with_no_boxes_or_only_weak_ones_give_no_objects():
         ("in.jsonl --out out.jsonl --model second_kitti", "--model is for detecting"),
         ("in.jsonl --out out.jsonl --topic /top", "--topic is for detecting"),
         ("in.jsonl posed.jsonl --out out.jsonl", "Give one results file"),
-        ("absent.bag --out posed.jsonl", "add --overwrite"),  # before any detection
+        ("absent.bag --out posed.jsonl", "posed.jsonl exists"),  # before any detection
         ("turned.jsonl --out out.jsonl", "frame 000001 is not rigid"),
         ("crowd.jsonl --out out.jsonl", "2,001 boxes"),
         ("mine.jsonl --out out.jsonl", "line 1"),

@@ -9,10 +9,10 @@ import pytest
 
 from pointdet.errors import InputError
 from pointdet.evaluation import labels
+from pointdet.host.record import record_path
 from pointdet.recordings import open_recording
+from pointdet.recordings.provenance import format_1_digest
 from pointdet.results import read_results
-from pointdet.runs.inputs import first_format_digest
-from pointdet.runs.record import record_path
 from pointdet.specs import RecordingSpec
 from pointdet.viewer import open_scenes
 from tests.recordings.samples import street
@@ -38,7 +38,7 @@ def record(request, out):
         detect(replace(fake_job(path), recording=RecordingSpec(**options)), out)
         if request.param == 1:
             recording = open_recording(path, **options)
-            identity = {"inputs": first_format_digest(recording.files, recording.ids)}
+            identity = {"inputs": format_1_digest(recording.files, recording.ids)}
             old = {"format": 1, "identity": identity | {"sensor": options}}
             record_path(out).write_text(json.dumps(old))
 

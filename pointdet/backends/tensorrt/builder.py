@@ -16,7 +16,7 @@ from pointdet.errors import ConfigError
 from pointdet.graph.graph import Graph, Node
 from pointdet.graph.plugin_fields import PluginCall
 from pointdet.graph.tensors import Precision
-from pointdet.host.files import atomic_path, refuse_foreign
+from pointdet.host.files import atomic_path, refuse_other_format
 
 
 def build_plan(trt: Any, graph: Graph, options: BuildOptions) -> SavedPlan:
@@ -70,7 +70,7 @@ def configure(trt: Any, builder: Any, options: BuildOptions) -> tuple[Any, Any]:
             )
         config.builder_optimization_level = options.optimization_level
     if path := options.timing_cache:
-        refuse_foreign(path, FILE_START, "a timing cache")
+        refuse_other_format(path, FILE_START, "a timing cache")
         saved = path.read_bytes() if path.exists() else b""
         action = f"use {path} as a timing cache"
         advice = "It must come from this GPU and TensorRT version. Name another file."

@@ -10,9 +10,8 @@ import numpy as np
 from pointdet.backends.cuda import libcuda
 from pointdet.backends.cuda.frame_graph import PROGRAMMATIC_EDGES
 from pointdet.graph.launches import FEWEST_MULTIPROCESSORS
-from pointdet.host.files import MARK
 
-HEADER_START = f"/* {MARK}. */\n#pragma once\n#include <stdint.h>\n"
+HEADER_START = "/* Written by pointdet. */\n#pragma once\n#include <stdint.h>\n"
 _TYPES: dict[Any, str] = {
     ctypes.c_char_p: "const char *",
     ctypes.c_void_p: "const void *",

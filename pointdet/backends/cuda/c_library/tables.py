@@ -14,7 +14,6 @@ from pointdet.backends.engine import Header
 from pointdet.frames import FrameInput
 from pointdet.graph.launches import MULTIPROCESSORS
 from pointdet.graph.tensors import Rows, Scaled, Size, product, resolve
-from pointdet.host.files import MARK
 
 _BOX_WIDTH = 9  # without a velocity
 
@@ -72,7 +71,7 @@ def engine_files(
         "dropped_count": place(plan.outputs.get("dropped_point_num")),
         **counted("launches", "launch_count", "Launch", _launches(program, arena, capacities)),
     }
-    start = f'/* {MARK}. */\n#include "engine.h"\n\n'
+    start = '/* Written by pointdet. */\n#include "engine.h"\n\n'
     return f"{start}const Engine pointdet_engine = {literal(engine)};\n", bytes(binary)
 
 
