@@ -29,6 +29,13 @@ def command(
         Path | None,
         Option(metavar="FILE.jsonl", help="The tracked results. [default: only count the objects]"),
     ] = None,
+    clouds: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="PATH",
+            help="The results' recording, for poses. Repeatable. [default: where it was run]",
+        ),
+    ] = None,
     rate: Annotated[
         float | None,
         Option(
@@ -73,6 +80,7 @@ def command(
             results,
             out,
             poses=recording.poses if given else None,
+            clouds=clouds,
             rate=rate,
             confident_score=confident_score,
             partial=partial,

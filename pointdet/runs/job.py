@@ -16,6 +16,7 @@ from pointdet.results import FrameResult
 from pointdet.runs.first_release import setup_of_first_release
 from pointdet.runs.identity import camera_view, format_1_identity, identity_of
 from pointdet.runs.line import Line
+from pointdet.sensor.motion import EstimatedPoses
 from pointdet.specs import DetectorSpec, RecordingSpec
 from pointdet.streaming import Playback, paced
 
@@ -97,6 +98,14 @@ class Worker:
                 found = paced(found, self._job.recording.rate)
             for results in _in_batches((result for _, result in found), size):
                 yield [*map(Line.of, results)]
+
+    def estimate_poses(self, spans: Sequence[range]) -> EstimatedPoses:
+        """Runs the lidar odometry that the spans need, for other workers' `take_poses`."""
+        self._playback.estimate_poses([self._frames[span.start : span.stop] for span in spans])
+        return self._playback.estimated_poses
+
+    def take_poses(self, poses: EstimatedPoses) -> None:
+        self._playback.estimated_poses.update(poses)
 
     def close(self) -> None:
         self._detector.close()

@@ -16,7 +16,6 @@ from tests.results.samples import CALIBRATION
 from tests.runs.fakes import command_line, detect, fake_job, write_frames
 
 
-
 def test_a_failed_frame_is_recorded_and_sets_the_exit_status(frames, undisturbed):
     with (frames / "000030.bin").open("ab") as file:
         file.write(b"\0")
