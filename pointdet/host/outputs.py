@@ -20,6 +20,7 @@ from pointdet.host.record import (
     HIDDEN,
     Record,
     checksum,
+    hidden_record_path,
     lines_if_stopped,
     read_record,
     starts_as_recorded,
@@ -66,7 +67,8 @@ def output_file(
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
         check_output(path, overwrite, inputs)  # Writing may have taken hours.
-        write_record(path, _derived(source, {"": checksum(draft)}))
+        record = _derived(source, {"": checksum(draft)})
+        write_record(path, record, hidden=not record.identity)
         draft.replace(path)
 
 
@@ -94,7 +96,9 @@ def output_folder(
             else:
                 for old in _entries(path):
                     (shutil.rmtree if old.is_dir() else os.unlink)(old)
-            write_record(path, _derived(source, checksums))
+            # A folder that was made for pictures holds nothing else, for programs that list it.
+            beside = bool(only) and (is_new or hidden_record_path(path).exists())
+            write_record(path, _derived(source, checksums), hidden=beside)
             for new in _entries(draft):
                 new.replace(path / new.name)
     except BaseException:

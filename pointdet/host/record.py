@@ -44,21 +44,26 @@ class Record:
     copies: dict[str, str] = field(default_factory=dict)  # the fingerprints of an export's clouds
 
 
-def record_path(output: Path, visible: bool = True) -> Path:
-    """Returns where an output's record goes. It is `visible` where users should keep it."""
-    if output.is_dir():
-        return output / HIDDEN
-    return output.with_name(f"{'' if visible else '.'}{output.name}.run.json")
+def record_path(output: Path) -> Path:
+    """Returns the place of a record that should stay with its output."""
+    return output / HIDDEN if output.is_dir() else output.with_name(f"{output.name}.run.json")
 
 
-def write_record(output: Path, record: Record) -> None:
-    visible = bool(record.identity) or record_path(output).exists()
+def hidden_record_path(output: Path) -> Path:
+    """Returns the place of a record that only `--overwrite` needs, such as a picture's."""
+    return output.parent / f".{output.name}.run.json"
+
+
+def write_record(output: Path, record: Record, hidden: bool = False) -> None:
+    path = record_path(output)
+    if hidden and not path.exists():
+        path = hidden_record_path(output)
     lines = [
         f'"{key}": {json.dumps(value, separators=(",", ":"))}'
         for key, value in {"pointdet": __version__, **vars(record)}.items()
         if value not in ({}, [])
     ]
-    with atomic_path(record_path(output, visible)) as temporary:
+    with atomic_path(path) as temporary:
         temporary.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
@@ -66,7 +71,7 @@ def read_record(output: Path) -> Record | None:
     """Returns the record of a file or folder, or None if it has none."""
     from pydantic import TypeAdapter  # It is slow to import, and most commands need none.
 
-    places = record_path(output), record_path(output, visible=False)
+    places = record_path(output), hidden_record_path(output)
     if (path := next((place for place in places if place.is_file()), None)) is None:
         return None
     check_file_size(path, MAX_RECORD_BYTES, "a run's record")

@@ -130,11 +130,14 @@ def view_command(
             clouds = paths
             break
     words = [re.sub("^-", "./-", str(path)) for path in clouds or [Path("RECORDING")]]
+    topics = [spec.topic] if isinstance(spec.topic, str) else spec.topic or []
     options = [
         ("--results", results),
         ("--labels", labels),
         ("--calib", calib),
-        *((f"--{name}", getattr(spec, name)) for name in ("sensor", "topic", "layout")),
+        ("--sensor", spec.sensor),
+        *(("--topic", topic) for topic in topics),
+        ("--layout", spec.layout),
         *(("--map", f"{old}={new}") for old, new in (names or {}).items()),
         ("--score-threshold", score_threshold),
         *(("--only", frame) for frame in frames),
