@@ -58,6 +58,11 @@ class FrameResult:
         )
 
 
+def pose_of(result: FrameResult) -> NDArray[np.float64] | None:
+    """Returns the pose to track by. A jump of the world's frame would break every track."""
+    return result.pose if result.smooth_pose is None else result.smooth_pose
+
+
 def encode_result(result: FrameResult) -> bytes:
     """Returns the frame's line of JSON, with its newline."""
     boxes = result.boxes

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 DEFAULT_MODEL = "centerpoint_street"
 EARLIER_DEFAULT_MODEL = "second_kitti"
 MAX_SWEEPS = 64
+CONFIDENT_SCORE = 0.5  # from which a model is mostly right, unless its config says otherwise
 FRAMES = ("sensor", "base_link", "map")
 
 
@@ -39,6 +40,7 @@ class ModelInfo:
     bounds_intensity: bool = False  # by a tanh of its own, as for Waymo, so none is clipped for it
     sensor: str | None = None  # JSON: the sensor settings to use where no others are given
     drop_own_vehicle: bool = False  # whether a box on the vehicle that carries the lidar is dropped
+    confident_score: float = CONFIDENT_SCORE  # for tracking; it decides no detection
 
     @property
     def sees_all_round(self) -> bool:

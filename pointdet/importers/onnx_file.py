@@ -35,6 +35,7 @@ MODEL_KEYS = (
     "sweeps",
     "max_points",
     "score_threshold",
+    "confident_score",
     "drop_own_vehicle",
 )
 OLDEST_OPSET = 7  # Broadcasting had other rules before.

@@ -197,6 +197,7 @@ def _info(network: Network) -> ModelInfo:
         config.sweeps,
         bounds_intensity=_squashes_points(network.graph),
         drop_own_vehicle=config.drop_own_vehicle,
+        confident_score=config.confident_score,
     )
 
 

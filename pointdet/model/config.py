@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from pointdet.errors import ConfigError, suggestion
 from pointdet.graph.tensors import MAX_POINTS
 from pointdet.settings import Name, Names, Settings
+from pointdet.specs import CONFIDENT_SCORE
 from pointdet.weights.sparse_layout import SparseLayout
 
 MAX_CLASSES = 1000
@@ -48,6 +49,7 @@ class ModelConfig(BlockFile):
     sweeps: Annotated[int, Field(ge=1, le=64)] = 1
     max_points: Annotated[int, Field(ge=1, le=MAX_POINTS)] = 300_000
     score_threshold: float | dict[Name, float] = 0.1
+    confident_score: Annotated[float, Field(gt=0, lt=1)] = CONFIDENT_SCORE
     drop_own_vehicle: bool = False
     sparse_layout: SparseLayout | None = None
     ignore_weights: Names = ()

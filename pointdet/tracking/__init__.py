@@ -9,13 +9,13 @@ from pointdet.boxes import Boxes
 from pointdet.errors import ConfigError, InputError
 from pointdet.host.files import atomic_path, refuse_overwrite
 from pointdet.results import FrameResult, encode_result
-from pointdet.specs import RecordingSpec
+from pointdet.specs import CONFIDENT_SCORE, RecordingSpec
 from pointdet.tracking.inputs import Results, open_results
 from pointdet.tracking.live import Tracker
 from pointdet.tracking.offline import track_stretch
 from pointdet.tracking.stretches import recordings, stretches_of
 from pointdet.tracking.summary import Summary, Track
-from pointdet.tracking.table import CONFIDENT_SCORE, check_confident_score
+from pointdet.tracking.table import check_confident_score
 
 if TYPE_CHECKING:
     from pointdet.recordings import Paths

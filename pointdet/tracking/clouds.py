@@ -9,13 +9,13 @@ import numpy as np
 from pointdet.errors import InputError, PointdetError
 from pointdet.frames import Setup, Transform
 from pointdet.recordings import Inputs, Paths
-from pointdet.results import FrameResult, printable
+from pointdet.results import FrameResult, pose_of, printable
 from pointdet.runs.provenance import require_same_source
 from pointdet.runs.record import Record, read_record
 from pointdet.sensor.sampling import InputsInMetres
 from pointdet.sensor.trusted_poses import UNCHECKED, stand_still, trusted_poses
 from pointdet.specs import RecordingSpec
-from pointdet.tracking.stretches import pose_of, recordings
+from pointdet.tracking.stretches import recordings
 
 
 def with_trusted_poses(

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from pointdet.boxes import NO_TRACK, Boxes
 from pointdet.errors import InputError
+from pointdet.specs import CONFIDENT_SCORE
 from pointdet.tracking.association import LONGEST_STEP, Associator
 from pointdet.tracking.table import (
-    CONFIDENT_SCORE,
     as_pairs,
     check_confident_score,
     check_count,

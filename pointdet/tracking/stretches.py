@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from pointdet.results import FrameResult
+from pointdet.results import FrameResult, pose_of
 from pointdet.specs import RecordingSpec
 from pointdet.tracking.table import Poses, check_poses, levelling
 
@@ -48,11 +48,6 @@ class Stretch:
         mounts = (result.sensor_pose for result in self.frames)
         own = np.array([(0, 0, 0, 1) if mount is None else mount[:, 3] for mount in mounts])
         return np.einsum("fij,fj->fi", self.poses[:, :3], own)
-
-
-def pose_of(result: FrameResult) -> NDArray[np.float64] | None:
-    """Returns the pose to track by. A jump of the world's frame would break every track."""
-    return result.pose if result.smooth_pose is None else result.smooth_pose
 
 
 def recordings(results: Iterable[FrameResult]) -> Iterator[list[FrameResult]]:

@@ -14,7 +14,6 @@ from pointdet.boxes import NO_TRACK, Boxes, compact, wrap_yaw
 from pointdet.errors import ConfigError, InputError, LimitError
 
 MAX_BOXES = 2_000  # in one frame
-CONFIDENT_SCORE = 0.5
 BATCH = 50_000  # rows that are worked on at once, which bounds the temporary arrays
 
 ROW = np.dtype(

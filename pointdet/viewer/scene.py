@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.boxes import NO_TRACK, Boxes
-from pointdet.results import FrameResult
+from pointdet.results import FrameResult, pose_of
 
 TRAIL_FRAMES = 20  # that a trail reaches back
 
@@ -61,14 +61,14 @@ def trails(now: FrameResult, earlier: Iterable[FrameResult]) -> dict[int, NDArra
         return {}
     paths: dict[int, list[NDArray]] = {id: [] for id in now.boxes.track_ids.tolist()}
     paths.pop(NO_TRACK, None)
-    to_now = None if now.pose is None else np.linalg.pinv(now.pose)
+    to_now = None if (pose := pose_of(now)) is None else np.linalg.pinv(pose)
     for result in (now, *earlier):
         boxes = result.boxes
         if result.recording != now.recording or boxes.track_ids is None:
             continue
         places = boxes.centers - boxes.sizes * (0, 0, 0.5)
-        if to_now is not None and result.pose is not None:
-            step = to_now @ result.pose
+        if to_now is not None and (pose := pose_of(result)) is not None:
+            step = to_now @ pose
             places = places @ step[:3, :3].T + step[:3, 3]
         for id, place in zip(boxes.track_ids.tolist(), places, strict=True):
             if id in paths:

@@ -105,7 +105,7 @@ def test_a_new_field_counts_only_once_it_is_used(model, scheme):
 def test_capacities_names_and_stated_defaults_do_not_count(model):
     assert {
         changed(model, max_points=7, name="other", weights=("elsewhere.wts",)),
-        changed(model, score_threshold=0.3, extra_outputs=("t",)),
+        changed(model, score_threshold=0.3, confident_score=0.8, extra_outputs=("t",)),
         with_field(model, 0, max_voxel_num=50),
         with_field(model, 1, max_sites=9),
         with_field(model, 2, name="renamed"),

@@ -104,7 +104,10 @@ def test_a_track_has_its_number_speed_and_trail_whatever_its_score(tmp_path, pos
         pose[0, 3] = index  # the sensor goes a metre a frame, past a parked car and beside another
         rows = (0, 0.9, 20 - index, 5, 0), (0, 0.2, 10, -5, 0)
         boxes = tracked(*rows, ids=[4, 9], velocities=[(0, 0), (10, 0)])
-        results.append(FrameResult(f"{index:06}", boxes, pose=pose if posed else None))
+        poses = {"pose": pose} if posed else {}
+        if posed and index == 2:  # the map's frame jumps
+            poses = {"pose": np.eye(4), "smooth_pose": pose}
+        results.append(FrameResult(f"{index:06}", boxes, **poses))
     scene = viewer.open_scenes(drive, results=write(tmp_path / "t.jsonl", results), start=2)[0]
     expected = {4: [18] * 3, 9: [10, 9, 8]} if posed else {4: [18, 19, 20], 9: [10] * 3}
     assert {id: path[:, 0].round(6).tolist() for id, path in scene.trails.items()} == expected
