@@ -11,11 +11,11 @@ from pointdet.frames import Setup, Transform
 from pointdet.host.record import Record, read_record
 from pointdet.recordings import Inputs, Paths
 from pointdet.recordings.provenance import require_same_recording
-from pointdet.results import FrameResult, printable
+from pointdet.results import FrameResult, pose_of, printable
 from pointdet.sensor.sampling import InputsInMetres
 from pointdet.sensor.trusted_poses import UNCHECKED, stand_still, trusted_poses
 from pointdet.specs import RecordingSpec
-from pointdet.tracking.stretches import pose_of, recordings
+from pointdet.tracking.stretches import recordings
 
 
 def with_trusted_poses(
