@@ -195,7 +195,7 @@ class _Test(NamedTuple):
 
 
 class Overlaps:
-    """What KITTI's rules need of a batch of frames: their overlapping pairs, and a few columns."""
+    """A batch of frames, cut down to the overlapping pairs and the columns that the rules read."""
 
     def __init__(self, truth: Sequence[Objects], found: Sequence[Objects]) -> None:
         labels, detections = Objects.joined(truth), Objects.joined(found)
@@ -227,9 +227,8 @@ class Overlaps:
         if test.metric == "2d":
             in_region = _is_class(self.truth_classes, "dontcare")[self.pairs[0]]
             judged[self.pairs[1, in_region & (self.overlaps["cover"] > test.iou)]] = False
-        false = (self.scores[judged, None] >= thresholds).sum(axis=0) - matched[judged[b]].sum(
-            axis=0
-        )
+        passing = (self.scores[judged, None] >= thresholds).sum(axis=0)
+        false = passing - matched[judged[b]].sum(axis=0)
         similarity = (1 + np.cos(self.truth_alphas[a] - self.found_alphas[b])) / 2
         return np.array([hits.sum(axis=0), false, np.einsum("p,pt->t", similarity, hits)])
 

@@ -32,8 +32,8 @@ def checked_boxes(rows: ArrayLike, names: Sequence[str], scores: Any = None, **m
         raise ValueError("a box has no class")
     if not (np.abs(np.column_stack([rows, scores])) <= MAX_MAGNITUDE).all():
         raise ValueError(f"a value is missing, is not finite or is past {MAX_MAGNITUDE:g}")
-    for size in rows[kept & (rows[:, 3:6].min(axis=1) <= 0), 3:6]:
-        raise ValueError(f"a box's size is {' by '.join(f'{side:g}' for side in size)}")
+    if len(flat := rows[kept & (rows[:, 3:6].min(axis=1) <= 0), 3:6]):
+        raise ValueError(f"a box's size is {' by '.join(f'{side:g}' for side in flat[0])}")
     if "track_ids" in more:
         ids = np.array(more["track_ids"], np.int64).clip(NO_TRACK)
         more["track_ids"] = ids if (ids != NO_TRACK).any() else None

@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from pointdet.boxes import Boxes
 from pointdet.errors import InputError, LimitError
-from pointdet.evaluation import exports, label_formats
+from pointdet.evaluation import exports
+from pointdet.evaluation import label_formats as formats
 from pointdet.evaluation.label_formats import parsing, read_json
 from pointdet.evaluation.openlabel import OpenLabel
 from pointdet.recordings import kitti
@@ -36,6 +37,7 @@ _FORMATS = (
 _SUBFOLDERS = ("label_2", "label_02", "labels", "label", "ds0/ann")
 _CLOUD_FOLDERS = ("velodyne", "points", "pointclouds", "lidar", "ds0/pointcloud")
 _PLAIN_START = re.compile(r'\{"frame": ?"([^"\\]*)"')  # of a line whose id has no escapes
+_TEXT_READERS = {"openpcdet": formats.read_openpcdet, "labelcloud": formats.read_labelcloud_text}
 _SAMPLED = 100  # files or lines by which a folder's format is judged
 
 
@@ -171,7 +173,7 @@ def _no_format(path: File, found: str = "") -> InputError:
 
 
 def _held(path: Path, format: str, results: Iterable[FrameResult]) -> Labels:
-    """Returns frames that have all been read already."""
+    """Returns labels for frames that have all been read already."""
     frames = {result.frame: result for result in results}
     if not frames:
         raise InputError(f"{path} holds no box, and so names no frame.")
@@ -189,7 +191,7 @@ def _open_lines(path: Path, as_results: bool) -> Labels:
     places: dict[str, tuple[str, int | str]] = {}  # a line's name, and its offset or else its text
     try:
         with path.open(encoding="utf-8-sig") as file:
-            for number in range(1, 1 << 62):
+            for number in count(1):
                 offset = file.tell() if file.seekable() else None
                 line, where = file.readline(MAX_LINE_LENGTH + 1), f"{path}, line {number}"
                 if not line:
@@ -312,11 +314,7 @@ def _open_folder(
     if format == "kitti":
         camera = CameraLabels(lru_cache(1)(lambda name: kitti.read_labels(texts[name])), calib)
         return Labels(path, format, texts, camera.read, camera=camera)
-    reader = (
-        label_formats.read_openpcdet
-        if format == "openpcdet"
-        else label_formats.read_labelcloud_text
-    )
+    reader = _TEXT_READERS[format]
     return Labels(path, format, texts, lambda name: FrameResult(name, reader(texts[name])))
 
 
@@ -338,16 +336,13 @@ def _json_reader(
         if "openlabel" in keys:
             return "openlabel", partial(_read_only_frame, {})
         if document == [] or keys & {"psr", "objs"}:
-            format, read = "sustechpoints", label_formats.read_sustechpoints
+            format, read = "sustechpoints", formats.read_sustechpoints
         elif "figures" in keys:
             object_ids = _stated(folder.parent.parent / "key_id_map.json", "objects") or {}
-            format, read = "cvat", partial(label_formats.read_cvat, object_ids=object_ids)
+            format, read = "cvat", partial(formats.read_cvat, object_ids=object_ids)
         elif {"filename", "objects"} <= keys:
-            unit = label_formats.labelcloud_angle_unit(files, stated)
-            format, read = (
-                "labelcloud",
-                partial(label_formats.read_labelcloud, radians_per_unit=unit),
-            )
+            unit = formats.labelcloud_angle_unit(files, stated)
+            format, read = "labelcloud", partial(formats.read_labelcloud, radians_per_unit=unit)
         else:
             continue
         return format, lambda file: FrameResult(file.name, read(file))  # noqa: B023

@@ -35,6 +35,7 @@ MODEL_KEYS = (
     "sweeps",
     "max_points",
     "score_threshold",
+    "confident_score",
     "drop_own_vehicle",
 )
 OLDEST_OPSET = 7  # Broadcasting had other rules before.
@@ -89,7 +90,7 @@ def read_onnx(file: OnnxFile, shapes: Sequence[Shape], kind: str) -> Imported:
         with blaming("its outputs"):
             return replace(as_block(graph, outputs, kind), sources=[*file.sources])
     if shapes:
-        raise ConfigError("it is a whole model, whose shapes are settled. Leave out --shape.")
+        raise ConfigError("it is a whole model, whose shapes are fixed. Leave out --shape.")
     graph = Builder(frame_inputs(config), max(file.inputs.get("point_size", [])[:1], default=1))
     outputs = file.run(graph, {name: name for name in graph.graph.inputs}, config.outputs)
     settings = config.model_dump(mode="json", include=set(MODEL_KEYS), exclude_defaults=True)

@@ -21,7 +21,7 @@ from pointdet.graph.graph import Graph, Node
 from pointdet.graph.layer import arithmetic_of
 from pointdet.graph.plugin_fields import PluginCall
 from pointdet.graph.tensors import Precision, numpy_type
-from pointdet.host.files import atomic_path, refuse_foreign
+from pointdet.host.files import atomic_path, refuse_other_format
 from pointdet.layers.standard_ops import STANDARD_OPS
 
 # Adds a node's plugin, and returns its outputs: the node's, then its overflow flag if it has one.
@@ -79,7 +79,7 @@ def configure(trt: Any, builder: Any, options: BuildOptions) -> tuple[Any, Any]:
             )
         config.builder_optimization_level = options.optimization_level
     if path := options.timing_cache:
-        refuse_foreign(path, FILE_START, "a timing cache")
+        refuse_other_format(path, FILE_START, "a timing cache")
         saved = path.read_bytes() if path.exists() else b""
         action = f"use {path} as a timing cache"
         advice = "It must come from this GPU and TensorRT version. Name another file."

@@ -30,7 +30,7 @@ class Draft:
 
     @property
     def last(self) -> str:
-        """The last layer's name, which is made up if need be, or `point_data` before any layer."""
+        """The last layer's name, which is generated if it has none; `point_data` at the start."""
         if not self.layers:
             return "point_data"
         return str(self.layers[-1].setdefault("name", f"layer{len(self.layers)}"))

@@ -5,17 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters.backbones import (
-    Levels,
-    bev_scatter,
-    downsample,
-    levels,
-    neck,
-    resample,
-    residual,
-    start_sparse,
-    submanifold,
-)
+from pointdet.importers.emitters import backbones
+from pointdet.importers.emitters.backbones import Levels
 from pointdet.importers.emitters.draft import Entry
 from pointdet.importers.openpcdet.translation import Module, Translation
 from pointdet.importers.section import Depth, Factor, Stride
@@ -28,18 +19,18 @@ class VoxelBackbone(Module):
     def emit(self, model: Translation) -> None:
         deep = self.NAME == "VoxelResBackBone8x"
         bias: Entry = {"bias": False} if deep and self.USE_BIAS is False else {}
-        body = residual if deep else submanifold
-        start_sparse(model, "backbone_3d")
-        submanifold(model, "backbone_3d.conv_input", 16)
+        body = backbones.residual if deep else backbones.submanifold
+        backbones.start_sparse(model, "backbone_3d")
+        backbones.submanifold(model, "backbone_3d.conv_input", 16)
         body(model, "backbone_3d.conv1", 16, [0, 1] if deep else [0], **bias)
         model.features["x_conv1"] = model.name_last("stage1")
         for stage, channels in ((2, 32), (3, 64), (4, 128 if deep else 64)):
             padding = {"padding": [0, 1, 1]} if stage == 4 else {}
-            downsample(model, f"backbone_3d.conv{stage}.0", channels, **padding)
+            backbones.downsample(model, f"backbone_3d.conv{stage}.0", channels, **padding)
             body(model, f"backbone_3d.conv{stage}", channels, [1, 2], **bias)
             model.features[f"x_conv{stage}"] = model.name_last(f"stage{stage}")
         window = {"kernel": [3, 1, 1], "stride": [2, 1, 1], "padding": self.last_pad}
-        downsample(model, "backbone_3d.conv_out", 128, **window)
+        backbones.downsample(model, "backbone_3d.conv_out", 128, **window)
 
 
 class MapToBev(Module):
@@ -51,7 +42,7 @@ class MapToBev(Module):
                 f"MAP_TO_BEV is {self.NAME}; expected HeightCompression after a BACKBONE_3D, and "
                 "PointPillarScatter without one."
             )
-        bev_scatter(model)
+        backbones.bev_scatter(model)
         model.features["spatial_features"] = model.last
 
 
@@ -73,11 +64,13 @@ class BevBackbone(Module):
             )
         maps = self.add_levels(model, "backbone_2d.blocks")
         weights, plain = "backbone_2d.deblocks", self.USE_CONV_FOR_NO_STRIDE
-        neck(model, maps, weights, widths, factors, conv_for_no_stride=plain)
+        backbones.neck(model, maps, weights, widths, factors, conv_for_no_stride=plain)
         if len(factors) > count:
             last = f"{weights}.{count}", sum(widths), factors[-1]
-            model.stride /= resample(model, f"up{count}", model.last, *last)
+            model.stride /= backbones.resample(model, f"up{count}", model.last, *last)
         model.features["spatial_features_2d"] = model.name_last("neck")
 
     def add_levels(self, model: Translation, weights: str) -> Levels:
-        return levels(model, weights, self.NUM_FILTERS, self.LAYER_STRIDES, self.LAYER_NUMS)
+        return backbones.levels(
+            model, weights, self.NUM_FILTERS, self.LAYER_STRIDES, self.LAYER_NUMS
+        )
