@@ -95,7 +95,7 @@ def best_first(boxes):
 
 
 def suppressed(boxes, threshold, limit=None):
-    return boxes[rotated_nms(boxes[:, [0, 1, 3, 4, 6]], threshold, limit)]
+    return boxes[rotated_nms(boxes[:, [0, 1, 3, 4, 6]], threshold)[:limit]]
 
 
 def multi_head(**more):
