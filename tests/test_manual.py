@@ -1,4 +1,10 @@
-"""The manual's commands and examples run as printed, and its links lead somewhere."""
+"""The manual's commands and examples run and print what it shows, and its links lead somewhere.
+
+A page's examples run in order in one folder, on the CPU, with generated files (`StandIns`). A block
+marked `text` shows consecutive lines that the examples since the last heading or `text` block have
+printed. In it, `...` stands for any text, such as a time, and a line of `...` for any lines.
+Output that needs a GPU or other people's data follows a line `<!-- not compared: REASON -->`.
+"""
 
 import inspect
 import re
@@ -12,6 +18,7 @@ from typer.testing import CliRunner
 
 from pointdet.catalogue import entries
 from pointdet.cli import VERBS, make_app
+from pointdet.errors import PointdetError
 from pointdet.graph.registry import layer_types
 from tests.conftest import ROOT
 from tests.support.kernel_runner import run_reference
@@ -49,7 +56,7 @@ def examples(text):
 
 def needs_more_than_a_cpu(arguments):
     window = arguments[0] == "view" and "--out" not in arguments
-    hardware = {"cuda", "tensorrt", "--arch", "--ray", "--workers"}
+    hardware = {"cuda", "tensorrt", "--arch", "--ray", "--workers", "ros"}
     return window or not hardware.isdisjoint(arguments)
 
 
@@ -69,8 +76,9 @@ def run(arguments):
 
 
 @pytest.fixture(autouse=True)
-def empty_folder_and_no_display(tmp_path, monkeypatch):
+def empty_folder_and_no_display_or_gpu(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     for name in ("DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
 
@@ -94,34 +102,97 @@ def test_the_readme_runs_after_the_demo(capsys):
     assert re.match(r"000000 .*Car", capsys.readouterr().out)
 
 
-@each([page for page in LOOK_UP if commands(page.read_text("utf-8"))])
-def test_a_pages_commands_run(page, stand_ins):
-    for arguments in commands(page.read_text("utf-8")):
+def shows(expected, printed):
+    """Whether `printed` has the lines of a `text` block."""
+    pattern = "".join(
+        r"(?:.*\n)*?" if line == "..." else ".*".join(map(re.escape, line.split("..."))) + r" *\n"
+        for line in expected.splitlines()
+    )
+    return re.search(f"(?m)^{pattern}", printed) is not None
+
+
+@pytest.mark.parametrize(
+    ("expected", "is_shown"),
+    [
+        ("b: 1.5 s\nc", True),
+        ("a\n...\nd", True),
+        ("b: ... s", True),
+        ("a\nc", False),
+        ("b: 1.5", False),
+        ("1.5 s", False),
+        ("a...c", False),
+        ("d\n...\na", False),
+    ],
+)
+def test_the_wildcards(expected, is_shown):
+    assert shows(expected, "a\nb: 1.5 s\nc\nd\n") == is_shown
+
+
+class Reader:
+    """Follows one page's examples."""
+
+    def __init__(self, page, stand_ins, capsys):
+        self.page, self.stand_ins, self.capsys = page, stand_ins, capsys
+        self.names = {"points": stand_ins.points}
+
+    def run_command(self, arguments, may_fail):
         if (
             needs_more_than_a_cpu(arguments)
             or would_download(arguments)
-            or page.name == "tensorrt.md"
+            or self.page.name == "tensorrt.md"
         ):
             parse(arguments)
-            continue
+            return ""
         out = Path(arguments[arguments.index("--out") + 1]) if "--out" in arguments else None
-        stand_ins.provide(word for word in arguments if Path(word) != out)
+        self.stand_ins.provide(word for word in arguments if Path(word) != out)
         if out and out.suffix == ".jsonl":
             out.unlink(missing_ok=True)  # a page's ways to detect are alternatives
-        run(arguments)
+        try:
+            printed = run(arguments)
+        except PointdetError as error:
+            if not may_fail:
+                raise
+            return f"error: {error}\n"
         assert out is None or out.exists()
+        return printed
 
-
-@each([p for p in LOOK_UP if examples(p.read_text("utf-8")) and p.name not in TESTED_ELSEWHERE])
-def test_a_pages_python_runs(page, stand_ins):
-    names = {"points": stand_ins.points}
-    for example in examples(page.read_text("utf-8")):
-        stand_ins.provide(re.findall(r'"([\w./-]+)"', example))
-        program = compile(example, page.name, "exec")
+    def run_python(self, example):
+        self.stand_ins.provide(re.findall(r'"([\w./-]+)"', example))
+        program = compile(example, self.page.name, "exec")
         if "workers=" not in example:
-            exec(program, names)
-        if "detector" in names and "with Detector" in example:
-            names["detector"] = names["Detector"]()  # the example has closed its own
+            exec(program, self.names)
+        if "detector" in self.names and "with Detector" in example:
+            self.names["detector"] = self.names["Detector"]()  # the example has closed its own
+        return self.capsys.readouterr().out
+
+
+def steps(text):
+    """Splits a page at its code blocks and headings. Returns each piece's language and text."""
+    block = r"((?:<!-- not compared: .+? -->\n+)?```(\w*)\n(?s:(.*?))```)"
+    found = re.finditer(rf"(?m)^{block}|^(#+ .*)|^.+", text.replace("\\\n", ""))
+    return [
+        ("heading", "") if piece[4] else (piece[2], piece[3]) if piece[1] else ("sh", piece[0])
+        for piece in found
+        if not piece[0].startswith("<!--")
+    ]
+
+
+@each(LOOK_UP)
+def test_a_pages_examples_print_what_it_shows(page, stand_ins, capsys):
+    reader, printed, wrong = Reader(page, stand_ins, capsys), "", []
+    pieces = steps(GENERATED.sub("", page.read_text("utf-8")))
+    for index, (language, text) in enumerate(pieces):
+        if language == "sh":
+            may_fail = any(after.startswith("error: ") for _, after in pieces[index + 1 :][:1])
+            printed += "".join(reader.run_command(words, may_fail) for words in commands(text))
+        elif language == "python" and page.name not in TESTED_ELSEWHERE:
+            printed += reader.run_python(text)
+        elif language in ("text", "heading"):
+            if not shows(text, printed):
+                wrong.append(f"The page shows:\n{text}\nIts examples print:\n{printed}")
+            printed = ""
+    if wrong:
+        pytest.fail("\n".join(wrong), pytrace=False)
 
 
 def test_the_contributors_layers_compute_what_they_say(monkeypatch):

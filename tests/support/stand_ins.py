@@ -35,8 +35,6 @@ class StandIns:
 
         for name in ("drive", "drives/a/velodyne", "recording", "scans", "velodyne"):
             self._write(f"{name}/{FRAME}.bin", self.points.tobytes())
-        self._write("pointdet-demo/frames/000000.bin", self.points.tobytes())
-        self._write("000008.bin", self.points.tobytes())
         self._write(f"training/velodyne/{FRAME}.bin", self.points.tobytes())
         for index in range(2, 6):  # the viewer's page starts at the fifth
             self._write(f"drive/{index:06}.bin", self.points[::40].tobytes())
@@ -48,19 +46,22 @@ class StandIns:
         self._write(f"training/label_2/{FRAME}.txt", LABEL.encode())
         self._write(f"result_files/{FRAME}.txt", f"{LABEL} 0.9".encode())
         self._write("val.txt", FRAME.encode())
-        self._write(f"truth/{FRAME}.txt", b"12 0 -1 3.9 1.6 1.5 0 Van")
         for name in ("results", "before", "after"):
             self._write(f"{name}.jsonl", encode_result(FrameResult(FRAME, cars, None, None)))
 
-        shutil.copy(CONFIGS / "second_kitti.wts.gz", folder / "second_7862.pth")
+        self._run_demo()
+
+        for name in ("second_7862.pth", "checkpoint_epoch_80.pth"):
+            shutil.copy(CONFIGS / "second_kitti.wts.gz", folder / name)
         write_wts(folder / "mine.pth", _quiet_weights("pointpillars_kitti"))
-        near = "point_cloud_range: [0, -20, -3, 30.4, 20, 1]"
-        second = (CONFIGS / "second_kitti.yaml").read_text()
-        self._write("near.yaml", re.sub("point_cloud_range: .*", near, second).encode())
+        near = "point_cloud_range: [-30, -30, -3.4, 30, 30, 2.6]"
+        street = (CONFIGS / "centerpoint_street.yaml").read_text()
+        self._write("near.yaml", re.sub("point_cloud_range: .*", near, street).encode())
         tiny_checkpoint(folder).rename(folder / "checkpoint.pth")
-        shutil.copy(folder / "checkpoint.pth", folder / "checkpoint_epoch_80.pth")
-        for name in ("second.yaml", "OpenPCDet/tools/cfgs/kitti_models/second.yaml"):
-            openpcdet_configs.write(folder / name, openpcdet_configs.tiny())
+        openpcdet_configs.write(folder / "my_config.yaml", openpcdet_configs.tiny())
+        second = openpcdet_configs.shipped()["second_kitti"]
+        second["DATA_CONFIG"]["POINT_CLOUD_RANGE"] = [0, -8, -3, 19.2, 8, 1]  # quick to verify
+        openpcdet_configs.write(folder / "second.yaml", second)
         config = mmdet3d_configs.CONFIGS["legacy_pillars"]
         (plain := Plain(config))(cloud(count=9))
         self._write("my_config.py", (text := mmdet3d_configs.text(config)).encode())
@@ -72,9 +73,20 @@ class StandIns:
         self._write("head.onnx", head.SerializeToString())
         self._write("deploy.prototxt", caffe_net.PROTOTXT.encode())
         self._write("trained.caffemodel", caffe_net.caffemodel(caffe_net.BLOBS))
-        build = ["build", "--backend", "cpu", "--model", "pointpillars_kitti"]
-        build += ["--weights", str(folder / "mine.pth"), "--out", str(folder / "mine.engine")]
-        CliRunner().invoke(make_app(("build",)), build, catch_exceptions=False)
+        _pointdet("import", *self._paths("second.yaml second_7862.pth --out mine.yaml"))
+        _pointdet("build", "--backend=cpu", *self._paths("--model mine.yaml --out mine.engine"))
+
+    def _run_demo(self):
+        """Runs the demo, and writes the cars that it placed as labels."""
+        _pointdet("demo", "--backend=cpu", "--no-window", "--out", self.folder / "pointdet-demo")
+        placed = [cars for _, cars in street_drive(10)]
+        results = [FrameResult(f"{index:06}", cars) for index, cars in enumerate(placed)]
+        self._write("placed.jsonl", b"".join(map(encode_result, results)))
+        _pointdet("convert", "--to=cvat", *self._paths("placed.jsonl --out corrected.zip"))
+        _pointdet("convert", "--to=sustechpoints", *self._paths("placed.jsonl --out truth"))
+
+    def _paths(self, words):
+        return [word if word.startswith("--") else self.folder / word for word in words.split()]
 
     def provide(self, words):
         """Copies to the working folder those that `words` name and no earlier step has made."""
@@ -85,6 +97,11 @@ class StandIns:
     def _write(self, name, content):
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / name).write_bytes(content)
+
+
+def _pointdet(verb, *arguments):
+    result = CliRunner().invoke(make_app((verb,)), [verb, *map(str, arguments)])
+    assert result.exit_code == 0, result.exception
 
 
 def _quiet_weights(model):
