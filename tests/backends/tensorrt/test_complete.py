@@ -56,7 +56,8 @@ def test_a_frame_past_the_capacity_is_refused():
 
 def test_the_manuals_program_runs_the_plain_plan(tmp_path):
     pytest.importorskip("pycuda")
-    engine, points = build(tmp_path, "--plan", "second.plan"), next(street_drive(1))[0]
+    engine = build(tmp_path, "--model", "second_kitti", "--plan", "second.plan")
+    points = next(street_drive(1))[0]
     points.tofile(tmp_path / "frame.bin")
     program = re.search(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
     command = [sys.executable, "-c", f"{program}\nnp.save('boxes.npy', boxes)"]
