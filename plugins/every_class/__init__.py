@@ -7,7 +7,7 @@ from typing import ClassVar, TypeVar
 import numpy as np
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Network, Rows, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, Network, Rows, Spec, Weights, ceil_div
 from pointdet.graph.kinds import CLASS, SCORE
 from pointdet.graph.layer import dense_shape, expect_spec
 from pointdet.graph.wiring import box_spec, boxes_of, expect_count, expect_index, index_of
@@ -22,7 +22,7 @@ Item = TypeVar("Item")
 
 
 def _lists(inputs: Sequence[Item]) -> list[Sequence[Item]]:
-    """The inputs after the first, which is the thresholds, list by list."""
+    """Splits the inputs that follow the thresholds into those of each list of boxes."""
     return [inputs[start : start + PARTS] for start in range(1, len(inputs), PARTS)]
 
 
@@ -80,9 +80,7 @@ class EveryClass(Layer):
         result[:, SCORE], result[:, CLASS] = scores[rows, labels], labels
         return [result, np.array(len(result), np.int32)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.every_class import kernels
 
         lists, classes, limit = _lists(inputs), inputs[0].sizes[0], self.max_candidates
@@ -127,7 +125,7 @@ class EveryClass(Layer):
 
 
 def _with_candidates(network: Network, boxes: str, logits: str) -> list[str]:
-    """The five parts of one list."""
+    """Returns a decoder's boxes, its candidates' cells, channels and count, and its logits."""
     rows = network.specs([boxes])[0].rows
     layer, ports = network.source_of(rows.count if rows else boxes)
     if not isinstance(layer, SelectCandidates) or not layer.best_class:

@@ -8,14 +8,14 @@ import numpy as np
 
 from pointdet.errors import InputError, PointdetError
 from pointdet.frames import Setup, Transform
+from pointdet.host.record import Record, read_record
 from pointdet.recordings import Inputs, Paths
-from pointdet.results import FrameResult, printable
-from pointdet.runs.provenance import require_same_source
-from pointdet.runs.record import Record, read_record
+from pointdet.recordings.provenance import require_same_recording
+from pointdet.results import FrameResult, pose_of, printable
 from pointdet.sensor.sampling import InputsInMetres
 from pointdet.sensor.trusted_poses import UNCHECKED, stand_still, trusted_poses
 from pointdet.specs import RecordingSpec
-from pointdet.tracking.stretches import pose_of, recordings
+from pointdet.tracking.stretches import recordings
 
 
 def with_trusted_poses(
@@ -30,7 +30,7 @@ def with_trusted_poses(
     try:
         record = read_record(path) if path else None
         stated = record and (record.identity.get("poses") or record.identity.get("static"))
-        if clouds or (record and not stated):
+        if clouds or (record and record.identity and not stated):
             source = _Clouds(clouds, record, path)
     except PointdetError as error:
         if clouds:
@@ -61,8 +61,8 @@ class _Clouds:
             if self._named:
                 raise
             raise InputError(f"{error} If they have moved, give them with --clouds.") from None
-        if record and results:
-            require_same_source(results, record, self._inputs)
+        if results:
+            require_same_recording(results, self._inputs)
         self._indices = {printable(id): index for index, id in enumerate(self._inputs.ids)}
 
     def with_poses(self, results: list[FrameResult], notes: list[str]) -> list[FrameResult]:

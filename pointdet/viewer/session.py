@@ -12,8 +12,8 @@ from typing import Literal
 
 from pointdet.errors import ConfigError, PointdetError
 from pointdet.evaluation.labels import clouds_in, open_labels
-from pointdet.host.files import refuse_overwrite
-from pointdet.runs.record import read_record
+from pointdet.host.outputs import check_output
+from pointdet.host.record import read_record
 from pointdet.specs import DetectorSpec, RecordingSpec
 from pointdet.viewer.birds_eye import DEFAULT_SIZE, Area
 from pointdet.viewer.display import play, require_window
@@ -77,7 +77,9 @@ class Session:
                 on_note(note)
             style = Style(scenes.classes, self.color, self.score_threshold)
             if self.out is not None:
-                return render(scenes, self.out, style, self.size, self.area, progress)
+                return render(
+                    scenes, self.out, style, self.size, self.area, progress, self.overwrite
+                )
             play(scenes, style, self.size, paused=bool(self.only))
             return None
 
@@ -91,9 +93,8 @@ class Session:
                     "--area frames the pictures of --out. In the window, use the mouse."
                 )
             require_window()
-        else:
-            for picture in [self.out] if output_kind(self.out) else self.out.glob("*.png"):
-                refuse_overwrite(picture, self.paths, self.overwrite)
+        elif output_kind(self.out):
+            check_output(self.out, self.overwrite, self.paths)
 
 
 def view_command(
@@ -129,11 +130,14 @@ def view_command(
             clouds = paths
             break
     words = [re.sub("^-", "./-", str(path)) for path in clouds or [Path("RECORDING")]]
+    topics = [spec.topic] if isinstance(spec.topic, str) else spec.topic or []
     options = [
         ("--results", results),
         ("--labels", labels),
         ("--calib", calib),
-        *((f"--{name}", getattr(spec, name)) for name in ("sensor", "topic", "layout")),
+        ("--sensor", spec.sensor),
+        *(("--topic", topic) for topic in topics),
+        ("--layout", spec.layout),
         *(("--map", f"{old}={new}") for old, new in (names or {}).items()),
         ("--score-threshold", score_threshold),
         *(("--only", frame) for frame in frames),
