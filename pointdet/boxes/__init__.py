@@ -19,6 +19,12 @@ _FLOAT32_REACH = 16_384  # metres; further out, float32 steps by more than a mil
 _SHOWN = 12  # boxes in a repr
 
 
+def turned_velocities(velocities: NDArray, turn: NDArray) -> NDArray:
+    """Returns (N, 2) velocities in the directions that a (2, 2) matrix gives, at the same speeds."""
+    turned = velocities @ turn.T
+    return turned * (np.hypot(*velocities.T) / np.maximum(np.hypot(*turned.T), 1e-12))[:, None]
+
+
 def wrap_yaw(yaws: NDArray[np.floating]) -> NDArray[np.float32]:
     """Angles in [-pi, pi), also after rounding to float32, whose nearest value to pi is larger."""
     limit = np.float32(3.1415925)
@@ -101,20 +107,24 @@ class Boxes:
         turned = (local[..., 0] + 1j * local[..., 1]) * np.exp(1j * self.yaws)[:, None]
         return np.stack([turned.real, turned.imag, local[..., 2]], -1) + self.centers[:, None]
 
-    def transformed(self, matrix: ArrayLike) -> "Boxes":
-        """The boxes in another frame, given the (4, 4) rigid transform that takes points there.
+    def transformed(self, matrix: ArrayLike, levels: bool = False) -> "Boxes":
+        """Returns the boxes in the frame that a (4, 4) rigid transform takes points to.
 
-        Boxes stay upright: headings and velocities are projected onto the new xy plane.
+        Boxes stay upright: headings and the directions of velocities are projected onto the new xy
+        plane, and speeds are kept. If the transform `levels` boxes, it undoes such a projection.
         """
         matrix = _rigid(matrix)
-        planar = matrix[:2, :2]
+        planar = np.linalg.pinv(matrix[:2, :2].T) if levels else matrix[:2, :2]
         x, y = planar @ np.array([np.cos(self.yaws), np.sin(self.yaws)])
         velocities = self.velocities
+        if velocities is not None:
+            tilts = matrix[2, :2].any()
+            velocities = turned_velocities(velocities, planar) if tilts else velocities @ planar.T
         return replace(
             self,
             centers=compact(self.centers @ matrix[:3, :3].T + matrix[:3, 3]),
             yaws=wrap_yaw(np.arctan2(y, x)),
-            velocities=None if velocities is None else (velocities @ planar.T).astype(np.float32),
+            velocities=None if velocities is None else velocities.astype(np.float32),
         )
 
     def iou(self, other: "Boxes", *, bev: bool = False) -> NDArray[np.float64]:

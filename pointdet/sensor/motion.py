@@ -70,8 +70,11 @@ class Still(Motion):
 
     stacks = True
 
+    def __init__(self, setup: Setup) -> None:
+        self._pose = Pose(to_smooth=levelling(setup))
+
     def at(self, index: int, frame: Frame) -> Pose:
-        return Pose(to_smooth=np.eye(4))
+        return self._pose
 
 
 class ByRow(Motion):
@@ -121,9 +124,11 @@ class FromBag(Motion):
     """Looks each frame's pose up in a tree of transforms, which may still be growing."""
 
     def __init__(self, tree: FrameTree, setup: Setup) -> None:
-        # The way leads through the set-up's own mount, which may be a stated one.
-        self._tree, self._start = tree, setup.vehicle or setup.coordinate_frame
-        self._mount = np.eye(4) if setup.to_vehicle is None else setup.to_vehicle
+        self._tree, self._start, self._mount = tree, setup.coordinate_frame, np.eye(4)
+        # The way leads through the set-up's own mount, unless the bag knows no such vehicle.
+        unknown = len(tree.chains(setup.vehicle)) == 1 and tree.to_world(self._start)
+        if setup.to_vehicle is not None and not unknown:
+            self._start, self._mount = setup.vehicle, setup.to_vehicle
         world, smooth = (tree.to_world(self._start, names) for names in (GLOBAL, SMOOTH))
         self.world = world.target if world else None
         self.stacks = bool(smooth and smooth.measured)
@@ -252,7 +257,7 @@ def find_motion(
     if poses:  # Release 0.1 paired poses with frames by row alone.
         return from_file(poses, setup, frames, [] if setup.release_0_1 else sampled)
     if spec.static:
-        return Still()
+        return Still(setup)
     return FromBag(tree, setup) if tree and not setup.release_0_1 else Motion()
 
 

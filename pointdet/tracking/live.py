@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pointdet.boxes import NO_TRACK, Boxes
+from pointdet.boxes import NO_TRACK, Boxes, turned_velocities
 from pointdet.errors import InputError
 from pointdet.tracking.association import LONGEST_STEP, Associator
 from pointdet.tracking.table import (
@@ -74,7 +74,7 @@ class Tracker:
         velocities = tracks["velocity"] + table["velocity"]
         return replace(
             boxes,
-            velocities=(as_pairs(velocities) @ turn).astype(np.float32),
+            velocities=turned_velocities(as_pairs(velocities), turn.T).astype(np.float32),
             track_ids=np.where(numbered, tracks["id"], NO_TRACK),
             filled=np.zeros(len(boxes), bool),
             unconfirmed=numbered & ~confirmed,

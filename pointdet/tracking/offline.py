@@ -54,7 +54,7 @@ def track_stretch(stretch: Stretch, summary: Summary) -> Iterator[Boxes]:
     summary.add_stretch(stretch, table, len(filled))
 
     if posed:
-        back = np.linalg.inv(poses), np.linalg.pinv(poses[:, :2, :2])
+        back = np.linalg.inv(poses), poses[:, :2, :2].transpose(0, 2, 1).copy()
         transform(table, *back)
         transform(filled, *back)
     filled_bounds = _bounds(filled, len(times))
@@ -71,7 +71,8 @@ def _detections(stretch: Stretch, classes: dict[str, int], confident_score: floa
         check_count(boxes, f"Frame {result.frame}")
     bounds = np.cumsum([0, *map(len, found)]).tolist()
     table, sensors = np.empty(bounds[-1], ROW), as_complex(stretch.sensors)
-    turns = stretch.poses[:, :2, :2].copy()
+    # A leaning sensor's headings are level ones that were projected, which this undoes.
+    turns = np.linalg.pinv(stretch.poses[:, :2, :2].transpose(0, 2, 1))
     for frames in _chunks(bounds):
         rows = to_table(found[frames.start : frames.stop], classes, confident_score)
         rows["frame"] += frames.start

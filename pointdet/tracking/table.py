@@ -164,4 +164,5 @@ def transform(table: Table, poses: Poses, turns: NDArray[np.float64]) -> None:
         x_axis, y_axis = complex(turn[0, 0], turn[1, 0]), complex(turn[0, 1], turn[1, 1])
         heading = x_axis * row["heading"].real + y_axis * row["heading"].imag
         row["heading"] = heading * (1 / max(abs(heading), 1e-9))
-        row["velocity"] = x_axis * row["velocity"].real + y_axis * row["velocity"].imag
+        velocity = x_axis * row["velocity"].real + y_axis * row["velocity"].imag
+        row["velocity"] = velocity * (abs(row["velocity"]) / max(abs(velocity), 1e-9))

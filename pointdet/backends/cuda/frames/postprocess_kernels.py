@@ -192,6 +192,8 @@ def place_boxes(
         _copy(box, target, live, SCORE, VELOCITY)
         if COLUMNS > VELOCITY:
             vx, vy = tl.load(box + VELOCITY, live), tl.load(box + VELOCITY + 1, live)
+            vz = number(matrix + 8) * vx + number(matrix + 9) * vy
             vx, vy = _projected(matrix, vx, vy)
-            tl.store(target + VELOCITY, vx, live)
-            tl.store(target + VELOCITY + 1, vy, live)
+            stretch = tl.sqrt(1 + vz * vz / tl.maximum(vx * vx + vy * vy, 1e-24))  # keeps the speed
+            tl.store(target + VELOCITY, tl.where(vz == 0, vx, vx * stretch), live)
+            tl.store(target + VELOCITY + 1, tl.where(vz == 0, vy, vy * stretch), live)
