@@ -20,7 +20,7 @@ _SHOWN = 12  # boxes in a repr
 
 
 def turned_velocities(velocities: NDArray, turn: NDArray) -> NDArray:
-    """Returns (N, 2) velocities in the directions that a (2, 2) matrix gives, at the same speeds."""
+    """Returns (N, 2) velocities with their directions turned by a (2, 2) matrix."""
     turned = velocities @ turn.T
     return turned * (np.hypot(*velocities.T) / np.maximum(np.hypot(*turned.T), 1e-12))[:, None]
 
@@ -116,7 +116,7 @@ class Boxes:
         matrix = _rigid(matrix)
         planar = np.linalg.pinv(matrix[:2, :2].T) if levels else matrix[:2, :2]
         x, y = planar @ np.array([np.cos(self.yaws), np.sin(self.yaws)])
-        velocities = self.velocities
+        velocities: NDArray | None = self.velocities
         if velocities is not None:
             tilts = matrix[2, :2].any()
             velocities = turned_velocities(velocities, planar) if tilts else velocities @ planar.T

@@ -13,7 +13,7 @@ from pointdet.recordings import Inputs, Paths, Recording
 from pointdet.recordings.records import Bytes
 from pointdet.sensor.estimate import Estimator
 from pointdet.sensor.frame_tree import FrameTree
-from pointdet.sensor.sampling import InputsInMetres, sampled_frames
+from pointdet.sensor.sampling import InputsInMetres, sampled_frames, spread
 from pointdet.sensor.settings import Intensity, stated_sensor
 from pointdet.sensor.sweeps import sweep_of
 from pointdet.specs import ModelInfo, RecordingSpec
@@ -63,6 +63,21 @@ def merged_setup(
         notes += [f"{setup.topic}: {note}" for note in setup.notes if note not in whole.notes]
     main = replace(main, to_model=whole.to_model, ground=whole.ground, passes=whole.passes)
     return replace(main, others=tuple(setups[1:]), notes=tuple(notes))
+
+
+def estimate_merged(
+    estimator: Estimator,
+    inputs: Inputs,
+    recording: Recording,
+    samples: Sequence[Sequence[Frame]],
+    tree: FrameTree,
+) -> tuple[Setup, list[Frame]]:
+    """Returns the set-up of a recording's lidars, and the merged frames that levelled it."""
+    setups = lidar_setups(estimator, samples, tree)
+    sampled = ([lidar[index] for lidar in inputs.lidars] for index in spread(recording.frames))
+    merged = (merged_frame([*map(sweep_of, frames, setups)]) for frames in sampled)
+    usable = [frame for frame in merged if frame.has_points]
+    return merged_setup(estimator, setups, usable, tree), usable
 
 
 def merged_frame(sweeps: Sequence[Sweep]) -> Frame:

@@ -16,7 +16,7 @@ from pointdet.recordings.records import Allocate
 from pointdet.results import FrameResult
 from pointdet.sensor.estimate import Estimator, require_points_in_range
 from pointdet.sensor.frame_tree import FrameTree
-from pointdet.sensor.lidars import lidar_setups, merged_frame, merged_setup
+from pointdet.sensor.lidars import estimate_merged
 from pointdet.sensor.motion import (
     EstimatedPoses,
     FromRecordedSweeps,
@@ -27,8 +27,7 @@ from pointdet.sensor.motion import (
     with_stacking,
 )
 from pointdet.sensor.pose_file import read_poses
-from pointdet.sensor.sampling import open_inputs, sampled_frames, spread
-from pointdet.sensor.sweeps import sweep_of
+from pointdet.sensor.sampling import open_inputs, sampled_frames
 from pointdet.sensor.trusted_poses import with_odometry
 from pointdet.specs import RecordingSpec
 from pointdet.streaming.pipeline import Observation, Pipeline, observation
@@ -186,7 +185,7 @@ class Playback:
             samples = [sampled_frames(lidar, recording) for lidar in self.inputs.lidars]
             frames, tree = samples[0], self._tree(recording)
             if len(samples) > 1:
-                setup = self._merged_setup(recording, samples, tree)
+                setup = estimate_merged(self._estimator, self.inputs, recording, samples, tree)[0]
             else:
                 setup = self._estimator.estimate(frames, tree)
                 require_points_in_range(frames, setup, info)
@@ -201,18 +200,6 @@ class Playback:
         except (InputError, ConfigError) as error:
             return _Known(Setup(recording.name), Motion(), error)
         return _Known(replace(setup, recording=recording.name), motion, from_points=bool(frames))
-
-    def _merged_setup(
-        self, recording: Recording, samples: Sequence[Sequence[Frame]], tree: FrameTree
-    ) -> Setup:
-        setups = lidar_setups(self._estimator, samples, tree)
-
-        def merged(index: int) -> Frame:
-            frames = [lidar[index] for lidar in self.inputs.lidars]
-            return merged_frame([*map(sweep_of, frames, setups)])
-
-        frames = [frame for frame in map(merged, spread(recording.frames)) if frame.has_points]
-        return merged_setup(self._estimator, setups, frames, tree)
 
     def _with_stated_crop(self, kept: Setup) -> Setup:
         """Gives a kept set-up the crop that is stated now, since a stored one names no file."""

@@ -15,6 +15,7 @@ from pointdet.results import read_results
 from pointdet.sensor import Mount
 from pointdet.sensor.lidars import open_without_model
 from pointdet.specs import RecordingSpec
+from tests.checks.test_inspect import inspect
 from tests.recordings.samples import KITTI, NUSCENES, marked, playback, results, seen_from, street
 from tests.runs.fakes import FakeJob, FakeSpec, detect
 from tests.sensor.test_bags import tf
@@ -110,6 +111,17 @@ def test_a_sensor_file_gives_each_lidar_its_mount(tmp_path):
     np.testing.assert_allclose(
         frame.points[frame.points[:, 3] == 1, :3], [AHEAD, BEHIND], atol=1e-4
     )
+
+
+def test_inspect_takes_several_lidars_and_writes_each_ones_settings(tmp_path):
+    bag, file = split_bag(tmp_path / "a.mcap", marked(AHEAD, BEHIND)), tmp_path / "s.yaml"
+    topics = "--topic", "/roof", "--topic", "/rear"
+    found = json.loads(inspect(bag, *topics, "--json", "--out", file).stdout)
+    assert set(found["topics_read"]) == set(TOPICS) and found["covered_share"] > 0.9
+    assert found["ground_height"] == pytest.approx(1.73, abs=0.05)
+    rear = found["sensor"]["lidars"]["/rear"]
+    assert (rear["units"], rear["intensity"]["full_scale"]) == ("mm", 255)
+    assert centers(results(bag, sensor=file)[0]) == [[-14, -3, 0.73], [13, 2, 0.73]]
 
 
 def test_a_bag_with_several_lidars_asks_and_prints_the_command_that_merges_them(tmp_path):

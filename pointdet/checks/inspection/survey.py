@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from pointdet.checks.inspection.report import Report
-from pointdet.errors import ConfigError, InputError, PointdetError
+from pointdet.errors import InputError, PointdetError
 from pointdet.frames import Setup
 from pointdet.frames.preprocess import count_in_range, model_cloud
-from pointdet.recordings import Frame, Inputs, Paths, open_recording
+from pointdet.recordings import Frame, Inputs, Paths
 from pointdet.recordings.container import SeveralTopicsError
 from pointdet.recordings.formats import CONTAINERS, suffix
 from pointdet.recordings.inputs import open_container
@@ -21,9 +21,10 @@ from pointdet.sensor.frame_tree import FrameTree
 from pointdet.sensor.geometry import returns
 from pointdet.sensor.intensity import intensity_settings
 from pointdet.sensor.judge import Judge
+from pointdet.sensor.lidars import estimate_merged
 from pointdet.sensor.motion import FromBag
 from pointdet.sensor.rotations import angles_of
-from pointdet.sensor.sampling import sampled_frames, spread
+from pointdet.sensor.sampling import open_inputs, sampled_frames, spread
 from pointdet.sensor.settings import METRES
 from pointdet.sensor.sweeps import with_layout_hint
 from pointdet.specs import DEFAULT_MODEL, ModelInfo, RecordingSpec
@@ -41,14 +42,12 @@ def inspect_recording(
     """
     estimator = Estimator(info, spec or RecordingSpec(), judge)
     stated, files = estimator.stated, find_files(paths)
-    if len(stated.topics) > 1:
-        raise ConfigError(f"`inspect` takes one lidar at a time. Add --topic {stated.topics[0]}.")
     report = Report(info.name, len(files))
     for file in [file for file in files if suffix(file) in CONTAINERS][:1]:
         with suppress(PointdetError):  # opening the recording reports it
             report.topics = open_container(file, stated.layout).topics
     try:
-        inputs = open_recording(paths, topic=next(iter(stated.topics), None), layout=stated.layout)
+        inputs = open_inputs(paths, estimator.spec)
         recording, *others = inputs.parts
         report.notes += inputs.notes
         if others:
@@ -57,7 +56,11 @@ def inspect_recording(
                 f"first, {recording.name}. `pointdet detect` estimates a set-up for each."
             )
         if frames := _survey(inputs, recording, info, report):
-            _fit(frames, FrameTree(recording, stated.odometry), estimator, report)
+            tree = FrameTree(recording, stated.odometry)
+            if len(inputs.lidars) > 1:
+                _fit_merged(inputs, recording, tree, estimator, report)
+            else:
+                _fit(frames, tree, estimator, report)
         elif not report.errors:
             report.notes.append("There are no points, so nothing can be estimated.")
     except SeveralTopicsError as error:
@@ -100,16 +103,9 @@ def _survey(inputs: Inputs, recording: Recording, info: ModelInfo, report: Repor
 def _fit(frames: list[Frame], tree: FrameTree, estimator: Estimator, report: Report) -> None:
     """Reports the set-up, and how well the frames suit the model with it."""
     setup, stated, info = estimator.estimate(frames, tree), estimator.stated, estimator.info
-    if setup.ground:
-        *_, upward, report.ground_height = setup.ground
-        report.ground_tilt_deg = float(np.degrees(np.arccos(upward)))
-    report.sensor = _as_settings(setup, stated, info)
-    report.notes += setup.notes
-    names = frames[0].tf_frame, setup.vehicle, FromBag(tree, setup).world
-    report.coordinate_frames = list(dict.fromkeys(filter(None, names)))
-    clouds = map(model_cloud, frame_inputs(frames, setup))
-    covered = sum(count_in_range(cloud, setup.passes, info) for cloud in clouds)
-    report.covered_share = covered / sum(len(frame.points) for frame in frames)
+    mount = stated.mount or _as_mount(setup, mirrored=stated.y_axis == "right")
+    report.sensor = _with_scales(stated, setup, info).updated(mount=mount)
+    _describe(setup, frames, tree, info, report)
     try:
         require_points_in_range(frames, setup, info)
     except InputError as error:  # another model may suit them
@@ -120,6 +116,37 @@ def _fit(frames: list[Frame], tree: FrameTree, estimator: Estimator, report: Rep
             f"The sensor has {beams} beams. A model that was trained on many more finds only near "
             "objects in such scans, and needs retraining to do better."
         )
+
+
+def _fit_merged(
+    inputs: Inputs, recording: Recording, tree: FrameTree, estimator: Estimator, report: Report
+) -> None:
+    """Reports the set-up of several lidars, and how well their merged frames suit the model."""
+    stated, info = estimator.stated, estimator.info
+    samples = [sampled_frames(lidar, recording) for lidar in inputs.lidars]
+    setup, merged = estimate_merged(estimator, inputs, recording, samples, tree)
+    lidars = {
+        topic: _with_scales(stated.of_lidar(topic), own, info).model_copy(update={"topic": None})
+        for topic, own in zip(stated.topics, (setup, *setup.others), strict=True)
+    }
+    report.sensor = Sensor(lidars=lidars)
+    report.notes.append(f"The frames, points and fields above are those of {stated.topics[0]}.")
+    _describe(replace(setup, per_metre=1, columns=(), crop=None), merged, tree, info, report)
+
+
+def _describe(
+    setup: Setup, frames: list[Frame], tree: FrameTree, info: ModelInfo, report: Report
+) -> None:
+    """Reports a set-up's ground, notes and coordinate frames, and the points in range with it."""
+    if setup.ground:
+        *_, upward, report.ground_height = setup.ground
+        report.ground_tilt_deg = float(np.degrees(np.arccos(upward)))
+    report.notes += setup.notes
+    names = frames[0].tf_frame, setup.vehicle, FromBag(tree, setup).world
+    report.coordinate_frames = list(dict.fromkeys(filter(None, names)))
+    clouds = map(model_cloud, frame_inputs(frames, setup))
+    covered = sum(count_in_range(cloud, setup.passes, info) for cloud in clouds)
+    report.covered_share = covered / sum(len(frame.points) for frame in frames)
 
 
 def _beams(frame: Frame) -> int:
@@ -138,13 +165,12 @@ def _beams(frame: Frame) -> int:
     return len(beams) if spans and np.median(spans) < 0.5 else 0
 
 
-def _as_settings(setup: Setup, stated: Sensor, info: ModelInfo) -> Sensor:
-    """Returns the stated settings, completed so that they give this set-up."""
+def _with_scales(stated: Sensor, setup: Setup, info: ModelInfo) -> Sensor:
+    """Returns the stated settings with the set-up's units and intensity."""
     units = next(name for name, metres in METRES.items() if 1 / metres == setup.per_metre)
-    mount = stated.mount or _as_mount(setup, mirrored=stated.y_axis == "right")
     columns = [column for column in setup.columns if column.name == "intensity"]
     intensity = intensity_settings(columns[0], info) if columns else None
-    return stated.updated(units=units, mount=mount, intensity=intensity)
+    return stated.updated(units=units, intensity=intensity)
 
 
 def _as_mount(setup: Setup, mirrored: bool) -> Mount | None:
