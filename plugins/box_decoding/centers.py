@@ -8,9 +8,10 @@ from pydantic import Field, NonNegativeFloat
 
 from pointdet.boxes import wrap_yaw
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, BoxList, Buffer, Gpu, LayerType, Network, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, BoxList, Buffer, Buffers, Gpu, LayerType, Network, Spec, Weights
 from pointdet.graph.layer import dense_shape, map_or_features
 from pointdet.graph.registry import layer_type
+from pointdet.graph.tensors import ceil_div
 from pointdet.graph.wiring import box_spec, sites_of
 from pointdet.layers.primitives.candidates import CandidateLimit, Score, SelectCandidates
 from pointdet.plugins.box_decoding.common import (
@@ -27,7 +28,7 @@ from pointdet.settings import Names
 
 
 class CenterCode(LayerType):
-    """How a head's regressions are read. The lists are empty, or have an item for each class."""
+    """The fields that say how to read a centre head. A list is empty, or has an item a class."""
 
     # Det3D's and Autoware's heads regress (width, length, height) and turn clockwise from -y.
     convention: Literal["openpcdet", "second"] = "openpcdet"
@@ -61,7 +62,7 @@ class CenterDecoder(CenterCrop, CenterCode):
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         class_ids, specs = class_numbers(network, self.classes), network.specs(inputs)
         found = [map_or_features([spec]).channels for spec in specs]
-        wanted, iou = [len(self.classes), 2, 1, 3, 2], [1] * bool(self.iou_rectifier)
+        wanted, iou = [len(self.classes), 2, 1, 3, 2], [1] if self.iou_rectifier else []
         if found not in (wanted + iou, [*wanted, 2, *iou]):
             raise ConfigError(
                 f"its inputs have {found} channels; expected {wanted} (heat map, offset, z, size, "
@@ -138,9 +139,7 @@ class DecodeCenters(CenterCode, Decode):
         ]
         return [finite_rows(columns)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.box_decoding import kernels
 
         def by_class(values: tuple[float, ...]) -> Buffer | None:

@@ -6,17 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from pointdet.errors import ConfigError
-from pointdet.graph import (
-    Arrays,
-    Buffer,
-    Gpu,
-    Layer,
-    Network,
-    Spec,
-    Weights,
-    ceil_div,
-    power_of_two,
-)
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, Spec, Weights, ceil_div, power_of_two
 from pointdet.graph.layer import expect_inputs
 from pointdet.graph.wiring import expect_count
 
@@ -31,9 +21,7 @@ class RadialFeatures(Layer):
     """Replaces x and y in each voxel's mean with `hypot(x, y)`."""
 
     type: ClassVar[str] = "radial_features"
-
-    def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
-        return super().add_to(network, name, network.with_counts(inputs), prefix)
+    takes_counts = True
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         if inputs and not _are_means(inputs[0]):
@@ -48,9 +36,7 @@ class RadialFeatures(Layer):
         means = inputs[0]
         return [np.column_stack([np.hypot(means[:, 0], means[:, 1]), means[:, 2:]])]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.radial_features import kernels
 
         means, count = inputs
