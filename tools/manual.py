@@ -14,6 +14,7 @@ from typer.main import get_command
 
 from pointdet.cli import make_app
 from pointdet.graph.registry import layer_types
+from pointdet.viewer.controls import HELP
 
 DOCS = Path(__file__).parents[1] / "docs"
 GENERATED = re.compile(r"(?s)(<!-- (\w+):?([\w\s]*?) -->\n).*?(<!-- end -->)")
@@ -94,7 +95,11 @@ def layer_names(*names: str) -> str:
     return ", ".join(f"`{layer_types()[name].type}`" for name in names)
 
 
-GENERATORS = {"commands": commands, "layers": layers, "layer_names": layer_names}
+def viewer_keys() -> str:
+    return table(["Action", "Keys"], [[action, keys] for action, keys in HELP.items()])
+
+
+GENERATORS = {part.__name__: part for part in (commands, layers, layer_names, viewer_keys)}
 
 
 def regenerated(page: str) -> str:

@@ -14,7 +14,7 @@ def command(
     first: Annotated[Path, Argument(metavar="A", help="The results of one run.")],
     second: Annotated[Path, Argument(metavar="B", help="The results of another.")],
     precision: Annotated[
-        Literal["fp16", "fp32"], Option(help="Whose bounds apply: 5 cm for fp16, 1 cm for fp32.")
+        Literal["fp16", "fp32"], Option(help="Boxes must agree to 5 cm (fp16) or 1 cm (fp32).")
     ] = "fp16",
     min_score: Annotated[
         float | None,

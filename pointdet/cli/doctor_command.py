@@ -4,7 +4,7 @@ from typer import Exit, echo
 def command() -> None:
     """Check the GPU, its driver, optional packages, layer plugins and the cache.
 
-    Exits with 1 if something is broken. What is merely absent does not count.
+    Exits with 1 if something is broken. A missing GPU or extra does not count as broken.
 
     \b
     pointdet doctor

@@ -16,7 +16,7 @@ MistakeThreshold = Annotated[
     float | None,
     Option(
         metavar="SCORE",
-        help="Count misses and false boxes from this score. [default: 0.3; tracks whole]",
+        help="Count misses and false boxes from this score. [default: 0.3, or any in a track]",
     ),
 ]
 

@@ -31,7 +31,7 @@ def command(
     ] = None,
     box_convention: Annotated[
         Literal["autoware", "det3d", "mmdet3d", "openpcdet"] | None,
-        Option(help="Whose order of sizes and whose heading the head gives."),
+        Option(help="The framework whose order of sizes and whose yaw the head uses."),
     ] = None,
     classes: Annotated[
         str | None, Option(metavar="A,B", help="The classes, in the order of training.")
@@ -53,7 +53,10 @@ def command(
     voxel_size: Annotated[str | None, Option(metavar="X,Y,Z", help="ONNX pair: in metres.")] = None,
     points_per_pillar: Annotated[
         int | None,
-        Option(metavar="N", help="ONNX pair: the most kept. [default: the file's, or Autoware's]"),
+        Option(
+            metavar="N",
+            help="ONNX pair: the points kept in a pillar. [default: the file's, or Autoware's]",
+        ),
     ] = None,
     sweeps: Annotated[
         int | None, Option(metavar="N", help="ONNX pair: sweeps stacked in training.")
@@ -70,7 +73,7 @@ def command(
 ) -> None:
     """Turn an OpenPCDet, mmdetection3d, ONNX or Caffe model into a YAML and a .wts file.
 
-    It asks for any option that the files leave open.
+    If the files do not say all that is needed, it names the options to add.
 
     \b
     pointdet import cfgs/kitti_models/second.yaml checkpoint.pth --out mine.yaml

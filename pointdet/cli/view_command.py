@@ -48,7 +48,10 @@ def command(
     score_threshold: Annotated[
         float | None,
         Option(
-            metavar="SCORE", min=0, max=1, help="Lowest score shown. [default: 0.3; tracks whole]"
+            metavar="SCORE",
+            min=0,
+            max=1,
+            help="Lowest score shown. [default: 0.3, or any in a track]",
         ),
     ] = None,
     color: Annotated[
@@ -66,7 +69,10 @@ def command(
     ] = (1280, 720),
     area: Annotated[
         tuple[float, float, float, float] | None,
-        Option(metavar="XMIN YMIN XMAX YMAX", help="Metres that --out shows. [default: fitted]"),
+        Option(
+            metavar="XMIN YMIN XMAX YMAX",
+            help="The area that --out draws, in metres. [default: fitted to the scene]",
+        ),
     ] = None,
     model: Model = None,
     weights: Weights = None,
