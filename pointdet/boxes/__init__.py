@@ -19,8 +19,14 @@ _FLOAT32_REACH = 16_384  # metres; further out, float32 steps by more than a mil
 _SHOWN = 12  # boxes in a repr
 
 
+def turned_velocities(velocities: NDArray, turn: NDArray) -> NDArray:
+    """Returns (N, 2) velocities with their directions turned by a (2, 2) matrix."""
+    turned = velocities @ turn.T
+    return turned * (np.hypot(*velocities.T) / np.maximum(np.hypot(*turned.T), 1e-12))[:, None]
+
+
 def wrap_yaw(yaws: NDArray[np.floating]) -> NDArray[np.float32]:
-    """Angles in [-pi, pi), also after rounding to float32, whose nearest value to pi is larger."""
+    """Returns angles in [-pi, pi), even after rounding to float32, whose nearest pi is larger."""
     limit = np.float32(3.1415925)
     wrapped = ((yaws.astype(np.float64) + np.pi) % (2 * np.pi) - np.pi).astype(np.float32)
     return np.minimum(np.maximum(wrapped, -limit), limit)
@@ -74,9 +80,11 @@ class Boxes:
 
     @classmethod
     def from_outputs(cls, outputs: Mapping[str, NDArray], classes: tuple[str, ...]) -> "Boxes":
-        """Boxes from an engine's outputs for one frame. With no point in range there are none,
-        however low the threshold: they would come from the empty map's own scores."""
-        rows = outputs["boxes"][: 0 if outputs.get("voxel_num") == 0 else None]
+        """Makes boxes from an engine's outputs for one frame.
+
+        With no point in range there are none, since they would come from an empty map's own scores.
+        """
+        rows = outputs["boxes"][:0] if outputs.get("voxel_num") == 0 else outputs["boxes"]
         return cls.from_rows(rows, classes, int(outputs.get("dropped_point_num", 0)))
 
     @property
@@ -101,20 +109,24 @@ class Boxes:
         turned = (local[..., 0] + 1j * local[..., 1]) * np.exp(1j * self.yaws)[:, None]
         return np.stack([turned.real, turned.imag, local[..., 2]], -1) + self.centers[:, None]
 
-    def transformed(self, matrix: ArrayLike) -> "Boxes":
-        """The boxes in another frame, given the (4, 4) rigid transform that takes points there.
+    def transformed(self, matrix: ArrayLike, levels: bool = False) -> "Boxes":
+        """Returns the boxes in the frame that a (4, 4) rigid transform takes points to.
 
-        Boxes stay upright: headings and velocities are projected onto the new xy plane.
+        Boxes stay upright: headings and the directions of velocities are projected onto the new xy
+        plane, and speeds are kept. If the transform `levels` boxes, it undoes such a projection.
         """
         matrix = _rigid(matrix)
-        planar = matrix[:2, :2]
+        planar = np.linalg.pinv(matrix[:2, :2].T) if levels else matrix[:2, :2]
         x, y = planar @ np.array([np.cos(self.yaws), np.sin(self.yaws)])
-        velocities = self.velocities
+        velocities: NDArray | None = self.velocities
+        if velocities is not None:
+            tilts = matrix[2, :2].any()
+            velocities = turned_velocities(velocities, planar) if tilts else velocities @ planar.T
         return replace(
             self,
             centers=compact(self.centers @ matrix[:3, :3].T + matrix[:3, 3]),
             yaws=wrap_yaw(np.arctan2(y, x)),
-            velocities=None if velocities is None else (velocities @ planar.T).astype(np.float32),
+            velocities=None if velocities is None else velocities.astype(np.float32),
         )
 
     def iou(self, other: "Boxes", *, bev: bool = False) -> NDArray[np.float64]:
@@ -175,16 +187,15 @@ class Boxes:
         ]
         padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in table]
         lines += map("  ".join, zip(*padded, strict=True)) if len(self) else []
-        return "\n".join(
-            [*lines, f"and {len(self) - _SHOWN:,} more"] if len(self) > _SHOWN else lines
-        )
+        if len(self) > _SHOWN:
+            lines.append(f"and {len(self) - _SHOWN:,} more")
+        return "\n".join(lines)
 
 
 def compact(centers: NDArray[np.float64]) -> NDArray[Any]:
     """Returns the centres as float32, unless they are as large as a map's coordinates."""
-    return (
-        centers if np.abs(centers).max(initial=0) > _FLOAT32_REACH else centers.astype(np.float32)
-    )
+    far = np.abs(centers).max(initial=0) > _FLOAT32_REACH
+    return centers if far else centers.astype(np.float32)
 
 
 def _rigid(matrix: ArrayLike) -> NDArray[np.float64]:

@@ -12,6 +12,8 @@ from pointdet.cli.options import (
     Overwrite,
     Precision,
     Renamings,
+    Start,
+    Stop,
     Weights,
     renamings,
 )
@@ -46,7 +48,10 @@ def command(
     score_threshold: Annotated[
         float | None,
         Option(
-            metavar="SCORE", min=0, max=1, help="Lowest score shown. [default: 0.3; tracks whole]"
+            metavar="SCORE",
+            min=0,
+            max=1,
+            help="Lowest score shown. [default: 0.3, or any in a track]",
         ),
     ] = None,
     color: Annotated[
@@ -56,15 +61,18 @@ def command(
         list[str] | None,
         Option(metavar="FRAME", help="Show only the frame with this id. Repeatable."),
     ] = None,
-    start: Annotated[int, Option(metavar="N", min=0, help="The first frame, counted from 0.")] = 0,
-    stop: Annotated[int | None, Option(metavar="N", min=0, help="Stop before this frame.")] = None,
+    start: Start = 0,
+    stop: Stop = None,
     size: Annotated[
         tuple[int, int],
         Option(metavar="WIDTH HEIGHT", help="The window's or pictures' size in pixels."),
     ] = (1280, 720),
     area: Annotated[
         tuple[float, float, float, float] | None,
-        Option(metavar="XMIN YMIN XMAX YMAX", help="Metres that --out shows. [default: fitted]"),
+        Option(
+            metavar="XMIN YMIN XMAX YMAX",
+            help="The area that --out draws, in metres. [default: fitted to the scene]",
+        ),
     ] = None,
     model: Model = None,
     weights: Weights = None,

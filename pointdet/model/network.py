@@ -10,10 +10,9 @@ from pydantic import ValidationError
 from pointdet.errors import ConfigError, LimitError, suggestion
 from pointdet.graph.budget import CONNECTIONS, MAP_CELLS, Budget
 from pointdet.graph.graph import Graph
-from pointdet.graph.kinds import BoxList, Map, Plain, Sites
+from pointdet.graph.kinds import BoxList, Map, Plain, Sites, Space
 from pointdet.graph.layer import Layer, Weights
 from pointdet.graph.registry import layer_type
-from pointdet.graph.space import Space
 from pointdet.graph.tensors import MAX_POINTS, Rows, Spec
 from pointdet.graph.weight_store import WeightStore
 from pointdet.model.blocks import Entry, expand
@@ -34,7 +33,7 @@ def frame_inputs(config: ModelConfig) -> dict[str, Spec]:
 
 
 class Network:
-    """`inputs` replaces the lidar frame, to build a part of a model on its own."""
+    """Builds a model's graph. `inputs` replaces the lidar frame, to build a block on its own."""
 
     def __init__(
         self,
@@ -141,7 +140,7 @@ class Network:
         return self.add(name, layer, inputs)
 
     def tensor(self, name: str) -> str:
-        """The tensor that a YAML name means. `coords` is short for the only output so called."""
+        """Returns the tensor that a YAML name means. `coords` is short for the only such output."""
         if name in self._names:
             return self._names[name]
         matches = self._ports.get(name, [])

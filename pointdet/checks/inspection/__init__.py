@@ -10,7 +10,7 @@ from pointdet.checks.inspection.report import Report
 from pointdet.checks.inspection.survey import inspect_recording
 from pointdet.detector import open_detector
 from pointdet.errors import ConfigError
-from pointdet.host.files import refuse_overwrite
+from pointdet.host.outputs import check_output
 from pointdet.model import model_for_weights, model_info, read_config
 from pointdet.sensor import write_sensor
 from pointdet.specs import DetectorSpec, RecordingSpec
@@ -33,7 +33,7 @@ def inspect_paths(
             )
         return inspect_engine(engine)
     if out:
-        refuse_overwrite(out, paths, overwrite)
+        check_output(out, overwrite, paths)
     weights = detector.weights
     model = model_file(detector.model, weights) or (weights and model_for_weights(weights))
     opened = cache(lambda: open_detector(detector).engine)  # Few recordings need the model to run.

@@ -67,7 +67,7 @@ def trained_classes(meta: dict[str, Any]) -> tuple[str, ...]:
 
 
 def check_coordinates(meta: dict[str, Any], stated: BoxConvention | None) -> None:
-    """Refuses weights unless they show, or the user says, that they are of 1.0 or later."""
+    """Refuses a checkpoint unless it shows, or the user says, that it is from 1.0 or later."""
     if stated not in (None, "mmdet3d"):
         raise ConfigError(
             f"--box-convention is {stated}; supported for mmdetection3d: mmdet3d, which is that "

@@ -74,6 +74,8 @@ def checked_inputs(inputs: Sequence[str], width: int, point_width: int) -> list[
 
 
 class Description(Settings):
+    """All that is needed to run an ONNX pair, from its parameter files and the user's options."""
+
     point_cloud_range: Range
     voxel_size: Size
     points_per_pillar: int
@@ -102,7 +104,7 @@ class Description(Settings):
 
 
 def describe(known: dict[str, Any], options: Options, *, with_head: bool) -> Description:
-    """Combines the options with what parameter files made `known`, and asks for all the rest."""
+    """Returns the description from `known` and the options, or asks for what is still missing."""
     of_head = ("classes", "box_convention", "outputs")
     names = [name for name in (*_QUESTIONS, "outputs") if with_head or name not in of_head]
     options.allow("an ONNX pair" if with_head else "a pillar encoder alone", *names)
