@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.graph.tensors import Rows, Size, ceil_div, product, resolve
 
+T = TypeVar("T")
 MULTIPROCESSORS = "@multiprocessors"
 FEWEST_MULTIPROCESSORS = 16  # A kernel may count on this many programs, to divide its columns.
 
@@ -94,6 +95,12 @@ class Gpu(Protocol):
 
     def constant(self, array: NDArray) -> Buffer:
         """An array stored in the engine."""
+
+    def choose(self, candidates: Sequence[T]) -> T:
+        """Returns the first of several ways to do a layer, or the one that tuning found quickest.
+
+        They must all give the same bits. A layer may call this once.
+        """
 
     def overflow_flag(self) -> Buffer:
         """A zeroed int32. A kernel that sets it has the frame refused, naming this layer."""

@@ -2,7 +2,8 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial
 from threading import RLock
 from typing import Any
 
@@ -12,6 +13,7 @@ from triton.compiler.compiler import make_backend
 from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime.jit import JITCallable
 
+from pointdet.backends.cuda import turing
 from pointdet.backends.cuda.program import Kernel, Program
 from pointdet.backends.cuda.recorder import KernelSource, Recorder
 from pointdet.errors import ConfigError, EngineError
@@ -82,15 +84,30 @@ def compile_kernel(
 ) -> tuple[Kernel, bytes]:
     """The kernel with its PTX, or with its cubin for `arch`, which is by default the target's."""
     overlaps = "OVERLAP" in source.function.arg_names and target.arch >= 90
-    compiled = _fitted(target, source, overlaps)
-    facts = compiled.metadata
+    compiled, rewritten = _with_turings_tensor_cores(target, source)
+    compiled = compiled or _fitted(target, source, overlaps)
+    facts, text = compiled.metadata, rewritten or compiled.asm["ptx"]
     kernel = Kernel(facts.name, 32 * facts.num_warps, facts.shared, overlaps)
     if ptx:
-        return kernel, compiled.asm["ptx"].encode()
-    if arch in (None, target.arch):
+        return kernel, text.encode()
+    if arch in (None, target.arch) and not rewritten:
         return kernel, compiled.asm["cubin"]
+    return kernel, _assembled(text, arch or target.arch)
+
+
+@lru_cache(maxsize=256)
+def _assembled(ptx: str, arch: int) -> bytes:
     assembler = make_backend(GPUTarget("cuda", arch, 32))
-    return kernel, assembler.make_cubin(compiled.asm["ptx"], {}, assembler.parse_options({}), arch)
+    return assembler.make_cubin(ptx, {}, assembler.parse_options({}), arch)
+
+
+def _with_turings_tensor_cores(target: Target, source: KernelSource) -> tuple[Any, str | None]:
+    """Returns the kernel as compiled for Ampere and its PTX for Turing, or two Nones."""
+    if target.arch == turing.ARCH and "*fp16" in source.signature:
+        compiled = _fitted(replace(target, arch=turing.AMPERE), replace(source, stages=1), False)
+        if rewritten := turing.from_ampere(compiled.asm["ptx"]):
+            return compiled, rewritten
+    return None, None
 
 
 def _fitted(target: Target, source: KernelSource, overlaps: bool) -> Any:

@@ -4,7 +4,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from pointdet.graph.graph import Graph
 from pointdet.graph.launches import Argument, Buffer, Target
 from pointdet.graph.tensors import Precision, Rows, Size, Spec, numpy_type
 
+T = TypeVar("T")
 _POINTER_TYPES = {"float16": "*fp16", "float32": "*fp32", "int32": "*i32", "int64": "*i64"}
 
 
@@ -47,6 +48,8 @@ class Recorder:
     plan: LaunchPlan = field(default_factory=lambda: LaunchPlan([], [], {}, [], {}, {}))
     sources: list[KernelSource] = field(default_factory=list)
     constants: dict[int, NDArray] = field(default_factory=dict)
+    choices: Mapping[str, int] = field(default_factory=dict)  # by layer, as `tuning` finds them
+    candidates: dict[str, int] = field(default_factory=dict)  # how many each layer has offered
 
     def __post_init__(self) -> None:
         self._writer: dict[int, int] = {}
@@ -77,6 +80,10 @@ class Recorder:
         buffer = self.scratch(array.shape, array.dtype.name)
         self.constants[buffer.index] = np.array(array, order="C")
         return buffer.read_only
+
+    def choose(self, candidates: Sequence[T]) -> T:
+        self.candidates[self.layer] = len(candidates)
+        return candidates[self.choices.get(self.layer, 0)]
 
     def overflow_flag(self) -> Buffer:
         flag = self.zeroed(self.scratch([], "int32"))
@@ -159,8 +166,14 @@ def _type_of(argument: Argument) -> Any:
     return "fp32" if isinstance(argument, float) else "i32"
 
 
-def record_graph(graph: Graph, precision: Precision, target: Target, sample: int = 0) -> Recorder:
-    recorder = Recorder(target, precision, sample)
+def record_graph(
+    graph: Graph,
+    precision: Precision,
+    target: Target,
+    sample: int = 0,
+    choices: Mapping[str, int] | None = None,
+) -> Recorder:
+    recorder = Recorder(target, precision, sample, choices=choices or {})
     buffers = recorder.tensors(graph.inputs)
     recorder.plan.inputs.extend(graph.inputs)
     recorder.plan.outputs.update(graph.outputs)

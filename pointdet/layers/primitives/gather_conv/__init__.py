@@ -18,8 +18,8 @@ from pointdet.graph.tensors import DType
 from pointdet.graph.wiring import expect_count, expect_index, index_of
 from pointdet.layers.convolution import Linear
 from pointdet.layers.primitives.gather_conv.halves import MOST_FEATURES, split_features
-from pointdet.layers.primitives.gather_conv.hopper import choose_schedule
-from pointdet.layers.primitives.gather_conv.tiles import choose_tiles
+from pointdet.layers.primitives.gather_conv.hopper import candidate_schedules
+from pointdet.layers.primitives.gather_conv.tiles import candidate_tiles
 
 
 def check_weight(weight: NDArray, dtype: str) -> None:
@@ -118,6 +118,7 @@ class GatherConv(Linear):
         def arguments(packed: NDArray, padded_channels: int) -> dict[str, Any]:
             bias = np.zeros(padded_channels, np.float32)
             bias[: self.channels] = weights["bias"] if self.bias else 0
+            known = weights.get("background")
             return {
                 "sources": sources,
                 "sizes": tuple(source.size for source in sources),
@@ -129,26 +130,26 @@ class GatherConv(Linear):
                 "residual": inputs[-1] if self.residual else None,
                 "output": output,
                 "flag": gpu.overflow_flag() if output.dtype == "float16" else None,
+                "background": None if known is None else gpu.constant(known.astype(output.dtype)),
+                "known": 0 if known is None else len(known),
+                "RELU": self.relu,
             }
 
         layer = gpu.target, output.sizes[0], taps, widths, self.channels, dtype
         grows = isinstance(rows := output.shape[0], Rows) and rows.limit > 0
-        if schedule := choose_schedule(*layer, dense=not grows):
+        if schedules := candidate_schedules(*layer, dense=not grows):
             from pointdet.layers.primitives.gather_conv.hopper_kernels import gather_conv_hopper
 
-            known = weights.get("background")
+            schedule = gpu.choose(schedules)
             gpu.launch(
                 gather_conv_hopper,
                 gpu.target.one_program_each,
                 **arguments(schedule.packed(weight), schedule.across * schedule.columns),
-                background=None if known is None else gpu.constant(known.astype(output.dtype)),
-                known=0 if known is None else len(known),
                 S=schedule,
-                RELU=self.relu,
                 registers=schedule.launch_registers,
             )
             return
-        tiles = choose_tiles(*layer)
+        tiles = gpu.choose(candidate_tiles(*layer))
         packed = tiles.packed(weight, taps, widths)
         gpu.launch(
             kernels.gather_conv,
@@ -159,7 +160,6 @@ class GatherConv(Linear):
             STARTS=tiles.starts(taps, widths),
             TAPS=taps,
             CHANNELS=self.channels,
-            RELU=self.relu,
             ROWS=tiles.rows,
             COLUMNS=tiles.columns,
             DEPTH=tiles.depth,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -123,3 +124,8 @@ def _divides(depth: int, taps: int, widths: Sequence[int]) -> bool:
     if set(widths) != {width} or (len(widths) > 1 and taps * width % depth):
         return False
     return width % depth == 0 or (width >= 16 and depth % width == 0)
+
+
+def candidate_schedules(*layer: Any, dense: bool) -> list[Schedule]:
+    usual = choose_schedule(*layer, dense=dense)
+    return [usual] if usual else []

@@ -86,6 +86,8 @@ def gather_conv(
     residual: tl.tensor,  # [capacity, channels], or None
     output: tl.tensor,  # [capacity, channels] out
     flag: tl.tensor,  # [] out: set on FP16 overflow; None if there can be none
+    background: tl.tensor,  # [known, channels] the first output rows, or None
+    known: tl.tensor,  # at most `count`
     WIDTHS: tl.constexpr,  # each source's channels
     PADDED: tl.constexpr,  # the depth that one tap of each source takes
     STARTS: tl.constexpr,  # where each source's weights begin, and where the last one's end
@@ -108,9 +110,20 @@ def gather_conv(
     # One tile to a program: a loop over tiles costs registers, and so occupancy.
     # Programs start in this order, so the tiles with rows come first.
     tile = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)
-    if tile // ACROSS * ROWS < used:
-        row = tile // ACROSS * ROWS + tl.arange(0, ROWS)
-        column = tile % ACROSS * COLUMNS + tl.arange(0, COLUMNS)
+    first = tile // ACROSS * ROWS
+    column = tile % ACROSS * COLUMNS + tl.arange(0, COLUMNS)
+    if background is not None:
+        # The last programs copy the background, since they seldom have rows to compute.
+        from_end = (tl.num_programs(0) - 1) * ROWS - first
+        if from_end < known:
+            copied = (from_end + tl.arange(0, ROWS))[:, None]
+            at, wanted = copied * CHANNELS + column[None, :], copied < known
+            if CHANNELS % COLUMNS != 0:
+                wanted &= (column < CHANNELS)[None, :]
+            tl.store(output + at, tl.load(background + at, wanted), wanted)
+        first += known
+    if first < used:
+        row = first + tl.arange(0, ROWS)
         live = row < used
         weights = weight + column[None, :] * STARTS[len(WIDTHS)] + tl.arange(0, DEPTH)[:, None]
         shift = tl.load(bias + column)

@@ -7,6 +7,7 @@ The rules come from timing every layer of the shipped models on an H100. The com
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,7 +62,7 @@ def choose_tiles(
     columns, width = tile_columns(channels), min(widths)
     load = capacity / target.multiprocessors  # rows for each, in a full buffer
     roomy = target.shared_memory >= 160 << 10
-    if target.arch < 80:
+    if target.arch < 80 and dtype == "float32":
         # With no tensor cores a step is unrolled into single products, and must fit the registers.
         return Tiles(16 if is_short_list(load, channels) else 64, min(columns, 64), 16, stages=1)
     if dtype == "float32":
@@ -85,3 +86,7 @@ def choose_tiles(
         if load > 48:
             return Tiles(64, 256, 64, stages=7)
     return Tiles(64, 128, 64, stages=7 if load < 128 else 5)
+
+
+def candidate_tiles(*layer: Any) -> list[Tiles]:
+    return [choose_tiles(*layer)]
