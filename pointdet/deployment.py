@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,13 +11,15 @@ import numpy as np
 from pointdet.backends import BuildOptions
 from pointdet.backends.building import build_engine
 from pointdet.backends.cuda.c_library import write_library
-from pointdet.backends.engine import MAGIC
+from pointdet.backends.engine import MAGIC, Engine
+from pointdet.backends.loaded_engine import LoadedEngine
+from pointdet.backends.sample_cloud import sample_cloud
 from pointdet.backends.tensorrt import save_plan
 from pointdet.backends.tensorrt.library import FILE_START
 from pointdet.catalogue import model_file
 from pointdet.detector import with_sensor
 from pointdet.errors import ConfigError, InputError
-from pointdet.frames import CameraView, Column, Frame, FrameInput, Sweep
+from pointdet.frames import CameraView, Cloud, Column, Frame, FrameInput, Sweep
 from pointdet.host.files import refuse_foreign
 from pointdet.host.folders import own_folder
 from pointdet.model import PathLike, load_model
@@ -26,6 +28,7 @@ from pointdet.recordings.records import field_name
 from pointdet.sensor.estimate import Estimator
 from pointdet.sensor.settings import Intensity, Sensor
 from pointdet.specs import ModelInfo, RecordingSpec
+from pointdet.streaming import Playback
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Targets:
     sensor: Path | None = None
     capacities: Mapping[str, float] = field(default_factory=dict)  # of the C library
     all_round: bool | None = None  # of the C library
+    tune: bool = False
+    tune_on: Path | None = None  # a recording; by default a generated street
 
     def __post_init__(self) -> None:
         if problem := next(self._problems(), None):
@@ -65,6 +70,10 @@ class Targets:
             yield "--out must lie outside --c-library, which is replaced as a whole."
         if self.plan and self.backend != "tensorrt":
             yield f"--plan is for --backend tensorrt, not {self.backend}."
+        if self.tune_on and not self.tune:
+            yield "--tune-on gives the frames for --tune. Add that."
+        if self.tune and self.backend not in ("auto", "cuda"):
+            yield f"--tune is for --backend cuda, not {self.backend}."
         files = [path.resolve() for path in (engine, self.plan, self.timing_cache) if path]
         if len(set(files)) < len(files):
             yield "--out, --plan and --timing-cache must name different files."
@@ -80,10 +89,14 @@ def deploy(
         info = with_sensor(loaded.info, targets.sensor) if targets.sensor else loaded.info
         fixed = fixed_input(info, targets.all_round) if folder else None
         engine = build_engine(loaded, options).with_info(info)
+        if targets.tune:
+            options = replace(options, tune_on=_tuning_clouds(engine, targets.tune_on))
+            engine = build_engine(loaded, options).with_info(info)
         if folder and fixed:
             capacities = write_library(engine, fixed, targets.capacities, folder)
     what = f"{info.name}, {options.backend}, {options.precision}"
     what += f", sm_{options.arch}" if options.arch else ""
+    what += ", tuned" if targets.tune else ""
     if targets.engine:
         engine.save(targets.engine)
         yield f"Wrote {targets.engine}: {what}, {targets.engine.stat().st_size / 1e6:.1f} MB"
@@ -97,6 +110,17 @@ def deploy(
     if targets.plan:
         save_plan(engine, targets.plan)
         yield f"Wrote {targets.plan}: the plain TensorRT plan"
+
+
+def _tuning_clouds(engine: Engine, recording: Path | None) -> list[Cloud]:
+    """Returns what the model is given for three frames of a recording, or a generated cloud."""
+    info = engine.header.info
+    if recording is None:
+        return [sample_cloud(info)]
+    with closing(LoadedEngine.load(engine)) as loaded:
+        playback = Playback(loaded, recording, RecordingSpec().with_sensor_of(info))
+        indices = {len(playback) * quarter // 4 for quarter in (1, 2, 3)}
+        return [playback.clouds(index)[0] for index in sorted(indices)]
 
 
 def fixed_input(info: ModelInfo, all_round: bool | None) -> FrameInput:

@@ -1,7 +1,7 @@
 """A backend is a module with `build(model, options) -> arrays` and `load(engine) -> Runtime`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -24,6 +24,7 @@ class BuildOptions:
     precision: Precision
     arch: int | None = None  # cuda: 90 for sm_90
     ptx: bool = False  # cuda: leave the kernels as PTX, which later GPUs run too
+    tune_on: Sequence[NDArray] = field(default=(), repr=False)  # cuda: clouds to time layers on
     workspace_mb: int | None = None  # this and the rest: tensorrt
     optimization_level: int | None = None
     timing_cache: Path | None = None

@@ -20,6 +20,14 @@ def command(
             metavar="sm_90", help="Build for this GPU; none is needed here. [default: this one]"
         ),
     ] = None,
+    tune: Annotated[
+        bool,
+        Option("--tune", help="Time a few choices of tiles on this GPU, and keep the quickest."),
+    ] = False,
+    tune_on: Annotated[
+        Path | None,
+        Option(metavar="PATH", help="A recording to tune on. [default: a generated street]"),
+    ] = None,
     sensor: Annotated[
         Path | None,
         Option(
@@ -79,9 +87,11 @@ def command(
     from pointdet.host.option_values import numbers_by_class
 
     capacities = numbers_by_class(capacity, "--capacity", "2 or point_size=500000")
-    targets = Targets(backend, out, c_library, plan, timing_cache, sensor, capacities, all_round)
+    targets = Targets(
+        backend, out, c_library, plan, timing_cache, sensor, capacities, all_round, tune, tune_on
+    )
     how = build_options(
-        "cuda" if c_library else backend,
+        "cuda" if c_library or tune else backend,
         precision,
         arch,
         workspace_mb=workspace_mb,

@@ -1,7 +1,10 @@
 """The cuda backend: every layer's launches, compiled ahead of time and run as one CUDA graph."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.backends import BuildOptions, Runtime
@@ -24,7 +27,14 @@ def build(model: "Model", options: BuildOptions) -> dict[str, NDArray]:
     assert options.arch is not None
     target = target_for(options.arch, options.ptx)
     graph = add_backgrounds(optimise(model.graph), options.precision)
-    recording = record_graph(graph, options.precision, target)
+    record = partial(record_graph, graph, options.precision, target, 0)
+    choices: Mapping[str, int] = {}
+    if options.tune_on:
+        from pointdet.backends.cuda.tuning import tune
+
+        thresholds = np.array(list(model.config.thresholds.values()) or [0], np.float32)
+        choices = tune(record, options, thresholds)
+    recording = record(choices)
     plans = plans_as_arrays(
         record_frame_plans(recording, not model.info.sees_all_round, model.info.drop_own_vehicle)
     )

@@ -1,27 +1,25 @@
 """Choosing each layer's tiles by timing the candidates on the GPU at hand."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from statistics import median
 
 from numpy.typing import NDArray
 
+from pointdet.backends import BuildOptions
 from pointdet.backends.cuda.compiler import compile_recording
 from pointdet.backends.cuda.recorder import Recorder
 from pointdet.backends.cuda.runtime import CudaRuntime
 
 REPEATS = 7  # timings of each layer on each cloud
-CLEAR_GAIN = (
-    0.97  # A candidate replaces the usual choice if it takes at most this share of its time.
-)
+CLEAR_GAIN = 0.97  # A candidate must take at most this share of the usual choice's time.
 
 Choices = Mapping[str, int]  # by layer: which of its candidates it takes
 
 
 def tune(
     record: Callable[[Choices], Recorder],
-    arch: int,
-    clouds: Sequence[NDArray],
+    options: BuildOptions,
     thresholds: NDArray,
 ) -> Choices:
     """Returns the quickest candidate of each layer that has several. All give the same bits.
@@ -32,9 +30,13 @@ def tune(
     seconds: dict[str, list[float]] = {layer: [] for layer in candidates}
     for trial in range(max(candidates.values(), default=0)):
         layers = [layer for layer, count in candidates.items() if trial < count]
-        program = compile_recording(record(dict.fromkeys(layers, trial)), arch)
+        recording = record(dict.fromkeys(layers, trial))
+        program = compile_recording(recording, options.arch, options.ptx)
         with closing(CudaRuntime(program)) as runtime:
-            rounds = [[runtime.time_layers(c, thresholds) for _ in range(REPEATS)] for c in clouds]
+            rounds = [
+                [runtime.time_layers(c, thresholds) for _ in range(REPEATS)]
+                for c in options.tune_on
+            ]
         for layer in layers:
             seconds[layer].append(sum(median(one[layer] for one in times) for times in rounds))
     return {

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from pointdet.backends import Outputs, Runtime
 from pointdet.backends.cpu import CpuRuntime, frame
+from pointdet.backends.sample_cloud import sample_cloud
 from pointdet.backends.tensorrt.preparation import head_maps, variable_axes
 from pointdet.boxes import Boxes
 from pointdet.boxes.agreement import TENSOR_ERROR, compare_boxes
@@ -12,15 +13,12 @@ from pointdet.errors import EngineError
 from pointdet.graph.graph import Graph
 from pointdet.graph.tensors import Precision
 from pointdet.passes import lower_maps
-from pointdet.scenes import street_drive
-from pointdet.scenes.lidar import GROUND_Z
 from pointdet.specs import ModelInfo
 
 THRESHOLD = 0.1
 # Counted on both sides together. Tensors cannot always decide: FP16 moves PointPillars' head maps
 # by a fifth of their norm while its boxes agree.
 ENOUGH_BOXES = 10
-FEWEST_POINTS = 1000
 
 
 def check_against_cpu(
@@ -28,7 +26,7 @@ def check_against_cpu(
 ) -> None:
     """Boxes decide. Where there are too few to tell, the tensors before them must agree too."""
     thresholds = np.full(graph.specs["score_threshold"].sizes, THRESHOLD, np.float32)
-    points, expected = _reference(graph, scene(info), thresholds)
+    points, expected = _reference(graph, sample_cloud(info), thresholds)
     found, counted = runtime.trace(points, thresholds), 0
     if boxes := graph.outputs.get("boxes"):
         ours, theirs = ([Boxes.from_rows(side[boxes], info.classes)] for side in (found, expected))
@@ -44,23 +42,6 @@ def check_against_cpu(
         error = np.linalg.norm(found[name] - wanted) / (np.linalg.norm(wanted) or 1)
         if not error <= (TENSOR_ERROR[precision] if found[name].dtype.kind == "f" else 0):
             raise _refusal(f"{name} differs by {error:.2g} of its norm", precision)
-
-
-def scene(info: ModelInfo) -> NDArray[np.float32]:
-    """The generated street as this model takes it, or random points if it sees little of that."""
-    street = next(street_drive(1))[0]
-    street[:, 2] += 0 if info.ground_z is None else info.ground_z - GROUND_Z
-    if info.point_cloud_range:
-        low, high = np.reshape(info.point_cloud_range, (2, 3))
-        street = street[((street[:, :3] >= low) & (street[:, :3] < high)).all(1)]
-        if len(street) < FEWEST_POINTS:
-            rng = np.random.default_rng(0)
-            street = rng.uniform([*low, 0], [*high, 1], (FEWEST_POINTS, 4)).astype(np.float32)
-    points = np.zeros((len(street), len(info.point_features)), np.float32)
-    points[:, :3] = street[:, :3]
-    if "intensity" in info.point_features:
-        points[:, info.point_features.index("intensity")] = street[:, 3] * info.intensity_max
-    return points
 
 
 def _reference(graph: Graph, points: NDArray, thresholds: NDArray) -> tuple[NDArray, Outputs]:
