@@ -112,7 +112,7 @@ def compiled(request, monkeypatch):
     from pointdet.backends.cuda.device import usable_device
 
     if request.param == "portable":
-        monkeypatch.setattr(gather_conv, "choose_schedule", lambda *_, **__: None)
+        monkeypatch.setattr(gather_conv, "candidate_schedules", lambda *_, **__: [])
     target = target_for(usable_device().arch)
     return lambda graph: compile_recording(record_graph(graph, "fp16", target))
 

@@ -5,8 +5,8 @@ import pytest
 
 from pointdet import layers
 from pointdet.backends.cpu import CpuRuntime, frame
+from pointdet.backends.sample_cloud import sample_cloud
 from pointdet.backends.tensorrt.preparation import prepare
-from pointdet.backends.tensorrt.self_check import scene
 from pointdet.errors import ConfigError, PrecisionError
 from pointdet.graph import Layer
 from pointdet.graph.graph import Graph
@@ -111,7 +111,7 @@ def test_shipped_models_build_and_equal_the_cpu(rtx, name):
     assert len(half.serialise()) > weights
     if name != "voxelnext_nuscenes":  # Its convolutions are all sparse, and so plugins.
         assert weights > 1e5 and set(half.interface.heads) <= set(half.cuts.values())
-    assert_equal_to_cpu(CutNetwork(rtx, graph, "fp32"), model, scene(model.info)[::16], 2e-5)
+    assert_equal_to_cpu(CutNetwork(rtx, graph, "fp32"), model, sample_cloud(model.info)[::16], 2e-5)
 
 
 def test_the_plan_has_the_documented_tensors(rtx):

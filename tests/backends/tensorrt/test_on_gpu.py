@@ -12,13 +12,14 @@ from pointdet.backends.cuda import libcuda
 from pointdet.backends.cuda.driver import Resources, context, upload
 from pointdet.backends.cuda.libcuda import cu
 from pointdet.backends.device_array import DeviceArray
+from pointdet.backends.sample_cloud import sample_cloud
 from pointdet.backends.tensorrt.native import is_native
 from pointdet.backends.tensorrt.network import describe
 from pointdet.backends.tensorrt.plan import SavedPlan
 from pointdet.backends.tensorrt.plugin import this_platform
 from pointdet.backends.tensorrt.preparation import head_maps, prepare
 from pointdet.backends.tensorrt.runtime import open_plan
-from pointdet.backends.tensorrt.self_check import check_against_cpu, scene
+from pointdet.backends.tensorrt.self_check import check_against_cpu
 from pointdet.boxes import Boxes
 from pointdet.boxes.agreement import compare_boxes
 from pointdet.errors import EngineError, LimitError, PrecisionError
@@ -105,7 +106,7 @@ def frames(request):
     try:
         data = request.getfixturevalue("shared") / "data"
     except pytest.skip.Exception:
-        street = scene(load_model("second_kitti").info)
+        street = sample_cloud(load_model("second_kitti").info)
         return [street, street[::2], street[::7]]
     paths = [min(data.glob("kitti_drive/*.bin")), *sorted(data.glob("kitti/velodyne/*.bin"))[:2]]
     return [np.fromfile(path, np.float32).reshape(-1, 4) for path in paths]

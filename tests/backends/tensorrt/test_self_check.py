@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from pointdet.backends.cpu import CpuRuntime
+from pointdet.backends.sample_cloud import sample_cloud
 from pointdet.backends.tensorrt.preparation import prepare
-from pointdet.backends.tensorrt.self_check import check_against_cpu, scene
+from pointdet.backends.tensorrt.self_check import check_against_cpu
 from pointdet.errors import EngineError
 from pointdet.model import build_model, model_info
 from tests.backends.tensorrt.models import anchor_model
@@ -64,7 +65,7 @@ def test_the_scene_is_thinned_until_it_fits():
 
 
 def test_the_scene_has_the_models_columns_and_scale():
-    points = scene(model_info("centerpoint_nuscenes"))
+    points = sample_cloud(model_info("centerpoint_nuscenes"))
     assert points.shape[1] == 5 and len(points) > 100_000
     assert 50 < points[:, 3].max() <= 255
     assert np.percentile(points[:, 2], 10) == pytest.approx(-1.84, abs=0.05)
