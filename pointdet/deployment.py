@@ -11,6 +11,7 @@ import numpy as np
 from pointdet.backends import BuildOptions
 from pointdet.backends.building import build_engine
 from pointdet.backends.cuda.c_library import write_library
+from pointdet.backends.cuda.device import usable_device
 from pointdet.backends.engine import MAGIC, Engine
 from pointdet.backends.loaded_engine import LoadedEngine
 from pointdet.backends.sample_cloud import sample_cloud
@@ -20,8 +21,8 @@ from pointdet.catalogue import model_file
 from pointdet.detector import with_sensor
 from pointdet.errors import ConfigError, InputError
 from pointdet.frames import CameraView, Cloud, Column, Frame, FrameInput, Sweep
-from pointdet.host.files import refuse_foreign
-from pointdet.host.folders import own_folder
+from pointdet.host.files import refuse_other_format
+from pointdet.host.outputs import output_folder
 from pointdet.model import PathLike, load_model
 from pointdet.recordings.layouts import parse_layout
 from pointdet.recordings.records import field_name
@@ -50,9 +51,9 @@ class Targets:
         if problem := next(self._problems(), None):
             raise ConfigError(problem)
         if self.engine:
-            refuse_foreign(self.engine, MAGIC, "a pointdet engine")
+            refuse_other_format(self.engine, MAGIC, "a pointdet engine")
         if self.plan:
-            refuse_foreign(self.plan, FILE_START, "a TensorRT plan")
+            refuse_other_format(self.plan, FILE_START, "a TensorRT plan")
 
     def _problems(self) -> Iterator[str]:
         engine, c_library = self.engine, self.c_library
@@ -84,13 +85,14 @@ def deploy(
 ) -> Iterator[str]:
     """Builds the model and writes the targets. Yields a line for the user on each."""
     library = targets.c_library
-    with own_folder(library, overwrite=True) if library else nullcontext() as folder:
+    with output_folder(library, overwrite=True) if library else nullcontext() as folder:
         loaded = load_model(model_file(model, weights), weights)
         info = with_sensor(loaded.info, targets.sensor) if targets.sensor else loaded.info
         fixed = fixed_input(info, targets.all_round) if folder else None
         engine = build_engine(loaded, options).with_info(info)
         if targets.tune:
-            options = replace(options, tune_on=_tuning_clouds(engine, targets.tune_on))
+            clouds, device = _tuning_clouds(engine, targets.tune_on), usable_device()
+            options = replace(options, tune_on=clouds, multiprocessors=device.multiprocessors)
             engine = build_engine(loaded, options).with_info(info)
         if folder and fixed:
             capacities = write_library(engine, fixed, targets.capacities, folder)

@@ -4,6 +4,7 @@ All are plain data, which can cross to another process.
 """
 
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 DEFAULT_MODEL = "centerpoint_street"
 EARLIER_DEFAULT_MODEL = "second_kitti"
 MAX_SWEEPS = 64
+CONFIDENT_SCORE = 0.5  # from which a model is mostly right, unless its config says otherwise
 FRAMES = ("sensor", "base_link", "map")
 
 
@@ -38,6 +40,7 @@ class ModelInfo:
     bounds_intensity: bool = False  # by a tanh of its own, as for Waymo, so none is clipped for it
     sensor: str | None = None  # JSON: the sensor settings to use where no others are given
     drop_own_vehicle: bool = False  # whether a box on the vehicle that carries the lidar is dropped
+    confident_score: float = CONFIDENT_SCORE  # for tracking; it decides no detection
 
     @property
     def sees_all_round(self) -> bool:
@@ -82,6 +85,11 @@ class RecordingSpec:
             raise ConfigError(f"--frame must be one of {', '.join(FRAMES)}, not {self.frame!r}.")
         if self.sweeps is not None and not 1 <= self.sweeps <= MAX_SWEEPS:
             raise ConfigError(f"--sweeps must be from 1 to {MAX_SWEEPS}, not {self.sweeps}.")
+        if not isinstance(self.poses, str | os.PathLike | None):
+            raise ConfigError(
+                f"`poses` must be the path of a file, not a {type(self.poses).__name__}. Save "
+                '(frames, 4, 4) matrices with np.save("poses.npy", matrices), and give that path.'
+            )
         if self.poses and self.static:
             raise ConfigError(
                 "Give --poses for a moving sensor or --static for a still one, not both."

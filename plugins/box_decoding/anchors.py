@@ -8,8 +8,9 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
 from pointdet.boxes import wrap_yaw
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, BoxList, Buffer, Gpu, LayerType, Network, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, BoxList, Buffers, Gpu, LayerType, Network, Spec, Weights
 from pointdet.graph.layer import Width, dense_shape
+from pointdet.graph.tensors import ceil_div
 from pointdet.graph.wiring import box_spec
 from pointdet.layers.primitives.candidates import CandidateLimit, Score, SelectCandidates
 from pointdet.plugins.box_decoding.common import (
@@ -29,13 +30,15 @@ class Anchor(Settings):
 
 
 class Heading(LayerType):
+    """The fields that say how an anchor head gives a box's heading."""
+
     # second.pytorch and Det3D regress (width, length, height) and turn clockwise from -y.
     convention: Literal["openpcdet", "second"] = "openpcdet"
-    direction_bins: Annotated[int, Field(ge=0, le=16)] = 2
-    # period: the bin picks which part of the turn the angle lies in. sign: it gives its sign.
+    direction_bins: Annotated[int, Field(ge=0, le=16)] = 2  # 0 if there is no such input
+    # Whether the direction bin picks the angle's `period` or its `sign`.
     direction_rule: Literal["period", "sign"] = "period"
-    direction_offset: float = 0.78539
-    direction_limit_offset: float = 0.0
+    direction_offset: float = 0.78539  # OpenPCDet's DIR_OFFSET
+    direction_limit_offset: float = 0.0  # OpenPCDet's DIR_LIMIT_OFFSET
 
     @model_validator(mode="after")
     def _check_bins(self) -> Self:
@@ -44,7 +47,7 @@ class Heading(LayerType):
         return self
 
     def yaws(self, angle: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        """From regressed angles and their direction bins."""
+        """Returns the yaws that regressed angles and their direction bins stand for."""
         if self.direction_bins and self.direction_rule == "sign":
             angle = angle + np.pi * ((angle > 0) != (direction == 1))
         elif self.direction_bins:
@@ -65,14 +68,14 @@ class Heading(LayerType):
 
 
 class BoxCode(Heading):
-    """An anchor's code is x, y, z, three log sizes and the angle, then any velocity."""
+    """The fields that describe a code: x, y, z, three log sizes, the angle and any velocity."""
 
-    sincos: bool = False  # two numbers stand for the angle, added to the anchor's cosine and sine
-    velocity: bool = False
+    sincos: bool = False  # the angle is two numbers, added to the anchor's cosine and sine
+    velocity: bool = False  # an anchor's code ends in vx and vy
 
     @property
     def code_size(self) -> int:
-        return 7 + self.sincos + 2 * self.velocity
+        return (8 if self.sincos else 7) + (2 if self.velocity else 0)
 
 
 class AnchorDecoder(BoxCode):
@@ -85,19 +88,21 @@ class AnchorDecoder(BoxCode):
 
     anchors: Annotated[tuple[Anchor, ...], Field(min_length=1)]
     placement: Literal["ends", "centers"] = "ends"  # from end to end of the range, or mid-cell
-    # Min x, y and max x, y of what the anchors span, if not the voxel generator's range.
+    # Min x, y and max x, y that the anchors span, if not the voxel generator's range.
     anchor_range: tuple[float, float, float, float] | None = None
-    classes: Names = ()  # those of the class map, if not all of the model's
+    classes: Names = ()  # the classes that the head scores, in order, if not all of the model's
     max_candidates: CandidateLimit = 4096
-    per_class: bool = False  # an anchor offers every class, and each has `max_candidates`
-    min_score: Score | None = None  # in place of the user's thresholds, as for proposals
+    per_class: bool = False  # an anchor offers every class, and each class has `max_candidates`
+    min_score: Score | None = None  # replaces the user's score thresholds, as for proposals
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         anchors = [(*one.size, one.z, turn) for one in self.anchors for turn in one.rotations]
         class_ids = class_numbers(network, self.classes or network.classes)
         if not (classes := len(class_ids)):
             raise ConfigError("the model has no `classes`. List them at the top level.")
-        widths = [classes, self.code_size] + [self.direction_bins] * (self.direction_bins > 0)
+        widths = [classes, self.code_size]
+        if self.direction_bins:
+            widths.append(self.direction_bins)
         shapes = [dense_shape(spec) for spec in network.specs(inputs)]
         wanted = [width * len(anchors) for width in widths]
         if [shape[0] for shape in shapes] not in (wanted, [*wanted, len(anchors)]):
@@ -108,8 +113,8 @@ class AnchorDecoder(BoxCode):
         bounds = np.reshape(self.anchor_range or network.space.point_cloud_range, (2, -1))[:, :2]
         if (bounds[0] >= bounds[1]).any():
             raise ConfigError("anchor_range holds nothing; expected min x, y and max x, y.")
-        cells, ends = np.array(shapes[0][:0:-1]), self.placement == "ends"
-        pitch = (bounds[1] - bounds[0]) / np.maximum(cells - ends, 1)
+        cells, ends = np.array(shapes[0][:0:-1]), self.placement == "ends"  # cells in x and y
+        pitch = (bounds[1] - bounds[0]) / np.maximum(cells - 1 if ends else cells, 1)
         select = SelectCandidates(
             max_candidates=self.max_candidates,
             class_ids=class_ids,
@@ -132,10 +137,11 @@ class AnchorDecoder(BoxCode):
 
 
 class DecodeAnchors(BoxCode, Decode):
-    """With `iou`, a second output has what weighted NMS needs for each box.
+    """Turns the candidates' regressions and anchors into boxes.
 
-    Its columns: the quality (IoU + 1) / 2, the squared distance from the anchor, the regressed
-    angle before the direction is applied, and the direction bin.
+    With `iou`, a second output has four columns for weighted NMS: the quality (IoU + 1) / 2, the
+    squared distance from the anchor, the angle before the direction is applied, and the direction
+    bin.
     """
 
     type: ClassVar[str] = "decode_anchors"
@@ -192,9 +198,7 @@ class DecodeAnchors(BoxCode, Decode):
             outputs.append(finite_rows([quality, (shift**2).sum(1), angle, direction]))
         return outputs
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.box_decoding import kernels
 
         rows, cells, channels, scores, count = inputs

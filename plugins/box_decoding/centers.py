@@ -8,9 +8,10 @@ from pydantic import Field, NonNegativeFloat
 
 from pointdet.boxes import wrap_yaw
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, BoxList, Buffer, Gpu, LayerType, Network, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, BoxList, Buffer, Buffers, Gpu, LayerType, Network, Spec, Weights
 from pointdet.graph.layer import dense_shape, map_or_features
 from pointdet.graph.registry import layer_type
+from pointdet.graph.tensors import ceil_div
 from pointdet.graph.wiring import box_spec, sites_of
 from pointdet.layers.primitives.candidates import CandidateLimit, Score, SelectCandidates
 from pointdet.plugins.box_decoding.common import (
@@ -27,11 +28,11 @@ from pointdet.settings import Names
 
 
 class CenterCode(LayerType):
-    """How a head's regressions are read. The lists are empty, or have an item for each class."""
+    """The fields that say how to read a centre head. A list is empty, or has an item a class."""
 
     # Det3D's and Autoware's heads regress (width, length, height) and turn clockwise from -y.
     convention: Literal["openpcdet", "second"] = "openpcdet"
-    sine_first: bool = False  # in the rotation, which is otherwise cosine, sine
+    sine_first: bool = False  # the rotation's channels are sine, cosine
     min_heading_norm: tuple[NonNegativeFloat, ...] = ()  # a shorter (cosine, sine) drops the box
     # With r from this list, a last input's IoU q makes the score s into s ** (1 - r) * q ** r.
     iou_rectifier: tuple[Score, ...] = ()
@@ -55,13 +56,13 @@ class CenterDecoder(CenterCrop, CenterCode):
 
     classes: Annotated[Names, Field(min_length=1)]  # one for each heat map channel
     max_candidates: CandidateLimit = 500
-    best_class: bool = False  # a cell offers only its best class, or else each one
-    min_score: Score | None = None  # in place of the user's thresholds, as for proposals
+    best_class: bool = False  # a cell offers only its best class, not each one
+    min_score: Score | None = None  # replaces the user's score thresholds, as for proposals
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
         class_ids, specs = class_numbers(network, self.classes), network.specs(inputs)
         found = [map_or_features([spec]).channels for spec in specs]
-        wanted, iou = [len(self.classes), 2, 1, 3, 2], [1] * bool(self.iou_rectifier)
+        wanted, iou = [len(self.classes), 2, 1, 3, 2], [1] if self.iou_rectifier else []
         if found not in (wanted + iou, [*wanted, 2, *iou]):
             raise ConfigError(
                 f"its inputs have {found} channels; expected {wanted} (heat map, offset, z, size, "
@@ -98,7 +99,7 @@ class CenterDecoder(CenterCrop, CenterCode):
 
 
 class DecodeCenters(CenterCode, Decode):
-    """Boxes stay in the candidates' order, which is not that of rectified scores."""
+    """Turns the candidates' regressions into boxes. It keeps their order, even if it rescores."""
 
     type: ClassVar[str] = "decode_centers"
 
@@ -138,9 +139,7 @@ class DecodeCenters(CenterCode, Decode):
         ]
         return [finite_rows(columns)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.box_decoding import kernels
 
         def by_class(values: tuple[float, ...]) -> Buffer | None:

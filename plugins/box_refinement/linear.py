@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, LayerType, Network, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, Buffer, Buffers, Gpu, LayerType, Network, Spec, Weights, ceil_div
 from pointdet.graph.budget import CONVOLUTIONS
 from pointdet.graph.launches import padded
 from pointdet.graph.layer import Width, expect_spec
@@ -36,7 +36,7 @@ class GridLinear(LayerType):
 
     channels: Width
     bias: bool = True
-    # The weight's inputs go point by point, or channel by channel.
+    # Whether the features are flattened point by point, or channel by channel.
     order: Literal["points", "channels"] = "points"
 
     def add_to(self, network: Network, name: str, inputs: list[str], prefix: str) -> list[str]:
@@ -60,14 +60,15 @@ def _points_each(inputs: Sequence[Spec | Buffer]) -> int:
 
 
 def _depths(inputs: Sequence[Spec | Buffer]) -> tuple[int, ...]:
-    """The values that each source has for one box."""
+    """Returns how many values each input has for one box."""
     return tuple(_points_each(inputs) * source.sizes[1] for source in inputs[:-3])
 
 
 class SplitLinear(Linear):
-    """Inputs: the sources, their count, the boxes and theirs.
+    """Multiplies each box's flattened grid features by a weight, in several partial sums.
 
-    The weight's rows go by source, then point, then channel.
+    Inputs: the features, their count, the boxes and their count.
+    Weights: `weight`, whose rows go by input, then point, then channel.
     """
 
     type: ClassVar[str] = "split_linear"
@@ -109,10 +110,8 @@ class SplitLinear(Linear):
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         return self.prepare_cpu([], weights)(inputs)
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
-        from pointdet.plugins.box_refinement import linear_kernels as kernels
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
+        from pointdet.plugins.box_refinement import kernels
 
         (output,), depths, weight = outputs, _depths(inputs), weights["weight"]
         capacity, across = output.sizes[0], -(-self.channels // COLUMNS)

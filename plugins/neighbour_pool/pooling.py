@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from pointdet.errors import ConfigError
-from pointdet.graph import Arrays, Buffer, Gpu, Layer, Spec, Weights, power_of_two
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, Spec, Weights, power_of_two
 from pointdet.graph.launches import padded
 from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.wiring import expect_count, expect_index
@@ -26,17 +26,17 @@ Channels = Annotated[int, Field(ge=1, le=128)]
 
 
 class PoolNeighbours(Layer):
-    """Two linear layers with ReLU for each neighbour in a table, and the maximum over them.
+    """Runs two linear layers with ReLU on each neighbour in a table, and takes the maximum.
 
-    The first layer sees the neighbour's offset from the centre, then its further columns. What it
-    makes of a point's features is the same for every centre, so that term is an input. A centre
-    with no neighbour has one whose inputs are all zero.
+    The first layer reads the neighbour's offset from the centre, then its further columns. Its
+    product with a point's features is the same for every centre, so that comes as an input. A
+    centre with no neighbour gets one whose inputs are all zero.
     """
 
     type: ClassVar[str] = "pool_neighbours"
 
     channels: tuple[Channels, Channels]
-    features: bool = True  # whether there is such a term
+    features: bool = True  # whether that product is among the inputs
     pool_first: bool = False  # the maximum comes between the two layers
 
     def weight_shapes(self, inputs: Sequence[Spec]) -> dict[str, tuple[int, ...]]:
@@ -45,7 +45,7 @@ class PoolNeighbours(Layer):
         return first | {"weight1": (hidden, last), "bias1": (last,)}
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
-        optional = ["features"] * self.features
+        optional = ["features"] if self.features else []
         expect_inputs(inputs, "table", "centres", "their count", "points", "their count", *optional)
         table, centers, count, points, point_count, *features = inputs
         rows, sources = points_of(centers), points_of(points)
@@ -76,9 +76,7 @@ class PoolNeighbours(Layer):
         compiled.launch(_pool_rows, len(centers), 32, *arguments, pooled, **widths)
         return [second([pooled], len(pooled)) if self.pool_first else pooled[:, :last]]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.neighbour_pool import pool_kernels
 
         table, centers, count, points, point_count, *features = inputs

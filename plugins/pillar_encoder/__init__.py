@@ -4,44 +4,66 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from pointdet.errors import ConfigError
-from pointdet.graph import (
-    Arrays,
-    Buffer,
-    Gpu,
-    Layer,
-    LayerType,
-    Network,
-    Spec,
-    Weights,
-    power_of_two,
-)
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, LayerType, Network, Spec, Weights
 from pointdet.graph.launches import padded
 from pointdet.graph.layer import expect_inputs, expect_spec
+from pointdet.graph.tensors import power_of_two
 from pointdet.graph.wiring import expect_count, expect_sites, sites_of
 from pointdet.layers.point_columns import Feature, Triple, selection
+from pointdet.layers.pointwise import BatchNorm
 from pointdet.plugins.pillar_encoder.cpu import PointNet
-from pointdet.plugins.pillar_encoder.weights import (
-    Channels,
-    folded_shapes,
-    folded_weights,
-    layer_shapes,
-)
 
+# One or two layers. A first layer's output is half its point's values, half their maximum.
+Channels = Annotated[
+    tuple[Annotated[int, Field(ge=2, le=256)], ...], Field(min_length=1, max_length=2)
+]
+Shapes = Sequence[tuple[int, int]]
 # A program is as slow as its fullest pillar, so programs are small and many.
 BLOCK = 2
 GROUP = 8
 
 
+def layer_shapes(channels: Sequence[int], inputs: int) -> Shapes:
+    """Returns each linear layer's (outputs, inputs)."""
+    if len(channels) == 1:
+        return [(channels[0], inputs)]
+    return [(channels[0] // 2, inputs), (channels[1], channels[0] // 2 * 2)]
+
+
+def folded_shapes(shapes: Shapes) -> dict[str, tuple[int, ...]]:
+    named: dict[str, tuple[int, ...]] = {}
+    for index, shape in enumerate(shapes):
+        named |= {f"weight{index}": shape, f"bias{index}": shape[:1]}
+    return named
+
+
+def folded_weights(
+    network: Network, prefix: str, shapes: Shapes, eps: float | None
+) -> dict[str, NDArray]:
+    """Returns the weights of each `prefix.N.linear`, with `prefix.N.norm` unless `eps` is None."""
+    weights: dict[str, NDArray] = {}
+    for index, shape in enumerate(shapes):
+        weight = network.weights.take(f"{prefix}.{index}.linear", "weight", shape)
+        if eps is None:
+            bias = network.weights.take(f"{prefix}.{index}.linear", "bias", shape[:1])
+        else:
+            norm = BatchNorm(eps=eps).folded(network, f"{prefix}.{index}.norm", shape[0])
+            weight, bias = weight * norm["weight"][:, None], norm["bias"]
+        weights |= {f"weight{index}": weight, f"bias{index}": bias}
+    return weights
+
+
 class PillarFeatures(LayerType):
-    channels: Channels
-    absolute_xyz: bool = True
-    distance: bool = False
+    channels: Channels  # of each of the one or two layers
+    absolute_xyz: bool = True  # the first layer reads a point's own x, y and z
+    distance: bool = False  # the first layer also reads a point's distance from the origin
 
     def width(self, features: int) -> int:
-        """The first layer's inputs, for points with this many values."""
+        """Returns the number of the first layer's inputs, for points with `features` values."""
         return features + (6 if self.absolute_xyz else 3) + self.distance
 
 
@@ -54,13 +76,13 @@ class PillarEncoder(PillarFeatures):
 
     type: ClassVar[str] = "pillar_encoder"
 
-    norm: bool = True
+    norm: bool = True  # each linear layer has a batch norm, and no bias
     eps: Annotated[float, Field(gt=0)] = 1e-3
     # The first layer's columns, where they are not those that `absolute_xyz` and `distance` mean.
     features: Annotated[tuple[Feature, ...], Field(max_length=8)] = ()
-    # The grid from which the pillars' centres are taken, if training had another than the voxels'.
+    # The corner of the grid that training took pillar centres from, if not the voxels' own.
     origin: Triple | None = None
-    voxel_size: Triple | None = None
+    voxel_size: Triple | None = None  # that grid's cell size
 
     @model_validator(mode="after")
     def _check_features(self) -> Self:
@@ -98,9 +120,10 @@ def _check_points(spec: Spec) -> None:
 
 
 class EncodePillars(PillarFeatures, Layer):
-    """A point's values, its offsets from the pillar's mean and centre, then linear, ReLU and max.
+    """Decorates a pillar's points, applies linear layers with ReLU, and takes their maximum.
 
-    An unused slot is all zeros before the first layer, and takes part in the maximum.
+    A decorated point has its own values, and its offsets from the pillar's mean and centre. An
+    unused slot is all zeros before the first layer, and takes part in the maximum.
     """
 
     type: ClassVar[str] = "encode_pillars"
@@ -129,9 +152,7 @@ class EncodePillars(PillarFeatures, Layer):
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
         return self.prepare_cpu([], weights)(inputs)
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.pillar_encoder import kernels
 
         _, slots, features = inputs[0].sizes

@@ -8,20 +8,10 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from pointdet.boxes.overlap import FOOTPRINT, bev_iou
 from pointdet.errors import ConfigError
-from pointdet.graph import (
-    Arrays,
-    Buffer,
-    Gpu,
-    Layer,
-    LayerType,
-    Network,
-    Rows,
-    Spec,
-    Weights,
-    power_of_two,
-)
+from pointdet.graph import Arrays, Buffers, Gpu, Layer, LayerType, Network, Spec, Weights
 from pointdet.graph.kinds import SCORE
 from pointdet.graph.layer import expect_inputs
+from pointdet.graph.tensors import Rows, power_of_two
 from pointdet.graph.wiring import box_spec, boxes_of, expect_count
 from pointdet.plugins.box_decoding.anchors import Heading
 from pointdet.plugins.box_decoding.common import CenterCrop
@@ -35,8 +25,7 @@ Bands = Annotated[tuple[PositiveFloat, ...], Field(min_length=1, max_length=16)]
 class Grouping(LayerType):
     threshold: Annotated[float, Field(gt=0, lt=1)] = 0.3  # the IoU that joins a leader's group
     min_support: float = 2.6  # what a leader's sum of IoU * quality, over all boxes, must exceed
-    # A leader nearer than distances[i] weights its group with variances[i].
-    distances: Bands = (20, 40, 60)
+    distances: Bands = (20, 40, 60)  # the far edge of each band of distance, in metres
     variances: Bands = (0.0009, 0.009, 0.1)
 
     @model_validator(mode="after")
@@ -73,7 +62,7 @@ class WeightedNms(Grouping, CenterCrop):
 
 
 class AverageGroups(Grouping, Heading, Layer):
-    """One box for each leader with enough support, in the leaders' order.
+    """Outputs a group's mean box for each leader with enough support, in the leaders' order.
 
     A leader past the last distance removes its group and gives no box.
     """
@@ -119,9 +108,7 @@ class AverageGroups(Grouping, Heading, Layer):
                 results.append([*mean[:6], yaw, damped[group].max(), box[8]])
         return [np.array(results, np.float32).reshape(-1, 9), np.array(len(results), np.int32)]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.rotated_nms.kernels import keep_greedily
         from pointdet.plugins.weighted_nms import kernels
 

@@ -38,7 +38,8 @@ def build_options(
     if backend == "tensorrt":
         import_tensorrt()
     if arch is None:
-        return replace(options, arch=usable_device().arch)
+        device = usable_device()
+        return replace(options, arch=device.arch, multiprocessors=device.multiprocessors)
     if not (number := re.fullmatch(r"(sm_?|compute_)?(\d{1,2})\.?(\d)a?", arch.lower())):
         raise ConfigError(f"The architecture is {arch!r}; expected a name such as sm_90.")
     return replace(options, arch=int(number[2] + number[3]), ptx=number[1] == "compute_")

@@ -29,6 +29,13 @@ def command(
         Path | None,
         Option(metavar="FILE.jsonl", help="The tracked results. [default: only count the objects]"),
     ] = None,
+    clouds: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="PATH",
+            help="The results' recording, for poses. Repeatable. [default: where it was run]",
+        ),
+    ] = None,
     rate: Annotated[
         float | None,
         Option(
@@ -40,6 +47,7 @@ def command(
         float, Option(metavar="SCORE", help="The score from which the model is mostly right.")
     ] = 0.5,
     as_json: Annotated[bool, Option("--json", help="Print the objects as JSON.")] = False,
+    partial: options.Partial = False,
     overwrite: options.Overwrite = False,
     model: options.Model = None,
     weights: options.Weights = None,
@@ -72,8 +80,10 @@ def command(
             results,
             out,
             poses=recording.poses if given else None,
+            clouds=clouds,
             rate=rate,
             confident_score=confident_score,
+            partial=partial,
             overwrite=overwrite,
         )
     echo(json.dumps(summary.as_dict(), indent=2) if as_json else summary)

@@ -93,8 +93,11 @@ class Setup:
     drop_no_echo: bool = True  # Drivers put a beam with no echo at the origin.
     crop: Crop | None = None
     sweeps: int = 1
+    lidar_odometry: bool = False  # Poses are needed, and are estimated from the sweeps.
     to_model: _StoredTransform | None = None  # None leaves the points where they are.
     passes: int = 1
+    # The road as it was measured in the sensor's frame: its unit normal, then the sensor's height.
+    ground: tuple[float, float, float, float] | None = None
     vehicle: str | None = None  # the name of the coordinate frame that `to_vehicle` leads to
     to_vehicle: _StoredTransform | None = None
     notes: tuple[str, ...] = ()  # sentences that tell the user what was estimated

@@ -14,7 +14,6 @@ from pointdet.boxes import NO_TRACK, Boxes, compact, wrap_yaw
 from pointdet.errors import ConfigError, InputError, LimitError
 
 MAX_BOXES = 2_000  # in one frame
-CONFIDENT_SCORE = 0.5
 BATCH = 50_000  # rows that are worked on at once, which bounds the temporary arrays
 
 ROW = np.dtype(
@@ -164,4 +163,5 @@ def transform(table: Table, poses: Poses, turns: NDArray[np.float64]) -> None:
         x_axis, y_axis = complex(turn[0, 0], turn[1, 0]), complex(turn[0, 1], turn[1, 1])
         heading = x_axis * row["heading"].real + y_axis * row["heading"].imag
         row["heading"] = heading * (1 / max(abs(heading), 1e-9))
-        row["velocity"] = x_axis * row["velocity"].real + y_axis * row["velocity"].imag
+        velocity = x_axis * row["velocity"].real + y_axis * row["velocity"].imag
+        row["velocity"] = velocity * (abs(row["velocity"]) / max(abs(velocity), 1e-9))

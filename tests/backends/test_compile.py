@@ -143,7 +143,19 @@ def test_a_model_compiles_for_every_gpu_offered(arch, compiled):
         assert (version, flags[version == 8]) == (7 if program.needs.driver < 12080 else 8, arch)
     ptx = "".join(kernel.asm["ptx"] for kernel in compiled)
     products = set(re.findall(r"\b(mma\.sync|wgmma|tcgen05)\b", ptx))
-    assert products == {75: set(), 90: {"wgmma"}}.get(arch, {"mma.sync"})
+    assert products == ({"wgmma"} if arch == 90 else {"mma.sync"})
+
+
+def test_turing_multiplies_every_convolution_of_halves_on_its_tensor_cores():
+    """ptxas checks the rewritten instructions for sm_75."""
+    target = compiler.target_for(75)
+    halves = [source for source in sources(75) if is_convolution(source) and is_half(source)]
+    assert len(halves) >= 3
+    for source in halves:
+        kernel, ptx = compiler.compile_kernel(target, source, ptx=True)
+        assert set(re.findall(r"mma\.sync\.aligned\.(\w+)", ptx.decode())) == {"m16n8k8"}
+        assert kernel.shared_memory <= 64 << 10
+        assert compiler.compile_kernel(target, source)[1].startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize(

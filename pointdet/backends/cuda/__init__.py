@@ -1,6 +1,7 @@
 """The cuda backend: every layer's launches, compiled ahead of time and run as one CUDA graph."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,7 @@ def build(model: "Model", options: BuildOptions) -> dict[str, NDArray]:
 
     assert options.arch is not None
     target = target_for(options.arch, options.ptx)
+    target = replace(target, multiprocessors=options.multiprocessors or target.multiprocessors)
     graph = add_backgrounds(optimise(model.graph), options.precision)
     record = partial(record_graph, graph, options.precision, target, 0)
     choices: Mapping[str, int] = {}

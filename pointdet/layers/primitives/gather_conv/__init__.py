@@ -19,7 +19,7 @@ from pointdet.graph.wiring import expect_count, expect_index, index_of
 from pointdet.layers.convolution import Linear
 from pointdet.layers.primitives.gather_conv.cpu import Product
 from pointdet.layers.primitives.gather_conv.halves import MOST_FEATURES, split_features
-from pointdet.layers.primitives.gather_conv.hopper import candidate_schedules
+from pointdet.layers.primitives.gather_conv.hopper import choose_schedule
 from pointdet.layers.primitives.gather_conv.tiles import candidate_tiles
 
 
@@ -157,10 +157,9 @@ class GatherConv(Linear):
 
         layer = gpu.target, output.sizes[0], taps, widths, self.channels, dtype
         grows = isinstance(rows := output.shape[0], Rows) and rows.limit > 0
-        if schedules := candidate_schedules(*layer, dense=not grows):
+        if schedule := choose_schedule(*layer, dense=not grows):
             from pointdet.layers.primitives.gather_conv.hopper_kernels import gather_conv_hopper
 
-            schedule = gpu.choose(schedules)
             gpu.launch(
                 gather_conv_hopper,
                 gpu.target.one_program_each,

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -115,7 +114,7 @@ def _consumers(load: float, width: int, columns: int) -> tuple[int, int, int]:
         return 3, 160, 128
     if columns == 64 or width >= 128:
         return (4, 112, 128) if load > 500 or width >= 128 else (3, 120, 128)
-    return (7, 64, 64) if load > 1000 else (5, 72, 64)
+    return (7, 64, 64) if load > 700 else (5, 72, 64)
 
 
 def _divides(depth: int, taps: int, widths: Sequence[int]) -> bool:
@@ -124,8 +123,3 @@ def _divides(depth: int, taps: int, widths: Sequence[int]) -> bool:
     if set(widths) != {width} or (len(widths) > 1 and taps * width % depth):
         return False
     return width % depth == 0 or (width >= 16 and depth % width == 0)
-
-
-def candidate_schedules(*layer: Any, dense: bool) -> list[Schedule]:
-    usual = choose_schedule(*layer, dense=dense)
-    return [usual] if usual else []

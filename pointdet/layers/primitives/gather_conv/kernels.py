@@ -126,8 +126,8 @@ def gather_conv(
         row = first + tl.arange(0, ROWS)
         live = row < used
         weights = weight + column[None, :] * STARTS[len(WIDTHS)] + tl.arange(0, DEPTH)[:, None]
-        shift = tl.load(bias + column)
-        total = tl.zeros([ROWS, COLUMNS], tl.float32)
+        # Added last, the bias would be moved here for some tiles only, and their bits would differ.
+        total = tl.broadcast_to(tl.load(bias + column)[None, :], [ROWS, COLUMNS])
         for part in tl.static_range(len(WIDTHS)):
             total = _accumulate(
                 total,
@@ -146,7 +146,6 @@ def gather_conv(
         # Released any sooner, the next kernel's tiles would crowd onto the idle multiprocessors.
         if OVERLAP:
             tl.extra.cuda.gdc_launch_dependents()
-        total += shift[None, :]
         place = row[:, None] * CHANNELS + column[None, :]
         present = live[:, None]
         if CHANNELS % COLUMNS != 0:
