@@ -2,7 +2,7 @@
 
 python latency.py ENGINE DATA PATTERN latency|map
 
-It uses only the API of release 0.1, so that `recordings` can run it on that release's code.
+It uses only API that every release has, so that `recordings` can run it on an earlier one.
 """
 
 import sys
@@ -22,7 +22,7 @@ def main(engine: str, data: str, pattern: str, measure: str) -> float:
     width = len(detector.info.point_features)
     files = sorted(Path(data).glob(pattern))
     clouds = [np.fromfile(file, "<f4").reshape(-1, width) for file in files]
-    detector.batch(islice(cycle(clouds), 100))  # Buffers grow, and each lane gets its own.
+    detector.batch(islice(cycle(clouds), 100))  # Buffers grow, and each slot gets its own.
     if measure == "map":
         began = time.perf_counter()
         frames = sum(1 for _ in detector.map(islice(cycle(clouds), 5 * CALLS)))

@@ -18,6 +18,11 @@ SENSOR = """sensor:
   mount: {translation: [0.2, 0, 0.05], rotation_deg: [0, 0.3, 2]}
   crop: {min_range: 2.5, max_range: 80}
 """
+HALVES = """sensor:
+  lidars:
+    /front: {mount: {translation: [0, 0, 1.73]}}
+    /rear: {mount: {translation: [0, 0, 1.73]}}
+"""
 
 
 def clouds(data: Path, pattern: str, width: int = 4) -> list[np.ndarray]:
@@ -55,7 +60,14 @@ def write_originals(data: Path, scratch: Path, bag_frames: int = BAG_FRAMES) -> 
     (scratch / "mcap").mkdir()
     messages = islice(cycle(map(driver_records, sweeps(data, 6))), bag_frames)
     write_mcap(scratch / "mcap/000000.mcap", {"/points": messages}, enable_crcs=False)
+    (scratch / "halves").mkdir()
+    halves = {}
+    for topic, side in (("/front", np.greater), ("/rear", np.less_equal)):
+        parts = [driver_records(points[side(points[:, 0], 0)]) for points in sweeps(data, 6)]
+        halves[topic] = islice(cycle(parts), bag_frames)
+    write_mcap(scratch / "halves/000000.mcap", halves, enable_crcs=False)
     (scratch / "sensor.yaml").write_text(SENSOR)
+    (scratch / "halves.yaml").write_text(HALVES)
 
 
 def linked(originals: Path, files: int) -> Path:

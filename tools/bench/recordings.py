@@ -1,6 +1,6 @@
 """The table of recordings in docs/performance.md, beside an earlier release if one is given.
 
-python -m tools.bench.recordings [--earlier ../pointdet-0.1] [--data ../shared] [--latency]
+python -m tools.bench.recordings [--earlier CHECKOUT] [--data ../shared] [--latency]
 
 Each rate is that of a whole `pointdet detect` process, from files in the page cache to JSON Lines.
 """
@@ -12,38 +12,35 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from tools.bench.long_recordings import BAG_FRAMES, linked, write_originals
 from tools.data import add_data_option
-from tools.zoo import Case
 
-SECOND, PILLARS, CENTERPOINT = "second_kitti", "pointpillars_kitti", "centerpoint_nuscenes"
-WAYMO = "openpcdet.waymo.pointpillar_1x"  # seeded, from the zoo
-KITTI, SENSOR = "kitti/velodyne/*.bin", "--sensor sensor.yaml"
-# A name, the kind of recording, the model, the options, and the frames now and in release 0.1.
+STREET, SECOND = "centerpoint_street", "second_kitti"
+PILLARS, CENTERPOINT = "pointpillars_kitti", "centerpoint_nuscenes"
+KITTI, SWEEPS, SENSOR = "kitti/velodyne/*.bin", "kitti_drive/*.bin", "--sensor sensor.yaml"
+# A name, the kind of recording, the model, the options, and the number of frames.
 RECORDINGS = (
-    ("120k-point sweeps as `.bin`, one pass", "bin", SECOND, "--no-all-round", 20_000, 2000),
-    ("as PCD, with a mount and a crop", "pcd", SECOND, f"--no-all-round {SENSOR}", 20_000, 1000),
-    ("the same in MCAP files", "mcap", SECOND, f"--no-all-round {SENSOR}", 20_000, 1000),
-    ("`.bin`, all round", "bin", SECOND, "--all-round", 20_000, 500),
-    (
-        "ten nuScenes sweeps stacked",
-        "nuscenes",
-        CENTERPOINT,
-        "--rate 20 --poses {}.txt",
-        20_000,
-        500,
-    ),
+    ("120k-point sweeps as `.bin`", "bin", STREET, "", 20_000),
+    ("in MCAP files", "mcap", STREET, "", 10_000),
+    ("the same, split between two lidars", "halves", STREET, "--sensor halves.yaml", 10_000),
+    ("SECOND, one pass, `.bin`", "bin", SECOND, "--no-all-round", 20_000),
+    ("as PCD, with a mount and a crop", "pcd", SECOND, f"--no-all-round {SENSOR}", 20_000),
+    ("the same in MCAP files", "mcap", SECOND, f"--no-all-round {SENSOR}", 10_000),
+    ("SECOND, all round, `.bin`", "bin", SECOND, "--all-round", 5000),
+    ("ten nuScenes sweeps stacked", "nuscenes", CENTERPOINT, "--rate 20 --poses {}.txt", 5000),
 )
+BAGS = "mcap", "halves"
 LATENCIES = (
+    (STREET, SWEEPS),
     (SECOND, KITTI),
-    (SECOND, "kitti_drive/*.bin"),
+    (SECOND, SWEEPS),
     (PILLARS, KITTI),
     (CENTERPOINT, "nuscenes/nuscenes_10sweeps.bin"),
-    (WAYMO, "waymo/seq_0_frame_100.bin"),
 )
 
 
@@ -69,20 +66,18 @@ class Release:
     def engine(self, model: str) -> str:
         return f"{model}{'.earlier' * self.earlier}.engine"
 
-    def build(self, model: str, shared: Path) -> None:
-        source: list[object] = [model, "--weights", shared / f"weights/{model}.pth"]
-        if model == WAYMO:
-            folder = Path(tempfile.mkdtemp(dir=self.scratch))
-            files = Case(shared, f"seeded/{model}").write_upstream_files(folder)
-            source = [folder / "model.yaml"]
-            self.python("-m", "pointdet", "import", *files, "--out", *source)
-        elif model == SECOND:
-            source = [model]
-        self.python("-m", "pointdet", "build", "--model", *source, "--out", self.engine(model))
+    def has(self, model: str) -> bool:
+        return (self.root / f"configs/{model}.yaml").exists()
+
+    def build(self, model: str, shared: Path, *options: object) -> None:
+        source: list[object] = ["--model", model, "--out", self.engine(model)]
+        if model not in (STREET, SECOND):
+            source += ["--weights", shared / f"weights/{model}.pth"]
+        self.python("-m", "pointdet", "build", *source, *options)
 
     def detect(self, kind: str, model: str, options: str, frames: int) -> str:
-        folder = linked(self.scratch / kind, frames // BAG_FRAMES if kind == "mcap" else frames)
-        words = options.replace("--no-all-round" * self.earlier, "").format(folder.name).split()
+        folder = linked(self.scratch / kind, frames // BAG_FRAMES if kind in BAGS else frames)
+        words = options.format(folder.name).split()
         words += ["--engine", self.engine(model), "--out", "results.jsonl", "--overwrite"]
         began = time.perf_counter()
         summary = self.python("-m", "pointdet", "detect", folder.name, *words).stderr
@@ -92,9 +87,9 @@ class Release:
             file.unlink()
         return f"{rate:,.0f} ({running}) of {frames:,}"
 
-    def measure(self, model: str, data: Path, pattern: str, what: str) -> float:
+    def measure(self, model: str, data: Path, pattern: str, what: str) -> str:
         script = Path(__file__).absolute().with_name("latency.py")
-        return float(self.python(script, self.engine(model), data, pattern, what).stdout)
+        return f"{float(self.python(script, self.engine(model), data, pattern, what).stdout):.4g}"
 
 
 def row(*cells: str) -> None:
@@ -103,11 +98,11 @@ def row(*cells: str) -> None:
 
 def main(scratch: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--earlier", type=Path, help="a checkout of release 0.1")
+    parser.add_argument("--earlier", type=Path, help="a checkout of an earlier release")
     parser.add_argument("--latency", action="store_true", help="also time single calls")
     parser.add_argument("--share", type=float, default=1, help="of the frames, for a quick run")
     parser.add_argument(
-        "--only", nargs="+", metavar="KIND", help="of bin, pcd, mcap, nuscenes; in order"
+        "--only", nargs="+", metavar="KIND", help="of bin, pcd, mcap, halves, nuscenes"
     )
     add_data_option(parser)
     options = parser.parse_args()
@@ -118,26 +113,29 @@ def main(scratch: Path) -> None:
         release.python(
             "-m", "compileall", "-q", release.root / "pointdet", release.root / "plugins"
         )
-    kinds = options.only or dict.fromkeys(kind for _, kind, *_ in RECORDINGS)
-    models = [SECOND, CENTERPOINT, *[PILLARS, WAYMO] * options.latency]
+    kinds = options.only or {kind for _, kind, *_ in RECORDINGS}
+    models = [STREET, SECOND, CENTERPOINT, *[PILLARS] * options.latency]
     with ThreadPoolExecutor() as pool:
-        builds = [pool.submit(r.build, model, shared) for r in releases for model in models]
-        write_originals(shared / "data", scratch, BAG_FRAMES if "mcap" in kinds else 1)
+        pairs = [(one, model) for one in releases for model in models if one.has(model)]
+        builds = [pool.submit(one.build, model, shared) for one, model in pairs]
+        write_originals(shared / "data", scratch, BAG_FRAMES if {*BAGS} & {*kinds} else 1)
         for build in builds:
             build.result()
 
+    def cells(model: str, measure: Callable[..., str], *arguments: object) -> list[str]:
+        return [measure(one, *arguments) if one.has(model) else "" for one in releases]
+
+    data = shared / "data"
     row("Frames a second (without start-up)", *["Earlier"] * bool(options.earlier), "Now")
-    rates = [r.measure(SECOND, shared / "data", KITTI, "map") for r in releases]
-    row("`Detector.map`, KITTI frames", *(f"{rate:,.0f}" for rate in rates))
+    row("`Detector.map`, KITTI frames", *cells(SECOND, Release.measure, SECOND, data, KITTI, "map"))
     for model, pattern in LATENCIES if options.latency else ():
-        times = [r.measure(model, shared / "data", pattern, "latency") for r in releases]
-        row(f"Latency in ms: {model}, {pattern}", *(f"{ms:.3f}" for ms in times))
-    for name, kind, model, words, *counts in (
-        r for kind in kinds for r in RECORDINGS if r[1] == kind
-    ):
-        step = BAG_FRAMES if kind == "mcap" else 1
-        frames = [max(int(n * options.share) // step, 1) * step for n in counts]
-        row(name, *(r.detect(kind, model, words, frames[r.earlier]) for r in releases))
+        times = cells(model, Release.measure, model, data, pattern, "latency")
+        row(f"Latency in ms: {model}, {pattern}", *times)
+    for name, kind, model, words, count in RECORDINGS:
+        if kind in kinds:
+            step = BAG_FRAMES if kind in BAGS else 1
+            frames = max(int(count * options.share) // step, 1) * step
+            row(name, *cells(model, Release.detect, kind, model, words, frames))
 
 
 if __name__ == "__main__":
