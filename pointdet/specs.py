@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pointdet.errors import ConfigError
-from pointdet.host.option_values import numbers_by_class
 
 if TYPE_CHECKING:
     from pointdet.settings import Settings
@@ -102,3 +101,23 @@ class RecordingSpec:
         if self.sensor is None and info.sensor:
             return replace(self, sensor=json.loads(info.sensor))
         return self
+
+
+def numbers_by_class(
+    texts: Sequence[str] | None, option: str, example: str = "0.3 or Car=0.5"
+) -> dict[str, float]:
+    """Parses option values such as "Car=0.5". A plain "0.3", for every class, goes under ""."""
+    values = {}
+    for text in texts or ():
+        label, _, number = text.rpartition("=")
+        if label in values:
+            raise ConfigError(
+                f"{option} is given twice for {label or 'all classes'}. Give it once."
+            )
+        try:
+            values[label] = float(number)
+        except ValueError:
+            raise ConfigError(
+                f"{option} {text!r} is not a number. Write it as {example}."
+            ) from None
+    return values

@@ -76,7 +76,7 @@ def command(
     """
     from pointdet.backends.building import build_options
     from pointdet.deployment import Targets, deploy
-    from pointdet.host.option_values import numbers_by_class
+    from pointdet.specs import numbers_by_class
 
     capacities = numbers_by_class(capacity, "--capacity", "2 or point_size=500000")
     targets = Targets(backend, out, c_library, plan, timing_cache, sensor, capacities, all_round)

@@ -5,9 +5,8 @@ from typer import Argument, BadParameter, Option
 
 from pointdet.cli.options import Calib, Overwrite, Partial, Renamings, renamings
 from pointdet.cli.recording_options import Layout, SensorFile, Topic
-from pointdet.host.option_values import numbers_by_class
 from pointdet.host.outputs import check_output
-from pointdet.specs import RecordingSpec
+from pointdet.specs import RecordingSpec, numbers_by_class
 
 
 def command(

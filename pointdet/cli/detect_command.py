@@ -16,7 +16,7 @@ from pointdet.specs import DetectorSpec, RecordingSpec
 
 if TYPE_CHECKING:
     from pointdet.runs import Run
-    from pointdet.runs.line import Line
+    from pointdet.runs.tally import Line
 
 FRAMES_FAILED, INTERRUPTED = 3, 130  # exit statuses
 _FAILURES_SHOWN = 20

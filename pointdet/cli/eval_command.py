@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from typer import Argument, BadParameter, Option
 
 from pointdet.cli.options import Calib, Renamings, renamings
-from pointdet.host.option_values import numbers_by_class
+from pointdet.specs import numbers_by_class
 
 LABELS_HELP = "JSON Lines, any export, or labels from a labelling tool or KITTI."
 Rules = Annotated[

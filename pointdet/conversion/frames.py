@@ -43,7 +43,7 @@ class Summary:
 
 
 class ExportedFrames:
-    """Iterating gives the frames to write, one at a time, and counts them in `summary`."""
+    """The frames to export. Iterating yields them one at a time, and counts them in `summary`."""
 
     def __init__(
         self,

@@ -31,7 +31,7 @@ def write_mcap(frames: ExportedFrames, path: Path) -> None:
                 frame = frame or cloud.tf_frame
                 result = replace(result, stamp_ns=cloud.stamp_ns, logged_ns=cloud.logged_ns)
             frame = frame or UNNAMED
-            number = frames.summary.frames + frames.summary.failed - 1
+            number = frames.summary.frames + frames.summary.failed - 1  # among the input's frames
             stamp, logged = _times(result) or (number * period, number * period)
             # Players go by the time of logging, so a recording that starts earlier is put after.
             earliest = bag.time + 1 if result.logged_ns is None else bag.time

@@ -69,10 +69,8 @@ def detection_array(boxes: Boxes, stamp_ns: int, frame: str) -> Any:
         result = ros.ObjectHypothesisWithPose(
             ros.ObjectHypothesis(label, score), ros.PoseWithCovariance(pose, _NO_COVARIANCE)
         )
-        box, id = (
-            ros.BoundingBox3D(pose, ros.Vector3(*size)),
-            "" if track == NO_TRACK else str(track),
-        )
+        box = ros.BoundingBox3D(pose, ros.Vector3(*size))
+        id = "" if track == NO_TRACK else str(track)
         detections.append(ros.Detection3D(header, [result], box, id))
     return ros.Detection3DArray(header, detections)
 

@@ -4,7 +4,7 @@ import errno
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -27,15 +27,16 @@ def check_file_size(path: Path, limit: int, kind: str) -> None:
 
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path, locked: bool = False) -> Iterator[Path]:
     """Yields a temporary name that replaces `path` on success, so no reader sees half a file.
 
-    Several processes may write at once, as to a cache. For a user's output, see `output_file`.
+    Several processes may write at once, as to a cache. A caller that has `locked` them out gets a
+    fixed name, which reuses what a killed one left. For a user's output, see `output_file`.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.{path.name}")
+    temporary = path.with_name(f".{'partial' if locked else uuid.uuid4().hex}.{path.name}")
     try:
-        with errors_named_after(path, lambda name: name == str(temporary)):
+        with errors_named_after(path, temporary.name):
             yield temporary
             with temporary.open("rb+") as file:
                 os.fsync(file.fileno())
@@ -46,12 +47,12 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def errors_named_after(path: Path, is_temporary: Callable[[str], bool]) -> Iterator[None]:
-    """Makes an OSError name `path`, if it names a temporary file or is of a full disk."""
+def errors_named_after(path: Path, temporary: str | None = None) -> Iterator[None]:
+    """Makes an OSError name `path` if the disk is full, or if it names the `temporary` file."""
     try:
         yield
     except OSError as error:
-        if error.errno in _NO_ROOM or is_temporary(str(error.filename)):
+        if error.errno in _NO_ROOM or (temporary and temporary in str(error.filename)):
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
 

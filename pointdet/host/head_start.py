@@ -1,6 +1,6 @@
-"""What a command can do for its own process, to start and end sooner. Libraries must not.
+"""Settings that make a command's process start and run faster. Library code must not use them.
 
-It imports little, since it is to be used before the rest is imported.
+This module imports little, since it is used before the rest of pointdet is imported.
 """
 
 import ctypes
@@ -31,7 +31,7 @@ def glibc() -> ctypes.CDLL | None:
 
 @contextmanager
 def long_lived() -> Iterator[None]:
-    """For imports. The garbage collector would search their objects again and again, in vain."""
+    """Keeps the garbage collector off the objects made meanwhile, such as those of imports."""
     enabled, modules = gc.isenabled(), len(sys.modules)
     gc.disable()
     try:
@@ -44,14 +44,14 @@ def long_lived() -> Iterator[None]:
 
 
 def keep_freed_memory() -> None:
-    """Else each cloud's arrays go back to the system, and the next one's are faulted in anew."""
+    """Has malloc keep freed memory, so that each cloud's arrays are not faulted in anew."""
     if library := glibc():
         library.mallopt(_MMAP_THRESHOLD, _LARGEST_KEPT)
         library.mallopt(_TRIM_THRESHOLD, _KEPT_BYTES)
 
 
 def start_gpu(engine: Path | None) -> None:
-    """Has the driver make its context meanwhile, unless `engine` is not for the cuda backend.
+    """Creates the CUDA context in the background, unless `engine` is for another backend.
 
     That takes tenths of a second, without Python's lock. The backend finds the context made, or
     else fails in the same way and says why.
@@ -60,7 +60,7 @@ def start_gpu(engine: Path | None) -> None:
         if engine is not None:
             if not _holds_kernels(engine):
                 return
-            # NumPy's threads would only spin, and hinder those that settle a set-up.
+            # NumPy's threads would only spin, and hinder those that estimate a set-up.
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         Thread(target=_make_context, args=[ctypes.CDLL("libcuda.so.1")]).start()
 

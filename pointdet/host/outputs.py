@@ -154,7 +154,7 @@ def _workspace(output: Path, folder: Path) -> Iterator[Path]:
     Its name is always the same, so a second writer is refused and a killed one's files are cleared.
     """
     lock = folder.with_name(f"{folder.name}.lock")
-    with errors_named_after(output, lambda name: HIDDEN in name):
+    with errors_named_after(output, HIDDEN):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with open_locked(lock, output):
             try:

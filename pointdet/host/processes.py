@@ -1,16 +1,18 @@
-"""Work in other Python processes: an object that lives in one, and a trial of some code.
+"""Runs work in other Python processes: an object that lives in one, or a trial of some code.
 
 They are not `multiprocessing`'s processes, which would import the user's main script again.
 """
 
 import os
 import pickle
+import select
 import socket
 import struct
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from threading import Thread
 from typing import Any
 
 from pointdet.host.head_start import keep_freed_memory
@@ -86,6 +88,7 @@ def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Nothing that a library prints may get among the answers.
     keep_freed_memory()
+    Thread(target=_exit_with_parent, daemon=True).start()
     with suppress(EOFError, BrokenPipeError), answers:
         served = pickle.load(sys.stdin.buffer)()
         while True:
@@ -97,6 +100,14 @@ def serve() -> None:
                 outcome = None, error
             answers.writelines(_encoded(outcome))
             answers.flush()
+
+
+def _exit_with_parent() -> None:
+    """Ends this process as soon as its input is closed, even in the middle of a long call."""
+    watcher = select.poll()
+    watcher.register(sys.stdin, select.POLLHUP)
+    watcher.poll()
+    os._exit(0)
 
 
 def _encoded(outcome: object) -> list[Any]:

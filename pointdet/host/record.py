@@ -63,7 +63,7 @@ def write_record(output: Path, record: Record, hidden: bool = False) -> None:
         for key, value in {"pointdet": __version__, **vars(record)}.items()
         if value not in ({}, [])
     ]
-    with atomic_path(path) as temporary:
+    with atomic_path(path, locked=True) as temporary:
         temporary.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 

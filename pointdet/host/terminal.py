@@ -1,4 +1,4 @@
-"""Text for a terminal, which shows it and does not obey it."""
+"""Text for the terminal: escapes for control characters, and counts with their nouns."""
 
 import re
 import sys
@@ -25,7 +25,7 @@ class _Escaping:
 
 @contextmanager
 def escaped_output() -> Iterator[None]:
-    """Meanwhile, escape codes in the names of files, topics and classes are printed as text."""
+    """Prints control characters as text, such as those in the name of a file or a topic."""
     with redirect_stdout(_Escaping(sys.stdout)), redirect_stderr(_Escaping(sys.stderr)):
         yield
 

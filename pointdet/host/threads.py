@@ -16,7 +16,7 @@ OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, or fewer if its container has a CPU limit."""
+    """Returns how many cores this process may use, counting its container's CPU limit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min([cores or 1, *_cpu_quotas()])
 
@@ -42,7 +42,7 @@ def _cpu_quotas() -> Iterator[int]:
 
 
 def thread_limit() -> int:
-    """One thread for each usable core, or fewer if `OMP_NUM_THREADS` says so."""
+    """Returns how many threads to use: one for each core, or fewer by `OMP_NUM_THREADS`."""
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     cores = usable_cores()
     return min(int(limit) or cores, cores) if limit.isdecimal() else cores
@@ -50,7 +50,7 @@ def thread_limit() -> int:
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """One pool a process, since threads do not survive a fork."""
+    """Returns the pool of the process with this id. Threads do not survive a fork."""
     return ThreadPoolExecutor(thread_limit())
 
 
@@ -59,7 +59,7 @@ def on_all_cores(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
 
 
 def shared_cache(size: int) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """Like `lru_cache`, but threads that want the same value wait for the one that makes it."""
+    """Returns an `lru_cache` under which threads wait for the one that is making their value."""
 
     def decorate(make: Callable[..., T]) -> Callable[..., T]:
         entry_for = lru_cache(size)(lambda *key: (Lock(), list[T]()))

@@ -75,6 +75,8 @@ class Network:
     def _mark_outputs(self, last: list[str]) -> None:
         default = ["boxes"] if "boxes" in self._names else last
         marked = [*(self.config.outputs or default), *self.config.extra_outputs]
+        if "boxes" in marked and "box_num" not in self._names:  # It comes with `boxes`.
+            marked = [name for name in marked if name != "box_num"]
         self.graph.outputs = outputs = {name: self.tensor(name) for name in marked}
         if "boxes" not in outputs:
             return

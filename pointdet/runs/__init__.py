@@ -1,4 +1,4 @@
-"""Whole recordings to results files: written as they come, resumable, by one process or many."""
+"""Detects in whole recordings, in one process or many, and writes results that can be resumed."""
 
 from pointdet.runs.destination import Output
 from pointdet.runs.job import Job

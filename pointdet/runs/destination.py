@@ -1,4 +1,4 @@
-"""Where a run's results go, and what they may replace."""
+"""Checks the places that a run writes to, before any slow work."""
 
 import sys
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ _OTHER_FORMATS = (
 
 @dataclass(frozen=True)
 class Output:
+    """Where a run's results go, and what to do with those that are there already."""
+
     # "-" is standard output. So is None, unless that is a terminal, where the lines would scroll
     # away: they then go to a new file in the working folder.
     path: Path | None = None
@@ -27,7 +29,7 @@ class Output:
 
 
 def checked_path(output: Output) -> Path | None:
-    """The file or device to write to; None for standard output."""
+    """Returns the file or device to write to, or None for standard output."""
     path = None if output.path == Path("-") else output.path
     if output.resume and output.overwrite:
         raise ConfigError("Give --resume to finish a run or --overwrite to replace it, not both.")
@@ -44,10 +46,8 @@ def checked_path(output: Output) -> Path | None:
             "files, use --kitti-out."
         )
     if path and not is_device(path) and not (output.resume and holds_results(path)):
-        refuse_foreign(path)
+        refuse_existing(path, output.overwrite)
         _refuse_other_format(path)
-        if not (output.resume or output.overwrite):
-            refuse_existing(path)
     return _unused_path() if output.path is None and sys.stdout.isatty() else path
 
 
@@ -59,8 +59,10 @@ def holds_results(path: Path) -> bool:
     return path.is_file() and path.stat().st_size > 0
 
 
-def refuse_existing(path: Path) -> None:
-    if holds_results(path):
+def refuse_existing(path: Path, overwrite: bool) -> None:
+    """Refuses a file that a new run may not replace."""
+    refuse_foreign(path)
+    if holds_results(path) and not overwrite:
         raise ConfigError(
             f"{path} already holds results. Add --resume to finish that run or --overwrite to "
             "replace it, or name another file."
@@ -75,7 +77,7 @@ def _refuse_other_format(path: Path) -> None:
 
 
 def _unused_path() -> Path:
-    """results.jsonl, or results-2.jsonl and so on where that is taken."""
+    """Returns results.jsonl or, if that is taken, results-2.jsonl and so on."""
     path, number = Path("results.jsonl"), 1
     while path.exists():
         number += 1

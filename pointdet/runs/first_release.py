@@ -1,4 +1,4 @@
-"""The set-up of a run that release 0.1 began, so that it ends as it would have then."""
+"""Rebuilds the set-up of a run whose record has format 1, so that it resumes as it began."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -25,7 +25,8 @@ def setup_of_first_release(
     now = dict.fromkeys(("topic", "layout", "crop")) | _comparable(stated)
     now |= {"all_round": bool(spec.all_round), "sweeps": spec.sweeps or info.sweeps}
     now |= {"static": spec.static, "rate": spec.rate, "frame": spec.frame or "sensor"}
-    if changes := [f"{k} was {was.get(k)}, is {v}" for k, v in now.items() if was.get(k) != v]:
+    changed = [key for key, value in now.items() if was.get(key) != value]
+    if changes := [f"{key} was {was.get(key)}, is {now[key]}" for key in changed]:
         raise ConfigError(
             f"The run began with other settings: {'; '.join(changes)}. Give the options that began "
             "it, or start again with --overwrite."

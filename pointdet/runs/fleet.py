@@ -1,22 +1,29 @@
-"""One job shared out among several workers, each a process with its own detector."""
+"""Shares a job among workers, each a process with its own detector.
 
+They run on this machine, or on a Ray cluster that is already running. pointdet never starts one.
+"""
+
+import logging
 import math
+import socket
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout
 from queue import SimpleQueue
+from types import ModuleType
 from typing import Any, Protocol
+from urllib.parse import urlsplit
 
 from pointdet.backends.cuda.device import visible_gpus
-from pointdet.errors import ConfigError, SetupError
+from pointdet.errors import ConfigError, PointdetError, SetupError, require
 from pointdet.host.processes import ProcessDiedError, Subprocess
 from pointdet.host.record import Record
 from pointdet.host.threads import usable_cores
-from pointdet.runs.cluster import Cluster, has_ray_connection
 from pointdet.runs.identity import differences, digest_of
 from pointdet.runs.job import Job, Outline, Worker
-from pointdet.runs.line import Line
+from pointdet.runs.tally import Line
 from pointdet.sensor.motion import EstimatedPoses
 
 RETRIES = 3  # of one span of frames, when its worker dies
@@ -26,7 +33,7 @@ _SPANS_AHEAD = 16  # for each worker; this bounds the results held back behind a
 
 
 class _Process(Protocol):
-    """A `_Served` in another process, here or on a cluster."""
+    """The handle of a `_Served` in another process: a `Subprocess` or an `Actor`."""
 
     def call(self, method: str, *arguments: Any) -> Any: ...
 
@@ -62,7 +69,7 @@ def _comparable(record: Record) -> dict[str, Any]:
 
 
 class Fleet:
-    """Gives the lines that one `Worker` would, in the same order."""
+    """Several workers, which together give the same lines as one `Worker`, in the same order."""
 
     def __init__(self, job: Job, start: Callable[[int], _Process], count: int, span: int) -> None:
         """`start` makes the process of the worker with that number."""
@@ -90,7 +97,9 @@ class Fleet:
         workers = len(self._processes)
         size = max(1, min(self._span, math.ceil(sum(map(len, spans)) / workers)))
         pending: deque[Future[list[Line]]] = deque()
-        pieces = (span[at : at + size] for span in spans for at in range(0, len(span), size))
+        pieces = (
+            span[start : start + size] for span in spans for start in range(0, len(span), size)
+        )
         for piece in pieces:
             pending.append(self._threads.submit(self._detect, piece))
             if len(pending) == _SPANS_AHEAD * workers:
@@ -106,6 +115,7 @@ class Fleet:
         self._threads.shutdown()
 
     def _detect(self, span: range) -> list[Line]:
+        """Has an idle worker detect a span of frames, and replaces the worker if it dies."""
         number, retries = self._idle.get(), 0
         try:
             while True:
@@ -144,7 +154,8 @@ def open_fleet(
         cpus, gpus = cluster.resources() if cluster else (usable_cores(), len(local_gpus))
         on_gpus = backend != "cpu" and (gpus > 0 or backend != "auto")
         count = workers or max(1, gpus if on_gpus else cpus // _CPUS_PER_WORKER)
-        if (on_gpus or cluster) and count > (room := gpus if on_gpus else cpus):
+        room = gpus if on_gpus else cpus
+        if (on_gpus or cluster) and count > room:
             advice = ", or use --backend cpu" if on_gpus else ""
             raise ConfigError(
                 f"Each worker needs a {'GPU' if on_gpus else 'CPU'} of its own: {count} wanted, "
@@ -162,3 +173,74 @@ def open_fleet(
         fleet = stack.enter_context(closing(Fleet(job, start, count, span)))
         fleet.begin(earlier)
         yield fleet
+
+
+def has_ray_connection() -> bool:
+    """Returns whether the calling program has connected to Ray itself."""
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+class Cluster:
+    """A connection to Ray. One that the calling program made already is used as it is."""
+
+    def __init__(self, address: str | None) -> None:
+        self._ray = ray = require("ray", "ray", "Running on a cluster")
+        with ExitStack() as stack:
+            # Ray reports a dead worker on standard output, which may be carrying the results.
+            stack.enter_context(redirect_stdout(sys.stderr))
+            if not ray.is_initialized():
+                stack.callback(ray.shutdown)
+                try:
+                    _check_reachable(address or "")
+                    ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+                except (OSError, ValueError, ray.exceptions.RayError) as error:
+                    raise SetupError(
+                        f"Cannot join the Ray cluster at {address} ({error}). Check it with "
+                        "`ray status`, or leave --ray out to use this machine."
+                    ) from None
+            self.close = stack.pop_all().close
+
+    def resources(self) -> tuple[int, int]:
+        """Returns the numbers of CPUs and of GPUs in the whole cluster."""
+        resources = self._ray.cluster_resources()
+        return int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
+
+    def start(self, served: type, on_gpu: bool, workers: int, most_cpus: int) -> "Actor":
+        """Starts one of `workers` actors, with a GPU or with its share of the CPUs."""
+        needs = {"num_gpus": 1, "num_cpus": 0}
+        if not on_gpu:
+            needs = {"num_cpus": self._cpu_share(workers, most_cpus)}
+        return Actor(self._ray, self._ray.remote(**needs)(served).remote())
+
+    def _cpu_share(self, workers: int, most: int) -> int:
+        """Returns the most CPUs that every worker can have, given that each is on one machine."""
+        nodes = [node for node in self._ray.nodes() if node["Alive"]]
+        machines = [int(node["Resources"].get("CPU", 0)) for node in nodes]
+        fitting = (n for n in range(most, 1, -1) if sum(cpus // n for cpus in machines) >= workers)
+        return next(fitting, 1)
+
+
+class Actor:
+    """A Ray actor, called in the same way as a `Subprocess`."""
+
+    def __init__(self, ray: ModuleType, handle: Any) -> None:
+        self._ray, self._handle = ray, handle
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        try:
+            return self._ray.get(getattr(self._handle, method).remote(*arguments))
+        except self._ray.exceptions.RayError as error:
+            if isinstance(cause := getattr(error, "cause", None), PointdetError):
+                raise cause from None
+            self.close()
+            raise ProcessDiedError(str(error)) from None
+
+    def close(self) -> None:
+        self._ray.kill(self._handle)
+
+
+def _check_reachable(address: str) -> None:
+    """Raises an OSError for a mistyped address, which Ray would retry for minutes."""
+    url = urlsplit(address if "://" in address else f"//{address}")
+    if url.port:
+        socket.create_connection((url.hostname, url.port), timeout=10).close()

@@ -1,4 +1,4 @@
-"""What to detect, and the one process that does it."""
+"""A job, which says what to detect in, and the worker that does one in this process."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ from pointdet.recordings.provenance import file_fingerprints
 from pointdet.results import FrameResult
 from pointdet.runs.first_release import setup_of_first_release
 from pointdet.runs.identity import camera_view, format_1_identity, identity_of
-from pointdet.runs.line import Line
+from pointdet.runs.tally import Line
 from pointdet.sensor.motion import EstimatedPoses
 from pointdet.specs import DetectorSpec, RecordingSpec
 from pointdet.streaming import Playback, paced
@@ -27,6 +27,8 @@ _GPU_BATCH = 8
 
 @dataclass(frozen=True)
 class Job:
+    """The recordings, the model and the options of a run. It can be sent to another process."""
+
     paths: Sequence[Path | str]
     detector: DetectorSpec = field(default_factory=DetectorSpec)
     recording: RecordingSpec = field(default_factory=RecordingSpec)
@@ -38,7 +40,7 @@ class Job:
         return open_detector(self.detector)
 
     def absolute(self) -> "Job":
-        """The same job, for a process with another working folder."""
+        """Returns the job with absolute paths, for a process with another working folder."""
         return replace(
             self,
             paths=[Path(path).expanduser().absolute() for path in self.paths],
@@ -57,19 +59,21 @@ def _absolute(spec: _Spec, *names: str) -> _Spec:
 
 @dataclass(frozen=True)
 class Outline:
-    """What a job turned out to be, once its model and recordings were open."""
+    """The facts about a job that are known once its model and recordings are open."""
 
     model: str
     frames: Sequence[str]
     sweeps: int  # the most frames that are stacked into one input
     calibration: Path  # where KITTI label files look for it by default
     record: Record
-    notes: tuple[str, ...]  # what set-up was done, and what was left out
+    notes: tuple[str, ...]  # sentences on the set-up, and on inputs that were left out
 
 
 class Worker:
+    """An open job: its detector, and the playback of its recordings."""
+
     def __init__(self, job: Job, earlier: Record | None = None) -> None:
-        """A run that goes on from `earlier` keeps the set-up that it began with."""
+        """`earlier` is the record of a run to resume, whose set-ups are kept."""
         job = _with_model_of(earlier, job) if earlier else job
         self._job, self._earlier = job, earlier
         self._detector = job.open_detector()
@@ -89,6 +93,7 @@ class Worker:
             raise
 
     def batches(self, spans: Iterable[range]) -> Generator[list[Line], None, None]:
+        """Yields the lines of some spans of `outline.frames`, a few at a time."""
         size = 1 if self._job.pace or self._detector.backend == "cpu" else _GPU_BATCH
         for span in filter(None, spans):
             frames = self._frames[span.start : span.stop]

@@ -1,21 +1,26 @@
-"""A run's results as KITTI label files."""
+"""Writes a run's results as KITTI label files, for `detect --kitti-out`."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from pointdet.errors import ConfigError
+from pointdet.host.files import errors_named_after
 from pointdet.recordings.kitti import encode_labels, find_calibration, objects_from_boxes
 from pointdet.results import decode_result, printable
 
-# Our lines, of which a full disk may have cut the last. Ground truth has no score, and other
-# detectors give it to four decimals.
+# These files are written one by one as a run goes, so no record can list them in time. They are
+# known by their exact form: ground truth has no score, and other detectors give it to four
+# decimals. A full disk may have cut the last line.
 _OWN_FILE = re.compile(rb"((\S+ -1 -1( -?\d+\.\d{4}){12} -?\d+\.\d{5}\n)+[^\n]*)?")
 _JUDGED_BYTES = 1 << 20
 
 
 class LabelFolder:
-    """Files are made from the results' lines, so a resumed or split run writes the same bytes."""
+    """A folder with a KITTI label file for each frame.
+
+    The files are made from the results' lines, so a resumed or split run writes the same bytes.
+    """
 
     def __init__(self, folder: Path, calib: Path, frames: Sequence[str]) -> None:
         self.folder, self._calib = folder, calib
@@ -31,9 +36,10 @@ class LabelFolder:
         self._paths = {self._path(printable(frame)) for frame in frames}
 
     def prepare(self, *, overwrite: bool, own: bool, replaced: Sequence[str]) -> None:
-        """`overwrite` clears an earlier run's files; `own` says that this run has written here.
+        """Checks the label files that are there already, and makes the folders.
 
-        `replaced` are names such as drive1/000001, which tell that earlier run's subfolders.
+        `overwrite` clears an earlier run's files, and `own` says that this run has written here.
+        `replaced` names that earlier run's inputs, such as drive1/000001, to find its subfolders.
         """
         folders = {path.parent for path in self._paths}
         searched = {self.folder, *folders, *(self._path(name).parent for name in replaced)}
@@ -61,10 +67,8 @@ class LabelFolder:
         result = decode_result(line)
         objects = objects_from_boxes(result.boxes, find_calibration(self._calib, result.frame))
         path = self._path(result.frame)
-        try:
+        with errors_named_after(path):
             path.write_bytes(encode_labels(objects))
-        except OSError as error:  # one that finds no room names no file
-            raise OSError(error.errno, error.strerror, str(path)) from None
         self.written += len(objects)
         self.left_out += len(result.boxes) - len(objects)
 

@@ -1,4 +1,4 @@
-"""A job joined to the places where its results go."""
+"""A run, which writes the lines of a job's worker to the results file and the label files."""
 
 import sys
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import orjson
 
 from pointdet.errors import ConfigError, InputError, SetupError
-from pointdet.host.outputs import busy, refuse_foreign
+from pointdet.host.outputs import busy
 from pointdet.host.record import Record, read_record, write_record
 from pointdet.runs.destination import (
     Output,
@@ -22,18 +22,17 @@ from pointdet.runs.destination import (
 )
 from pointdet.runs.job import Job, Worker
 from pointdet.runs.label_folder import LabelFolder
-from pointdet.runs.line import Line
-from pointdet.runs.results_file import ResultsFile
-from pointdet.runs.resuming import Progress, holds_no_run, progress_of
+from pointdet.runs.results_file import Progress, ResultsFile, progress_of, record_to_resume
+from pointdet.runs.tally import Line
 
 if TYPE_CHECKING:
     from pointdet.runs.fleet import Fleet
 
-_HELD_LINES = 20_000  # made again, before the file is rewritten with them
+_HELD_LINES = 20_000  # that were detected again, before the file is rewritten with them
 
 
 class Run:
-    """Iterate to do the work: the line of each frame that is detected comes, parsed."""
+    """An open run. Iterating over it does the work, and yields each new line as a dictionary."""
 
     def __init__(
         self,
@@ -43,11 +42,11 @@ class Run:
         earlier: Record | None = None,
     ) -> None:
         self._worker, self._sink, self._progress = worker, sink, Progress()
-        self._made_again: dict[int, bytes] = {}
+        self._redone: dict[int, bytes] = {}
         self.outline = worker.outline
         self.path = sink.path if isinstance(sink, ResultsFile) else None
         if isinstance(sink, ResultsFile):
-            self._take_up(sink, output, earlier)
+            self._start_file(sink, output, earlier)
         else:
             self.labels = self._label_folder(output)
         self.tally = self._progress.tally
@@ -58,7 +57,7 @@ class Run:
             yield from (orjson.loads(line.text) for line in lines)
 
     def lines(self) -> Generator[Line, None, None]:
-        """The same work, without the time that parsing takes."""
+        """Does the work as iterating does, but yields the lines without parsing them."""
         parts = self._progress.remaining(len(self.outline.frames))
         indices = chain.from_iterable(parts)
         with closing(self._worker.batches(parts)) as batches:
@@ -72,7 +71,7 @@ class Run:
 
     @property
     def advice(self) -> str:
-        """What to tell the user when the run stops early."""
+        """The sentence that tells the user what to do if the run stops now."""
         if self.path is None:
             return f"Stopped after {self.tally.frames:,} frames."
         return (
@@ -81,8 +80,8 @@ class Run:
         )
 
     def save(self) -> None:
-        """Puts into the file the lines that were made again and are still held."""
-        held, end = self._made_again, max(self._made_again, default=-1) + 1
+        """Writes the lines of frames that were detected again into their places in the file."""
+        held, end = self._redone, max(self._redone, default=-1) + 1
         if self.outline.sweeps > 1 and end in self._progress.again:
             # Only a failed line tells the next resume that the lines after it lack a sweep.
             while end - 1 in held:
@@ -91,30 +90,22 @@ class Run:
         if lines and isinstance(self._sink, ResultsFile):
             self._sink.replace_lines(lines)
 
-    def _take_up(self, file: ResultsFile, output: Output, earlier: Record | None) -> None:
-        record, begun = self.outline.record, output.resume and holds_results(file.path)
-        if begun and earlier:
+    def _start_file(self, file: ResultsFile, output: Output, earlier: Record | None) -> None:
+        """Begins the results file, or resumes it if `earlier` is the record of its lines."""
+        if earlier:
             self._progress = progress_of(file, earlier, self.outline)
-        own_folder = earlier.kitti_out if earlier else None
+        stored = earlier or (read_record(file.path) if output.resume else None)
+        own_folder = stored.kitti_out if stored else None
         folder = str(output.kitti_out.resolve()) if output.kitti_out else own_folder
         replaced = _files_labelled_in(folder, file.path) if output.overwrite else []
         self.labels = self._label_folder(output, folder == own_folder, replaced)
-        record = replace(record, kitti_out=folder)
-        if begun and earlier:
-            readable = {name: mark for name, mark in record.files.items() if mark}
-            record = replace(
-                record,
-                identity=earlier.identity,
-                files=earlier.files | readable,
-                # The times change only when the run ends, so that a kill hides no modification.
-                modified=earlier.modified or record.modified,
-            )
-            if any(self._progress.remaining(len(self.outline.frames))):
-                file.resume(record)
-            else:
-                write_record(file.path, replace(earlier, paths=record.paths, kitti_out=folder))
-        else:
+        record = replace(self.outline.record, kitti_out=folder)
+        if earlier is None:
             file.begin(record)
+        elif any(self._progress.remaining(len(self.outline.frames))):
+            file.resume(_continued(earlier, record))
+        else:  # Its checksum stands, so that a file that was edited since is still not replaced.
+            write_record(file.path, replace(earlier, paths=record.paths, kitti_out=folder))
         if self.labels:
             again = set(self._progress.again)
             for index, line in enumerate(file.lines()):
@@ -129,8 +120,8 @@ class Run:
                 if index >= self._progress.lines:
                     self._sink.write(line.text)
                     continue
-                self._made_again[index] = line.text
-                if len(self._made_again) % _HELD_LINES == 0 or index == self._progress.again[-1]:
+                self._redone[index] = line.text
+                if len(self._redone) % _HELD_LINES == 0 or index == self._progress.again[-1]:
                     self.save()
             self._sink.flush()
         except BrokenPipeError:
@@ -150,8 +141,18 @@ class Run:
         return labels
 
 
+def _continued(earlier: Record, now: Record) -> Record:
+    """Returns the record under which a resumed run goes on."""
+    readable = {name: fingerprint for name, fingerprint in now.files.items() if fingerprint}
+    # The times are renewed only when the run ends, so that a kill hides no modified file.
+    modified = earlier.modified or now.modified
+    return replace(
+        now, identity=earlier.identity, files=earlier.files | readable, modified=modified
+    )
+
+
 def _files_labelled_in(folder: str | None, results: Path) -> list[str]:
-    """The names of the inputs of the run in `results`, if its label files went to `folder`."""
+    """Returns the input names of the run in `results`, if its label files went to `folder`."""
     with suppress(InputError):
         if folder and (record := read_record(results)) and record.kitti_out == folder:
             return list(record.files)
@@ -168,24 +169,16 @@ def open_run(
         raise ConfigError(
             "KITTI's calibration starts from the sensor's frame. Leave out --frame or --kitti-out."
         )
-    earlier = read_record(path) if path and output.resume else None
-    begun = path is not None and holds_results(path)
-    if path and begun and output.resume:
-        if earlier is None:
-            raise ConfigError(
-                f"Cannot resume {path}: its .run.json record is missing. Name another file."
-            )
-        if earlier.starts_with is None:
-            raise holds_no_run(path)
+    earlier = record_to_resume(path) if path and output.resume and holds_results(path) else None
     with ExitStack() as stack:
         worker: Worker | Fleet
-        job, continued = job.absolute(), earlier if begun else None
+        job = job.absolute()
         if workers or ray:
             from pointdet.runs.fleet import open_fleet
 
-            worker = stack.enter_context(open_fleet(job, continued, workers, ray))
+            worker = stack.enter_context(open_fleet(job, earlier, workers, ray))
         else:
-            worker = stack.enter_context(closing(Worker(job, continued)))
+            worker = stack.enter_context(closing(Worker(job, earlier)))
         # Opened last, so that a bad option or model leaves earlier results as they were.
         sink: ResultsFile | BinaryIO
         if path is None:
@@ -195,12 +188,10 @@ def open_run(
         else:
             sink = stack.enter_context(closing(ResultsFile(path)))
             # Another run may have begun while the model loaded.
-            if output.resume and (read_record(path), holds_results(path)) != (earlier, begun):
+            if not output.resume:
+                refuse_existing(path, output.overwrite)
+            elif earlier != (read_record(path) if holds_results(path) else None):
                 raise busy(path)
-            if not output.resume and not begun:
-                refuse_foreign(path)
-            if not (output.resume or output.overwrite):
-                refuse_existing(path)
         run = Run(worker, sink, output, earlier)
         stack.callback(run.save)
         yield run

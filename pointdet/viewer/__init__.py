@@ -1,4 +1,4 @@
-"""Looking at detections: bird's-eye pictures that need no display, and an Open3D window."""
+"""Shows detections: bird's-eye pictures that need no display, and an Open3D window."""
 
 from pathlib import Path
 

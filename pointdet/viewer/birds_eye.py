@@ -1,4 +1,4 @@
-"""Pictures from above, drawn with NumPy and Pillow alone. +x points right and +y up."""
+"""Draws bird's-eye pictures with NumPy and Pillow alone. +x points right and +y up."""
 
 from collections.abc import Sequence
 
@@ -52,14 +52,14 @@ class BirdsEye:
         self.size = size
         self._scale = max(min(size[0] / DEFAULT_SIZE[0], size[1] / DEFAULT_SIZE[1]), 0.75)
         self._map_size = np.array([size[0] - round(panel.WIDTH * self._scale), size[1]])
-        self._chosen = self._fitted = area is not None
+        self._area_is_stated = self._fitted = area is not None
         self._samples = samples
         if area and not all(1 <= extent <= 1e5 for extent in np.subtract(area[2:], area[:2])):
             raise ConfigError(
                 f"The area {' '.join(f'{edge:g}' for edge in area)} is not 1 m to 100 km each "
                 "way. Give XMIN YMIN XMAX YMAX in metres, as in 0 -40 70 40."
             )
-        self._frame(np.reshape(area or (-40.0, -40.0, 40.0, 40.0), (2, 2)))
+        self._set_area(np.reshape(area or (-40.0, -40.0, 40.0, 40.0), (2, 2)))
 
     def draw(self, scene: Scene, position: tuple[int, int] = (0, 1)) -> Image.Image:
         """Returns a scene's picture. `position` is its index and the number of frames."""
@@ -69,8 +69,8 @@ class BirdsEye:
             self._fitted = True
             reviews = (review(one, style) for one in (scene, *self._samples))
             boxes = [boxes for shown in reviews for boxes in (shown.boxes, shown.overlay)]
-            few = _REVIEWED_FRAMES if scene.overlay is not None else 1
-            self._frame(fitted_area(scene.points, boxes, every_box=position[1] <= few))
+            few_frames = position[1] <= (1 if scene.overlay is None else _REVIEWED_FRAMES)
+            self._set_area(fitted_area(scene.points, boxes, every_box=few_frames))
         image = self._draw_points(scene)
         self._draw_ranges(image)
         self._draw_boxes(image, outlines(scene, style, walls=False))
@@ -90,7 +90,7 @@ class BirdsEye:
             corners = self.pixels(box.corners)
             if ((corners > 0) & (corners < self._map_size)).all(axis=1).any():
                 captions.append(Caption(box.caption, box.color, corners))
-            elif not self._chosen:
+            elif not self._area_is_stated:
                 captions.append(self._pointer(image, box))
         if self.style.show_labels:
             draw_captions(image, captions, round(12 * self._scale))
@@ -99,14 +99,16 @@ class BirdsEye:
         """Draws an arrowhead at the map's edge for a box beyond it, and returns its caption."""
         place, size = box.corners.mean(axis=0), 9 * self._scale
         tip = self.pixels(place).clip(size / 2, self._map_size - size / 2)
-        angle = np.arctan2(*(self.pixels(place) - tip)[::-1])
+        right, down = self.pixels(place) - tip
+        angle = np.arctan2(down, right)
         along, across = np.array([(np.cos(angle), np.sin(angle)), (-np.sin(angle), np.cos(angle))])
-        corners = np.array([tip, *(tip - size * (along + side * across) for side in (0.6, -0.6))])
+        base, half_width = tip - size * along, 0.6 * size * across
+        corners = np.array([tip, base - half_width, base + half_width])
         ImageDraw.Draw(image).polygon(corners.ravel().tolist(), box.color)
-        text = box.caption.strip() and f"at {np.hypot(*place[:2]):.0f} m"
+        text = f"at {np.hypot(*place[:2]):.0f} m" if box.caption.strip() else ""
         return Caption(text, box.color, corners)
 
-    def _frame(self, area: NDArray) -> None:
+    def _set_area(self, area: NDArray) -> None:
         """Centres a (2, 2) area in the map, and draws the rings that every frame shares."""
         self._zoom = float((self._map_size / (area[1] - area[0])).min())  # pixels a metre
         self._top_left = area.mean(axis=0) + self._map_size * (-0.5, 0.5) / self._zoom
@@ -136,6 +138,7 @@ class BirdsEye:
         return image.convert("RGB")
 
     def _draw_ranges(self, image: Image.Image) -> None:
+        """Draws the sensor's arrowhead, and the distance of each ring."""
         x, y = self.pixels(np.zeros(2)).tolist()
         if max(abs(x), abs(y)) > 1e5:
             return

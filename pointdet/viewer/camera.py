@@ -11,8 +11,8 @@ from pointdet.boxes import Boxes
 FIELD_OF_VIEW = 50  # degrees, from top to bottom
 _SPAN = 2 * np.tan(np.radians(FIELD_OF_VIEW / 2))  # the view's height at a depth of 1
 _MARGIN = 4  # metres
-_LONELY = 20  # metres from all else that is shown, past which a box is left out
-_STRAYS = 0.05  # the share of boxes that may be left out, such as one car that drives away
+_MAX_GAP = 20  # metres from all else that is shown, past which a box is left out
+_OUTLIER_SHARE = 0.05  # the share of boxes that may be left out, such as one car that drives away
 _FAR_ORIGIN = 80  # metres; a cloud further from it is in a map's coordinates
 _SAMPLED_POINTS = 30_000
 
@@ -95,9 +95,9 @@ def fitted_area(points: NDArray, frames: Sequence[Boxes] = (), every_box: bool =
         area = _bounds([area, np.zeros(2)])
     corners = np.concatenate([boxes.corners[:, :4, :2] for boxes in (Boxes.empty(), *frames)])
     outside = [_distance(area, box) for box in corners]
-    kept = len(corners) if every_box else int(np.ceil(len(corners) * (1 - _STRAYS)))
+    kept = len(corners) if every_box else int(np.ceil(len(corners) * (1 - _OUTLIER_SHARE)))
     for index in np.argsort(outside)[:kept].tolist():
-        if outside[index] and (every_box or _distance(area, corners[index]) < _LONELY):
+        if outside[index] and (every_box or _distance(area, corners[index]) < _MAX_GAP):
             area = _bounds([area, corners[index]])
     return area + np.array([[-_MARGIN], [_MARGIN]])
 

@@ -1,4 +1,4 @@
-"""Smooth lines and quick text on a Pillow image."""
+"""Draws antialiased lines, text and captions on a Pillow image."""
 
 from collections.abc import Iterator
 from functools import cache, lru_cache
@@ -16,7 +16,7 @@ _OVERSAMPLING = 3
 
 @cache
 def font(size: int) -> ImageFont.FreeTypeFont:
-    """Pillow's own font has no accents. This one has the Latin, Greek and Cyrillic alphabets."""
+    """Returns a font for Latin, Greek and Cyrillic text. Pillow's own has no accents."""
     path = files("pointdet.viewer") / "Roboto-Regular.ttf"  # Google's, under Apache-2.0
     return ImageFont.truetype(str(path), size, layout_engine=ImageFont.Layout.BASIC)
 

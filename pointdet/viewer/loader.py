@@ -1,4 +1,4 @@
-"""Reading and detecting in the background, a little ahead of the frame on show."""
+"""Loads scenes in a background thread, a little ahead of the frame on show."""
 
 from threading import Condition, Thread
 from typing import Protocol
@@ -10,6 +10,8 @@ KEPT = 24  # scenes held in memory, so that stepping back does not detect again
 
 
 class SceneSource(Protocol):
+    """A sequence of scenes, such as `Scenes`."""
+
     @property
     def classes(self) -> tuple[str, ...]: ...
 
@@ -21,6 +23,8 @@ class SceneSource(Protocol):
 
 
 class Loader:
+    """Holds the scenes near the one last asked for, among the first `count` of a source."""
+
     def __init__(self, source: SceneSource, count: int) -> None:
         self._source = source
         self._count = count
@@ -33,7 +37,7 @@ class Loader:
         self._thread.start()
 
     def get(self, index: int) -> Scene | None:
-        """The scene if it is ready. Loading moves to it either way."""
+        """Returns a scene if it is ready. Either way, loading goes on from there."""
         with self._changed:
             if index != self._wanted:
                 self._wanted = index
@@ -49,7 +53,7 @@ class Loader:
             return scene
 
     def close(self) -> None:
-        """Wait for the frame in progress, after which the detector is free to be closed."""
+        """Waits for the frame in progress, after which the detector is free to be closed."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()

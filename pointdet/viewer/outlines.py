@@ -52,9 +52,9 @@ def outlines(
         )
         mark, mark_color = ("Missed", colors.MISSED) if in_overlay else ("Extra", colors.EXTRA)
         captions = _captions(boxes, scores=not (in_overlay and scene.overlay_is_labels))
-        for index, (edges, label) in enumerate(
-            zip(_edges(boxes, walls), boxes.labels, strict=True)
-        ):
+        all_edges = _edges(boxes, walls)
+        for index, label in enumerate(boxes.labels):
+            edges = all_edges[index]
             color, width = (colors.OVERLAY, 1.3) if in_overlay else (style.colors[label], 1.7)
             caption, segments = captions[index], edges
             if boxes.unconfirmed is not None and boxes.unconfirmed[index]:
@@ -114,11 +114,14 @@ def _captions(boxes: Boxes, scores: bool) -> list[str]:
     """Returns each box's caption. A track shows its number in place of its changing score."""
     ids = [NO_TRACK] * len(boxes) if boxes.track_ids is None else boxes.track_ids.tolist()
     speeds = np.zeros(len(boxes)) if boxes.velocities is None else np.hypot(*boxes.velocities.T)
-    return [
-        (f"{label} #{id}" if id != NO_TRACK else f"{label} {score:.2f}" if scores else label)
-        + (f"  {speed:.1f} m/s" if speed >= MOVING else "")
-        for label, id, score, speed in zip(boxes.labels, ids, boxes.scores, speeds, strict=True)
-    ]
+    captions = []
+    for caption, id, score, speed in zip(boxes.labels, ids, boxes.scores, speeds, strict=True):
+        if id != NO_TRACK:
+            caption += f" #{id}"
+        elif scores:
+            caption += f" {score:.2f}"
+        captions.append(f"{caption}  {speed:.1f} m/s" if speed >= MOVING else caption)
+    return captions
 
 
 def ring_segments(radius: float, z: float, count: int = 180) -> NDArray[np.float64]:

@@ -62,6 +62,7 @@ class Sheet:
 
 
 def card(rows: Sequence[tuple[str, str]], width: int, scale: float) -> Image.Image:
+    """Returns a small table of names and values, such as the help."""
     sheet = Sheet(width, round((2 * _MARGIN + len(rows) * _ROW - 4) * scale), scale)
     for name, value in rows:
         sheet.row(name, value)
@@ -116,9 +117,8 @@ class Panel(Sheet):
     def frame_at(self, x: float, y: float) -> int | None:
         if not -6 <= y / self.scale - self._timeline_y < 14 + _ROW:
             return None
-        return min(
-            max(int((x / self.scale - _MARGIN) / self.span * self._count), 0), self._count - 1
-        )
+        share = (x / self.scale - _MARGIN) / self.span
+        return min(max(int(share * self._count), 0), self._count - 1)
 
     def class_at(self, y: float) -> str | None:
         row = int((y / self.scale - self._classes_y) // _ROW)

@@ -11,6 +11,8 @@ _SEARCH_SLICE = 0.05  # seconds for which a search may hold up the window
 
 
 class Player:
+    """The state of playback, which the window polls."""
+
     def __init__(self, source: SceneSource, clock: Callable[[], float] = time.monotonic) -> None:
         self.count = len(source)
         self.index = 0  # of `scene`
@@ -32,17 +34,18 @@ class Player:
         return (len(times) - 1) / (times[-1] - times[0]) if times and times[-1] > times[0] else None
 
     @property
-    def _heading_for(self) -> int:
+    def _destination(self) -> int:
+        """The frame that a step counts from: the one being loaded, except during a search."""
         return self.index if self._search else self.target
 
     def toggle(self) -> None:
         self.playing = not self.playing and self.count > 1
         at_end = self.index == self.count - 1
-        self.seek(0 if self.playing and at_end else self._heading_for)
+        self.seek(0 if self.playing and at_end else self._destination)
 
     def step(self, frames: int) -> None:
         self.playing = False
-        self.seek(self._heading_for + frames)
+        self.seek(self._destination + frames)
 
     def seek(self, index: int) -> None:
         self.target = min(max(index, 0), self.count - 1)
@@ -65,7 +68,7 @@ class Player:
 
     def poll(self) -> bool:
         """Moves on if a frame is both due and ready. Returns whether `scene` changed."""
-        if self._search and not self._look(*self._search):
+        if self._search and not self._continue_search(*self._search):
             return False
         if self.target != self.index:
             return self._show(self.target, self._loader.get(self.target))
@@ -91,16 +94,18 @@ class Player:
     def close(self) -> None:
         self._loader.close()
 
-    def _look(self, wanted: Callable[[Scene], bool], direction: int) -> bool:
+    def _continue_search(self, wanted: Callable[[Scene], bool], direction: int) -> bool:
         """Searches for a moment. Returns whether the search has ended."""
         deadline = time.monotonic() + _SEARCH_SLICE
         while 0 <= self.target < self.count:
             scene = self._source.peek(self.target) or self._loader.get(self.target)
-            if scene is not None and wanted(scene):
+            if scene is None:
+                return False
+            if wanted(scene):
                 self.seek(self.target)
                 return True
-            self.target += 0 if scene is None else direction
-            if scene is None or time.monotonic() > deadline:
+            self.target += direction
+            if time.monotonic() > deadline:
                 return False
         self.seek(self.index)
         self.search_failed = True

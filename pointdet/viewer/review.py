@@ -85,11 +85,13 @@ def pick(scene: Scene, style: Style, eye: NDArray, ray: NDArray) -> Selection | 
     shown, hits = review(scene, style), []
     for in_overlay, boxes in ((False, shown.boxes), (True, shown.overlay)):
         start = turned(eye - boxes.centers, -boxes.yaws)
-        way = turned(np.broadcast_to(ray, start.shape), -boxes.yaws)
+        direction = turned(np.broadcast_to(ray, start.shape), -boxes.yaws)
         # A few pixels to spare, so that a distant pedestrian can be hit.
         halves = boxes.sizes / 2 + 0.004 * np.linalg.norm(start, axis=1, keepdims=True)
         with np.errstate(divide="ignore", invalid="ignore"):
-            near, far = np.sort([(-halves - start) / way, (halves - start) / way], axis=0)
+            near, far = np.sort(
+                [(-halves - start) / direction, (halves - start) / direction], axis=0
+            )
         enters, leaves = near.max(axis=1), far.min(axis=1)
         for index in np.flatnonzero((enters <= leaves) & (leaves > 0)).tolist():
             behind = 2.0 if in_overlay and not shown.missed[index] else 0.0

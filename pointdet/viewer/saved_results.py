@@ -1,4 +1,4 @@
-"""The boxes that a view reads from files: a run's results, and the labels laid over them."""
+"""Reads the boxes that a view shows: a run's results, and the labels laid over them."""
 
 import re
 from collections.abc import Iterable

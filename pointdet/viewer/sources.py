@@ -1,4 +1,4 @@
-"""A recording with its boxes, from a detector or a results file, as a sequence of scenes."""
+"""Opens a recording as scenes, with boxes from a detector or from a results file."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -32,8 +32,8 @@ class Scenes:
     classes: tuple[str, ...]
     indices: Sequence[int]
     load: Callable[[int], Scene]
-    notes: tuple[str, ...] = ()  # what was settled about the sensor, for the user
-    sketch: Callable[[int], Scene] | None = None  # as `load`, but quick: it reads no points
+    notes: tuple[str, ...] = ()  # sentences on the sensor's set-up, for the user
+    sketch: Callable[[int], Scene] | None = None  # loads a scene without its points
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -42,7 +42,7 @@ class Scenes:
         return self.load(self.indices[index])
 
     def peek(self, index: int) -> Scene | None:
-        """The scene without its points, where its boxes can be had without them."""
+        """Returns a scene without its points, or None if its boxes must be detected from them."""
         return self.sketch(self.indices[index]) if self.sketch else None
 
 
@@ -60,7 +60,7 @@ def open_scenes(
     start: int = 0,
     stop: int | None = None,
 ) -> Scenes:
-    """Boxes come from `detector` or `results`, or from neither.
+    """Returns the scenes of a recording, with boxes from `detector`, `results` or neither.
 
     `labels`, or the results in `compare`, are laid over them. `names` renames classes in both.
     `only` lists the ids of the frames to show, in order.
@@ -137,9 +137,8 @@ def _scene(frame: Frame, boxes: Boxes, seconds: float | None = None) -> Scene:
 
 def _detected(playback: Playback, index: int) -> Scene:
     sweeps, result, seconds = playback.detect(index)
-    return _scene(
-        *frame_and_boxes(sweeps, result.on_its_points()), seconds=None if result.error else seconds
-    )
+    frame, boxes = frame_and_boxes(sweeps, result.on_its_points())
+    return _scene(frame, boxes, None if result.error else seconds)
 
 
 def _replayed(
@@ -151,29 +150,29 @@ def _replayed(
         scene = Scene(printable(frames.ids[index]), np.zeros((0, 3), np.float32), Boxes.empty())
     if saved is None:
         return replace(scene, has_results=False)
-    result, problem = _line(saved, frames.ids[index], scene, "The results file")
+    result, problem = _saved_result(saved, frames.ids[index], scene, "The results file")
     if result is None:
         return replace(scene, problem=scene.problem or problem)
     paths = {}
     if with_points and result.boxes.track_ids is not None:
-        before = (frames.ids[i] for i in range(index - 1, -1, -1)[:TRAIL_FRAMES])
+        before = reversed(frames.ids[max(index - TRAIL_FRAMES, 0) : index])
         paths = trails(result, filter(None, map(saved.get, before)))
     relative = result.pose is None and result.smooth_pose is None
     return replace(scene, boxes=result.boxes, trails=paths, relative=relative)
 
 
 def _compared(frames: Inputs, saved: SavedResults, scene: Scene, index: int) -> Scene:
-    result, problem = _line(saved, frames.ids[index], scene, "The second run")
+    result, problem = _saved_result(saved, frames.ids[index], scene, "The second run")
     overlay = None if result is None else result.boxes
     return replace(
         scene, overlay=overlay, overlay_is_labels=False, problem=scene.problem or problem
     )
 
 
-def _line(
+def _saved_result(
     saved: SavedResults, frame: str, scene: Scene, source: str
 ) -> tuple[FrameResult | None, str]:
-    """The frame's line, or why it cannot be drawn."""
+    """Returns a frame's result, or else None and the reason why it cannot be drawn."""
     if (result := saved.get(frame)) is None:
         return None, f"{source} has no line for this frame."
     # Results that were piped or copied have no record, so this is all that can tell.

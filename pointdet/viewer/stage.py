@@ -27,6 +27,8 @@ _CLICK = 4  # pixels that the pointer may slip between press and release
 
 
 class Stage:
+    """The Open3D widget that shows a scene, with a camera that the mouse moves."""
+
     def __init__(self, window: Any, style: Style, on_click: Callable[[int, int], None]) -> None:
         self.widget = gui.SceneWidget()
         self.widget.scene = self._scene = rendering.Open3DScene(window.renderer)
@@ -82,9 +84,9 @@ class Stage:
         mark = np.vstack([mast, ring_segments(0.6, 0, 16), arrow_segments(2, 0)])
         shown = outlines(scene, style, walls=True, selection=selection)
         shown.append(Outline(mark, colors.SENSOR, 1.7, "Sensor", mark.reshape(-1, 3)))
-        for look in {(outline.color, outline.width) for outline in shown}:
-            group = [one.segments for one in shown if (one.color, one.width) == look]
-            self._add_lines(f"lines {look}", group, look[0], 1.3 * look[1])
+        for color, width in {(outline.color, outline.width) for outline in shown}:
+            group = [one.segments for one in shown if (one.color, one.width) == (color, width)]
+            self._add_lines(f"lines {color} {width}", group, color, 1.3 * width)
         named = [box for box in shown if box.caption and style.show_labels]
         self._named = [(box.caption, box.color, box.corners) for box in named]
         self._named += [(f"{r} m", colors.FAINT, r * _RULER + (0, 0, ground)) for r in _RADII]

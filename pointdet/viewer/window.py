@@ -133,7 +133,7 @@ class PlayerWindow:
     def _update_panel(self) -> None:
         self._shown_status = self._status()
         self._panel = self._draw_panel(self._message)
-        _put(self._side, self._panel.image)
+        _set_image(self._side, self._panel.image)
         self._window.title = f"{self._player.scene.id} - pointdet"
 
     def _toggle_help(self) -> None:
@@ -155,7 +155,7 @@ class PlayerWindow:
             self._card_image = self._details()
         self._card.visible = self._card_image is not None
         if self._card_image:
-            _put(self._card, self._card_image)
+            _set_image(self._card, self._card_image)
             self._place_card()
 
     def _place_card(self) -> None:
@@ -204,6 +204,6 @@ class PlayerWindow:
         return gui.Widget.EventCallbackResult.CONSUMED
 
 
-def _put(widget: Any, image: Image.Image) -> None:
+def _set_image(widget: Any, image: Image.Image) -> None:
     pixels: Any = np.array(image)
     widget.update_image(o3d.geometry.Image(pixels))
