@@ -22,6 +22,7 @@ from pointdet.frames.frame import XYZ
 from pointdet.settings import Settings, describe_problems
 
 ALL_ROUND_PASSES = 4  # a quarter turn apart
+LEANING = 10  # degrees
 
 Transform = NDArray[np.float64]  # (4, 4), applied to column vectors
 _StoredTransform = Annotated[
@@ -121,6 +122,18 @@ class Setup:
     @cached_property
     def model_to_sensor(self) -> Transform | None:
         return None if self.to_model is None else np.asarray(np.linalg.inv(self.to_model), float)
+
+    @property
+    def up(self) -> NDArray[np.float64]:
+        """The road's unit normal in the sensor's frame, as it was measured or as the mount says."""
+        if self.ground:
+            return np.array(self.ground[:3])
+        return np.eye(3)[2] if self.to_model is None else self.to_model[2, :3]
+
+    @property
+    def leans(self) -> bool:
+        """Whether boxes in the sensor's frame, having no roll or pitch, fit their objects badly."""
+        return bool(abs(self.up[2]) < np.cos(np.radians(LEANING)))
 
     def model_to(self, from_sensor: Transform) -> Transform:
         """Returns the transform from the model's frame to the one that `from_sensor` leads to.

@@ -21,7 +21,6 @@ from pointdet.sensor.sweeps import sweep_of, time_column
 from pointdet.sensor.units import NAMES
 from pointdet.specs import ModelInfo, RecordingSpec
 
-_UPRIGHT = np.cos(np.radians(15))
 _BEHIND = 0.05  # A forward scan has a smaller share of its returns than this behind the sensor.
 _OWN_VEHICLE = 3.0  # metres
 
@@ -83,22 +82,22 @@ class Estimator:
         notes = [*reading.notes, *common.notes]
         if reading.units != (self.stated.units or "m"):
             notes.insert(0, f"Coordinates are taken as {NAMES[reading.units]}.")
-        if abs(to_model[2, 2]) < _UPRIGHT and self.spec.frame in (None, "sensor"):
-            notes.append(
-                "The sensor leans by over 15 degrees: for level boxes, add --frame base_link."
-            )
         if to_vehicle is None and self.spec.frame == "base_link":
             to_vehicle = reading.to_ground(self.info.ground_z)
+            if to_vehicle is not None:
+                notes.append("base_link is taken as a level frame on the road beneath the sensor.")
         # Adding zero turns -0.0 into 0.0, which reads better in the run's record.
-        return replace(
+        setup = replace(
             common,
             per_metre=1 / METRES[reading.units],
             to_model=None if (to_model == np.eye(4)).all() else to_model + 0,
             ground=ground.plane if ground else None,
             vehicle=None if to_vehicle is None else common.vehicle or "base_link",
             to_vehicle=None if to_vehicle is None else to_vehicle + 0,
-            notes=tuple(notes),
         )
+        if setup.leans and self.spec.frame in (None, "sensor"):
+            notes.append("The sensor leans: for level boxes in the results, add --frame base_link.")
+        return replace(setup, notes=tuple(notes))
 
     def _with_passes(self, setup: Setup, frames: Sequence[Frame]) -> Setup:
         """Returns the set-up with four passes, where a forward model is to look all round."""

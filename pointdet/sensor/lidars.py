@@ -105,10 +105,13 @@ def usable_sweeps(sweeps: Sequence[Sweep]) -> list[Sweep]:
     return [main, *others]
 
 
-def open_without_model(paths: Paths, spec: RecordingSpec) -> Inputs:
-    """Opens frames in metres, to look at or to export. Several lidars come as one cloud."""
+def open_without_model(paths: Paths, spec: RecordingSpec, setups: Sequence[Setup] = ()) -> Inputs:
+    """Opens frames in metres, to look at or to export. Several lidars come as one cloud.
+
+    `setups` are those of the run whose boxes go with the frames.
+    """
     several = len(stated_sensor(spec).topics) > 1
-    return _MergedInputs(paths, spec) if several else InputsInMetres(paths, spec)
+    return _MergedInputs(paths, spec) if several else InputsInMetres(paths, spec, setups)
 
 
 class _MergedInputs(Inputs):

@@ -1,14 +1,16 @@
 """Opening inputs by the sensor's settings, and picking the frames to estimate a set-up from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
 from pointdet.errors import InputError
-from pointdet.frames import Frame
+from pointdet.frames import Frame, Setup
+from pointdet.host.record import read_record
 from pointdet.host.threads import on_all_cores
 from pointdet.recordings import Inputs, Paths, Recording
 from pointdet.recordings.formats import is_container
@@ -31,8 +33,10 @@ def open_inputs(paths: Paths, spec: RecordingSpec) -> Inputs:
 class InputsInMetres(Inputs):
     """Gives frames in metres, for looking at them and exporting them without a model."""
 
-    def __init__(self, paths: Paths, spec: RecordingSpec) -> None:
+    def __init__(self, paths: Paths, spec: RecordingSpec, setups: Sequence[Setup] = ()) -> None:
+        """A run's `setups` settle the units, since only its model could judge between some."""
         super().__init__(paths, *_topic_and_layout(paths, spec))
+        self._setups = setups
         self._units, self._estimates = stated_sensor(spec).units, spec.auto_setup is not False
         self._per_metre = cache(self._units_per_metre)
 
@@ -41,11 +45,25 @@ class InputsInMetres(Inputs):
 
     def _units_per_metre(self, recording: Recording) -> float:
         units = self._units
+        if units is None and (setup := setup_for(recording, self._setups)):
+            return setup.per_metre
         if units is None and self._estimates:
             with suppress(InputError):  # The points can still be looked at.
                 frames = with_returns_only(sampled_frames(self.lidars[0], recording))
                 units = possible_units(judged_clouds(frames), None)[0]
         return 1 / METRES[units or "m"]
+
+
+def recorded_setups(results: Path | str | None) -> list[Setup]:
+    """Returns the set-ups of the run that made these results, if its record has any."""
+    record = read_record(Path(results)) if results else None
+    return [Setup.from_dict(one) for one in (record.setups if record else ()) if one]
+
+
+def setup_for(recording: Recording, setups: Sequence[Setup]) -> Setup | None:
+    """Returns the set-up of this name, or the only one: a moved recording may have another name."""
+    named = (setup for setup in setups if setup.recording == recording.name or len(setups) == 1)
+    return next(named, None)
 
 
 def in_metres(frame: Frame, per_metre: float) -> Frame:

@@ -1,13 +1,14 @@
 """A scene: the points, boxes and trails that are drawn for one frame."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.boxes import NO_TRACK, Boxes
 from pointdet.results import FrameResult, pose_of
+from pointdet.sensor.ground import Ground
 
 TRAIL_FRAMES = 20  # that a trail reaches back
 
@@ -42,6 +43,21 @@ class Scene:
     @property
     def has_intensity(self) -> bool:
         return self.points.shape[1] > 3
+
+
+def levelled(scene: Scene, up: NDArray[np.float64]) -> Scene:
+    """Returns the scene turned about the sensor, so that the road's normal `up` is the z axis."""
+    turn = Ground(up, np.zeros(3)).levelling
+    points, unlabelled = scene.points.copy(), scene.unlabelled
+    points[:, :3] = points[:, :3] @ turn[:3, :3].T
+    return replace(
+        scene,
+        points=points,
+        boxes=scene.boxes.transformed(turn, levels=True),
+        overlay=scene.overlay and scene.overlay.transformed(turn, levels=True),
+        trails={id: path @ turn[:3, :3].T for id, path in scene.trails.items()},
+        unlabelled=unlabelled and (lambda boxes: unlabelled(boxes.transformed(turn.T))),
+    )
 
 
 def frame_interval(scene: Scene, following: Scene) -> float:

@@ -12,15 +12,16 @@ from pointdet.detector import Detector
 from pointdet.errors import ConfigError, InputError, suggestion
 from pointdet.evaluation.frames import require_one_frame
 from pointdet.evaluation.names import ClassMap
-from pointdet.frames import XYZ
+from pointdet.frames import XYZ, Setup
 from pointdet.recordings import Frame, Inputs, Paths
 from pointdet.results import UNNAMED, FrameResult, printable
 from pointdet.sensor.intensity import intensity_field
 from pointdet.sensor.lidars import open_without_model
+from pointdet.sensor.sampling import recorded_setups, setup_for
 from pointdet.specs import RecordingSpec
 from pointdet.streaming import Playback, frame_and_boxes
 from pointdet.viewer.saved_results import SavedResults, check_renaming, open_boxes, with_labels
-from pointdet.viewer.scene import TRAIL_FRAMES, Scene, trails
+from pointdet.viewer.scene import TRAIL_FRAMES, Scene, levelled, trails
 
 _SAME_TIME = 1e-3  # seconds
 
@@ -77,7 +78,8 @@ def open_scenes(
     playback = detector and Playback(
         detector.engine, paths, recording.with_sensor_of(detector.info)
     )
-    frames = playback.inputs if playback else open_without_model(paths, recording)
+    setups = [one for one in playback.setups if one] if playback else recorded_setups(results)
+    frames = playback.inputs if playback else open_without_model(paths, recording, setups)
     indices = (_indices_of(only, frames) if only else range(len(frames)))[start:stop]
     if not indices:
         raise ConfigError(
@@ -110,10 +112,17 @@ def open_scenes(
         scene = replace(scene, boxes=renamed.boxes(scene.boxes), overlay=overlay)
         if scene.timestamp is None:
             scene = replace(scene, timestamp=index / recording.rate)
-        return scene
+        setup = setup_for(frames.recording_of(index), setups)
+        return levelled(scene, setup.up) if setup and _is_askew(setup) else scene
 
+    if any(map(_is_askew, setups)):
+        notes += ("The points and boxes are turned so that the road is drawn level.",)
     sketch = None if detector else partial(complete, partial(read, with_points=False))
     return Scenes(classes, indices, partial(complete, read), notes, sketch)
+
+
+def _is_askew(setup: Setup) -> bool:
+    return setup.leans or setup.up[2] < 0
 
 
 def _indices_of(ids: Sequence[str], inputs: Inputs) -> list[int]:
