@@ -158,7 +158,7 @@ def _paired(comparison: Comparison, first: Labels, second: Labels) -> Iterator[F
 
 
 def _compare_batch(comparison: Comparison, batch: Sequence[FramePair]) -> NDArray[np.float32]:
-    """Adds frames to `comparison`. Returns (5, N) how near boxes differ, as in `_UNITS`."""
+    """Adds frames to `comparison`. Returns (5, N) the differences between nearest boxes."""
     matcher = Matcher([p.truth for p in batch], [p.found for p in batch], MATCH_DISTANCE)
     partners = matcher.by_distance(MATCH_DISTANCE)
     rows = np.flatnonzero(partners != UNMATCHED)

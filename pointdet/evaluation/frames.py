@@ -35,7 +35,7 @@ class Coverage:
 
 @dataclass(frozen=True, eq=False)
 class FramePair:
-    """One frame's two sets of boxes."""
+    """One frame's labelled boxes and its detections, in one coordinate frame."""
 
     id: str  # as the results have it
     name: str  # as the labels have it
@@ -131,7 +131,7 @@ def in_batches(pairs: Iterable[FramePair]) -> Iterator[list[FramePair]]:
 
 
 def in_one_frame(a: FrameResult, b: FrameResult, a_is: str, b_is: str) -> tuple[Boxes, Boxes]:
-    """Returns two sets of boxes in one coordinate frame: the lidar's, where both can get there."""
+    """Returns two results' boxes in one coordinate frame. `a_is` and `b_is` name them in errors."""
     placed = a.sensor_pose is not None, b.sensor_pose is not None
     if all(placed) or a.coordinate_frame != b.coordinate_frame or a.coordinate_frame is None:
         require_one_frame(b.frame, {a_is: own_frame_name(a), b_is: own_frame_name(b)})

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from pointdet.errors import ConfigError, require
 from pointdet.evaluation import Evaluation, GeneralEvaluation
+from pointdet.evaluation.general import DISTANCES
 from pointdet.evaluation.kitti_rules import CLASSES, DIFFICULTIES
-from pointdet.evaluation.measures import DISTANCES
 from pointdet.evaluation.report import shown
 from pointdet.host.outputs import check_output, output_file
 

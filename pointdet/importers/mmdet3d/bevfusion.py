@@ -6,9 +6,8 @@ from pydantic import ConfigDict, PositiveInt
 
 from pointdet.errors import ConfigError
 from pointdet.importers.emitters.heads import Hidden, decoder_layer, heat_queries, query_boxes
-from pointdet.importers.mmdet3d.anchor_head import ClassLoss
 from pointdet.importers.mmdet3d.backbones import Relu, SparseEncoder
-from pointdet.importers.mmdet3d.center_head import CenterCoder, head_branches
+from pointdet.importers.mmdet3d.heads import CenterCoder, ClassLoss, head_branches
 from pointdet.importers.mmdet3d.translation import Head, Module, Norm, Translation
 from pointdet.importers.section import Convs, Section
 from pointdet.weights.sparse_layout import detect_sparse_layout
