@@ -65,8 +65,8 @@ def evaluate(
     if by_kitti := _uses_kitti_rules(truth, rules, tuned=bool(ranges) or iou not in (None, {})):
         scorer = KittiScorer(checks_labels=rules != "kitti")
     else:
-        by_class = iou if isinstance(iou, Mapping) else {} if iou is None else {"": iou}
-        scorer = GeneralScorer(by_class, ranges or RANGES)
+        by_class = iou if iou is None or isinstance(iou, Mapping) else {"": iou}
+        scorer = GeneralScorer(by_class or {}, ranges or RANGES)
     frames = ScoredFrames(found, truth, Path(split) if split else None, skipped)
     classes = ClassMap(names)
     for batch in in_batches(frames.read(classes, with_objects=by_kitti)):

@@ -36,7 +36,7 @@ def falling_order(scores: NDArray[np.float32]) -> NDArray[np.intp]:
 
 
 class Matcher:
-    """Matches many frames: by falling score, each detection takes its class's closest free label.
+    """Matches the boxes of many frames. Each detection, best first, takes the closest free label.
 
     `truth` and `found` hold all frames' boxes, with one tuple of classes, spelled as in the labels.
     """

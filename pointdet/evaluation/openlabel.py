@@ -17,7 +17,7 @@ _EXPECTED = "ASAM OpenLABEL 1.0, whose cuboids have 9 or 10 values"
 
 
 class OpenLabel:
-    """One file. `track_ids` numbers the objects that have a UUID, and files may share it."""
+    """One OpenLABEL file. `track_ids` numbers the objects' UUIDs, and files may share it."""
 
     def __init__(self, file: File, track_ids: dict[str, int]) -> None:
         self._file, self._track_ids = file, track_ids
