@@ -5,9 +5,8 @@ from typer import Argument, BadParameter, Option
 
 from pointdet.cli.options import Calib, Overwrite, Partial, Renamings, renamings
 from pointdet.cli.recording_options import Layout, SensorFile, Topic
-from pointdet.host.option_values import numbers_by_class
 from pointdet.host.outputs import check_output
-from pointdet.specs import RecordingSpec
+from pointdet.specs import RecordingSpec, numbers_by_class
 
 
 def command(
@@ -67,7 +66,7 @@ def command(
     pointdet convert second_7862.pth --out second.wts
     """
     from pointdet.conversion import export_results
-    from pointdet.weights.conversion import convert, is_wts_name
+    from pointdet.weights import convert, is_wts_name
 
     recording = RecordingSpec(sensor=sensor, topic=topic, layout=layout, rate=rate)
     if is_wts_name(out):

@@ -19,13 +19,11 @@ WORST = 5  # frames that a report names
 
 
 def passes_threshold(boxes: Boxes, threshold: float | None, slack: float = 0) -> NDArray[np.bool_]:
-    """Returns which boxes reach a threshold. For None it is 0.3, but tracks pass whole."""
-    passing = boxes.scores >= np.float32(
-        (SCORE_THRESHOLD if threshold is None else threshold) - slack
-    )
+    """Returns which boxes reach a threshold. None means 0.3, or for tracks all that have an id."""
     if threshold is None and boxes.track_ids is not None:
-        passing = (boxes.track_ids != NO_TRACK) | (boxes.scores >= _TRACKLESS_SCORE)
-    return passing
+        tracked: NDArray[np.bool_] = boxes.track_ids != NO_TRACK
+        return tracked | (boxes.scores >= _TRACKLESS_SCORE)
+    return boxes.scores >= np.float32((SCORE_THRESHOLD if threshold is None else threshold) - slack)
 
 
 class FrameMistakes(NamedTuple):

@@ -21,6 +21,8 @@ Numbers = tuple[int | float, ...]
 
 
 class Section(BaseModel):
+    """One mapping in another framework's config. Its fields are the keys that are honoured."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     inert: ClassVar[str] = ""  # keys for training, scoring or finding data

@@ -6,16 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from pointdet.errors import ConfigError
+from pointdet.importers.emitters import heads
 from pointdet.importers.emitters.draft import Entry, unless_default
-from pointdet.importers.emitters.heads import (
-    Branch,
-    Hidden,
-    center_tasks,
-    decoder_layer,
-    heat_queries,
-    query_boxes,
-    shared_conv,
-)
+from pointdet.importers.emitters.heads import Branch, Hidden
 from pointdet.importers.openpcdet.translation import HeadNms, Module, Translation, each_class
 from pointdet.importers.section import Convs, Numbers, Section
 
@@ -90,7 +83,7 @@ class HeatMapHead(Module):
             decoder["iou_rectifier"] = "$rectifier"
             options["each"] = [{"rectifier": [shares[label] for label in task]} for task in tasks]
         weights = "dense_head.heads_list"
-        center_tasks(model, weights, tasks, branches, hidden, decoder, nms, **options)
+        heads.center_tasks(model, weights, tasks, branches, hidden, decoder, nms, **options)
         model.settings["score_threshold"] = post.SCORE_THRESH
         # Decoding reads no other branch: they serve training alone.
         model.ignored += [
@@ -133,7 +126,7 @@ class CenterHead(HeatMapHead):
         else:
             nms = post.NMS_CONFIG.entry()
         rectifies = post.USE_IOU_TO_RECTIFY_SCORE and "iou" in self.SEPARATE_HEAD_CFG.HEAD_DICT
-        shared_conv(model, "dense_head.shared_conv", hidden)
+        heads.shared_conv(model, "dense_head.shared_conv", hidden)
         self.add_tasks(
             model, hidden, nms, ("IOU_RECTIFIER", post.IOU_RECTIFIER) if rectifies else None
         )
@@ -183,11 +176,11 @@ class TransFusionHead(Module):
 
         width, bias, post = self.HIDDEN_CHANNEL, self.USE_BIAS_BEFORE_NORM, self.POST_PROCESSING
         peaks = self.NUM_PROPOSALS, self.NMS_KERNEL_SIZE, targets.DATASET
-        heat_queries(model, "dense_head", Hidden(width, bias, EPS), *peaks)
+        heads.heat_queries(model, "dense_head", Hidden(width, bias, EPS), *peaks)
         options = unless_default({"activation": "relu"}, activation=self.ACTIVATION)
         shape = width, self.NUM_HEADS, self.FFN_CHANNEL
-        decoder_layer(model, "dense_head.decoder", *shape, **options)
+        heads.decoder_layer(model, "dense_head.decoder", *shape, **options)
         weights, hidden = "dense_head.prediction_head", Hidden(BRANCH_CHANNELS, bias, EPS)
-        query_boxes(model, weights, branches, hidden, post.POST_CENTER_RANGE)
+        heads.query_boxes(model, weights, branches, hidden, post.POST_CENTER_RANGE)
         model.settings["score_threshold"] = post.SCORE_THRESH
         model.ignored += [f"{weights}.{name}." for name in given if name not in branches]

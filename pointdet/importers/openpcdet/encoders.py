@@ -5,12 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from pointdet.errors import ConfigError
-from pointdet.importers.emitters.encoders import (
-    dynamic_encoder,
-    dynamic_voxels,
-    pillar_encoder,
-    voxel_generator,
-)
+from pointdet.importers.emitters import encoders
 from pointdet.importers.openpcdet.points import Voxels
 from pointdet.importers.openpcdet.translation import Module, Translation
 
@@ -28,7 +23,7 @@ class PillarVfe(Module):
 
     def emit(self, model: Translation) -> None:
         _add_voxels(model)
-        pillar_encoder(
+        encoders.pillar_encoder(
             model,
             "vfe.pfn_layers",
             self.NUM_FILTERS,
@@ -50,7 +45,7 @@ class DynamicVfe(PillarVfe):
         _add_dynamic_voxels(model, **{} if self.NAME == "DynamicVoxelVFE" else {"pillars": True})
         own = ["xyz", "extras"] if self.USE_ABSLOTE_XYZ else ["extras"]
         features = self.columns(own) + (["distance"] if self.WITH_DISTANCE else [])
-        dynamic_encoder(
+        encoders.dynamic_encoder(
             model, "vfe.pfn_layers", self.NUM_FILTERS, features=features, norm=self.USE_NORM
         )
 
@@ -68,11 +63,11 @@ class SimplePillarVfe(DynamicVfe):
 def _add_dynamic_voxels(model: Translation, **fields: int) -> None:
     if isinstance(step := model.data.voxels, Voxels):  # Its limit is a fair starting capacity.
         fields["max_voxel_num"] = step.MAX_NUMBER_OF_VOXELS.test
-    dynamic_voxels(model, model.data.POINT_CLOUD_RANGE, step.VOXEL_SIZE, **fields)
+    encoders.dynamic_voxels(model, model.data.POINT_CLOUD_RANGE, step.VOXEL_SIZE, **fields)
 
 
 def _add_voxels(model: Translation) -> None:
     if not isinstance(step := model.data.voxels, Voxels):
         raise ConfigError(f"{step.NAME} is for dynamic encoders; this VFE needs real voxels.")
     limits = step.MAX_POINTS_PER_VOXEL, step.MAX_NUMBER_OF_VOXELS.test
-    voxel_generator(model, model.data.POINT_CLOUD_RANGE, step.VOXEL_SIZE, *limits)
+    encoders.voxel_generator(model, model.data.POINT_CLOUD_RANGE, step.VOXEL_SIZE, *limits)

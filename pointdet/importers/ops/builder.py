@@ -73,6 +73,8 @@ class Op:
 
 
 class Builder:
+    """Builds a graph from ONNX or Caffe ops, and counts their constants towards the limits."""
+
     def __init__(self, inputs: dict[str, Spec], batch: int = 1) -> None:
         for name, spec in inputs.items():
             empty = min(spec.sizes, default=1) < 1
