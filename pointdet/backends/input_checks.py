@@ -99,7 +99,7 @@ def _is_suspect(sweep: Sweep, info: ModelInfo) -> bool:
 
 
 def _mostly_beyond(values: NDArray, limit: float) -> bool:
-    sizes = np.abs(values)
+    sizes = np.abs(values[np.isfinite(values)])  # The model drops the other points.
     beyond = np.count_nonzero(sizes > limit)
     return bool(beyond and 2 * beyond > np.count_nonzero(sizes > 0))
 

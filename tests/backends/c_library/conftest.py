@@ -81,21 +81,13 @@ def built(build, tmp_path_factory):
     sources = [*folder.glob("stacking/*/*.c")]
     include = Path(pytest.importorskip("triton").__file__).parent / "backends/nvidia/include"
     strict = [*WARNINGS.split(), *(f"-Istacking/{n}" for n in ("include", "src", "generated"))]
+    linked = ["stacking.o", "-ldl", "-pthread"]
     commands = [
         ["cmake", "-S", "source", "-B", ".", f"-DCMAKE_C_FLAGS={WARNINGS}"],
         ["cmake", "--build", "."],
         ["gcc", "-std=c11", *strict, "-r", "-O1", *sources, "-o", "stacking.o"],
-        [
-            "g++",
-            "-std=c++11",
-            *strict,
-            HERE / "caller.cpp",
-            "stacking.o",
-            "-ldl",
-            "-pthread",
-            "-o",
-            "caller",
-        ],
+        ["g++", "-std=c++11", *strict, HERE / "caller.cpp", *linked, "-o", "caller"],
+        ["gcc", "-std=c11", *strict, HERE / "replay.c", *linked, "-o", "replay"],
     ]
     for version in (12000, 12020, 13000):
         (folder / str(version)).mkdir()
