@@ -1,19 +1,22 @@
 """What the driver may do but no test machine does, on a mock of it."""
 
 import ctypes
+from collections import defaultdict
+from functools import cache
+from threading import current_thread
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
-from pointdet.backends.cuda import driver, frame_graph, libcuda, runtime, upload
+from pointdet.backends.cuda import copiers, driver, frame_graph, libcuda, runtime, upload
 from pointdet.backends.cuda.arena import Placed
 from pointdet.backends.cuda.device_points import await_producer
 from pointdet.backends.cuda.launcher import BoundLaunch
 from pointdet.backends.cuda.program import Kernel
 from pointdet.backends.device_array import DeviceArray
-from pointdet.errors import SetupError
+from pointdet.errors import EngineError, SetupError
 
 
 @pytest.fixture
@@ -81,6 +84,69 @@ def test_a_cloud_may_be_reused_though_the_driver_reads_it_late(mock, monkeypatch
     points[:] = 2
     wait(None)
     assert (memory[4:] == 1).all()
+
+
+@pytest.fixture
+def shared_upload(mock, monkeypatch):
+    """An upload that always uses its threads, and a driver that copies only when it is awaited."""
+    queued, threads = defaultdict(list), set()
+
+    def enqueue(target, source, size, stream):
+        threads.add(current_thread().name)
+        queued[stream].append((target, source, size))
+
+    def wait(stream):
+        for copy in queued.pop(stream, ()):
+            ctypes.memmove(*copy)
+
+    mock.define(
+        cuMemcpyHtoDAsync=enqueue,
+        cuStreamSynchronize=wait,
+        cuEventRecord=lambda event, stream: None,
+        cuEventSynchronize=lambda event: wait(0),
+    )
+    monkeypatch.setattr(upload, "SHARED_SECONDS", 0)
+    # Threads of its own, so that no other test gets those that have the mock's context.
+    monkeypatch.setattr(copiers, "_queues", cache(copiers._queues.__wrapped__))
+    memory, streams = np.full((1 + 100_001, 4), -1, np.float32), iter(range(1, 9))
+    resources = SimpleNamespace(
+        pinned_memory=lambda size, write_only=False: np.zeros(size, "u1"),
+        event=lambda: 0,
+        stream=lambda: next(streams),
+    )
+    places = Placed(16, (100_000, 4), "float32"), Placed(0, (), "int32"), Placed(4, (1,), "float32")
+    sender = upload.Upload(resources, 0, memory.ctypes.data, places)
+
+    def send(count):
+        """Returns the points that were sent, and the rows that the device then holds."""
+        points = np.random.default_rng(count).random((count, 4), np.float32)
+        memory[:] = -1
+        sender.send(points, np.zeros(1, np.float32))
+        sender.release_source()
+        return points, memory[1:]
+
+    return SimpleNamespace(send=send, threads=threads, wait=wait)
+
+
+def test_threads_bring_every_point_of_a_large_cloud_and_no_more(shared_upload):
+    for count in (100_000, 32_769, 99_999, 65_536):
+        points, arrived = shared_upload.send(count)
+        np.testing.assert_array_equal(arrived[:count], points)
+        assert (arrived[count:] == -1).all()
+    assert shared_upload.threads == {current_thread().name, "pointdet-copier"}
+
+
+def test_a_copying_threads_error_reaches_the_caller_and_spoils_no_later_cloud(mock, shared_upload):
+    def fail(stream):
+        shared_upload.wait(stream)
+        raise EngineError("the copy failed")
+
+    mock.define(cuStreamSynchronize=fail)
+    with pytest.raises(EngineError, match="the copy failed"):
+        shared_upload.send(50_000)
+    mock.define(cuStreamSynchronize=shared_upload.wait)
+    points, arrived = shared_upload.send(60_000)
+    np.testing.assert_array_equal(arrived[:60_000], points)
 
 
 def test_a_frame_shares_the_gpu_only_while_several_others_are_in_flight(mock, monkeypatch):
