@@ -125,7 +125,7 @@ def _odometry() -> Result:
     from pointdet.sensor.odometry import HOW_TO_INSTALL
 
     if not _is_installed("kiss_icp"):
-        return "absent", f"It is unavailable, so recordings need their own poses. {HOW_TO_INSTALL}"
+        return "absent", f"It is unavailable. {HOW_TO_INSTALL}"
     if problem := failure_of("import kiss_icp.registration"):
         return "broken", f"Importing KISS-ICP fails ({problem}). Reinstall kiss-icp."
     return "ok", f"For recordings without poses: kiss-icp {version('kiss-icp')}"

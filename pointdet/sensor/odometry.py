@@ -15,15 +15,17 @@ from pointdet.sensor.scans import FARTHEST, Scan, levelling
 
 HOW_TO_INSTALL = (
     "It needs KISS-ICP, which is installed with pointdet on Python 3.11 to 3.13. Elsewhere, "
-    "`pip install kiss-icp` builds it with a C++ compiler."
+    "`pip install kiss-icp` builds it with a C++ compiler. Without it, give --poses FILE."
 )
 _ITERATIONS, _CONVERGED = 20, 1e-3
-_REACH, _KERNEL = 0.8, 0.1  # KISS-ICP's thresholds; they can be tight, as it starts from a search
+_LOOSE, _TIGHT = (3.0, 1.0), (0.8, 0.1)  # KISS-ICP's reach for a match and its kernel, in metres
+_WIDE, _NARROW = (5.0, 0.5), (0.75, 0.25)  # the reach and step of a search for a shift, in metres
 _GROUND_STEP = 4  # One ground point in so many is registered.
 _COAST = 0.35  # seconds for which the last velocity stands in for a registration that fails
 _USUAL_PERIOD = 0.1  # seconds, between sweeps whose times are the same
 # Metres and radians: a smaller step ends a motion, and a larger one from the key scan begins one.
 _STOP, _START = (0.07, 0.005), (0.15, 0.02)
+_MISFIT, _NEW_MISFIT = 0.6, 0.25  # A motion that was not predicted must fit better.
 _JUMP, _BEYOND_TRAFFIC = 0.5, 10.0  # metres; such a step from rest needs witnesses so far aside
 
 
@@ -73,13 +75,17 @@ class Odometry:
     def _register(self, scan: Scan, key: Scan, step: float) -> bool:
         """Moves the pose to a scan's, and returns whether that can be trusted."""
         unsure = self._velocity is None or self._lost_for > min(step, _COAST)
-        reach, spacing = (5, 0.5) if unsure else (0.75, 0.25)
-        guess = key.best_shift(scan, self._predicted_motion(), reach, spacing)
-        pose = self._aligned(scan, self._pose @ guess)
+        pose = self._aligned(scan, key, _WIDE if unsure else _NARROW)
         motion = np.linalg.inv(self._pose) @ pose
         moved = self._has_moved(motion, *key.witnesses(scan, motion))
-        judged = motion if moved else np.eye(4)
-        if not (self._previous.pins_down(scan, judged) or key.pins_down(scan, judged)):
+        at_rest = self._velocity is not None and not self._velocity.any()
+        stands = (at_rest or not moved) and any(
+            earlier.pins_down(scan, np.eye(4), _MISFIT) for earlier in (self._previous, key)
+        )
+        misfit = _NEW_MISFIT if unsure or at_rest else _MISFIT
+        moved = moved or (self._beginning and not stands)  # An abrupt start cannot wait.
+        moved = moved and key.pins_down(scan, motion, misfit)
+        if not (moved or stands):
             return False
         if moved:
             self._keep(scan, pose, (motion - np.eye(4)) / self._key_age)
@@ -91,12 +97,9 @@ class Odometry:
     def _predicted_motion(self) -> Transform:
         if self._velocity is None or self._key_age > MAX_SWEEP_AGE:
             return np.eye(4)
-        motion = np.eye(4) + self._velocity * self._key_age
-        left, _, right = np.linalg.svd(motion[:3, :3])
-        motion[:3, :3] = left @ right  # KISS-ICP aborts the process on anything but a rotation.
-        return motion
+        return _rigid(np.eye(4) + self._velocity * self._key_age)
 
-    def _aligned(self, scan: Scan, guess: Transform) -> Transform:
+    def _aligned(self, scan: Scan, key: Scan, search: tuple[float, float]) -> Transform:
         """Adds the key scan to the map, and returns the pose at which `scan` best fits that."""
         try:
             from kiss_icp.mapping import VoxelHashMap
@@ -114,8 +117,13 @@ class Odometry:
         ground[:, :2] += self._random.uniform(-1, 1, (len(ground), 2))
         points = np.vstack([voxel_down_sample(scan.upright, 1.5), ground])
         # On more than one thread, the last digits would vary.
-        registration = Registration(_ITERATIONS, _CONVERGED, max_num_threads=1)
-        return registration.align_points_to_map(points, self._map, guess, _REACH, _KERNEL)
+        align = Registration(_ITERATIONS, _CONVERGED, max_num_threads=1).align_points_to_map
+        # A loose fit finds the turn, but its shift would follow the traffic and the beams' pattern.
+        guess = self._predicted_motion()
+        loose = align(points[::3], self._map, self._pose @ guess, *_LOOSE)
+        guess[:3, :3] = self._pose[:3, :3].T @ loose[:3, :3]
+        guess = key.best_shift(scan, _rigid(guess), *search)
+        return align(points, self._map, self._pose @ guess, *_TIGHT)
 
     def _has_moved(self, motion: Transform, for_motion: float, for_standing: float) -> bool:
         """Judges a motion from the key scan by its witnesses, and by the motion before it."""
@@ -129,6 +137,14 @@ class Odometry:
         plausible = bool(size[0] < _JUMP or for_motion > _BEYOND_TRAFFIC)
         began, self._beginning = self._beginning, begins and plausible
         return began and self._beginning
+
+
+def _rigid(motion: Transform) -> Transform:
+    """Returns the nearest rigid motion, since KISS-ICP aborts the process on any other."""
+    left, _, right = np.linalg.svd(motion[:3, :3])
+    rigid = motion.copy()
+    rigid[:3, :3] = left @ right
+    return rigid
 
 
 def motion_size(motion: Transform) -> NDArray[np.float64]:

@@ -59,13 +59,16 @@ class Scan:
         """Returns the level shift of `motion`, by up to `reach`, that most improves on standing."""
         steps = np.arange(-reach, reach + step / 2, step)
         shifts = np.array(sorted(((x, y, 0) for x in steps for y in steps), key=np.linalg.norm))
-        probes = later.upright[:_SEARCH_PROBES].T
-        on, through = self._compare(_moved(probes, motion)[:, None] + shifts.T[:, :, None])
+        probes = _moved(later.upright[:_SEARCH_PROBES].T, motion)
+        on, through = self._compare(probes[:, None] + shifts.T[:, :, None])
+        probes -= motion[:3, 3:]  # They are now only turned.
         on_if_still, through_if_still = self._compare(probes)
-        votes = (on & through_if_still).astype(np.float32) - (through & on_if_still)
+        votes = (on & through_if_still).astype(np.float32) - (through & on_if_still) - through
         weights = np.minimum(_aside(probes, motion[:3, 3] + shifts), 20) ** 2
+        gains, fits = np.average(votes, axis=1, weights=weights + 1e-6), on.mean(axis=1)
+        gains[fits < 0.6 * fits.max()] = -np.inf  # such as a shift from one lane to the next
         shifted = motion.copy()
-        shifted[:3, 3] += shifts[np.average(votes, axis=1, weights=weights + 1e-6).argmax()]
+        shifted[:3, 3] += shifts[gains.argmax()]
         return shifted
 
     def witnesses(self, later: "Scan", motion: Transform) -> tuple[float, float]:
@@ -81,14 +84,18 @@ class Scan:
         enough = max(4, len(aside) // 300)
         return np.sort(aside * for_motion)[-enough], np.sort(aside * for_standing)[-enough]
 
-    def pins_down(self, later: "Scan", motion: Transform) -> bool:
-        """Returns whether `motion` fits, and a metre more or less along any line would not."""
+    def pins_down(self, later: "Scan", motion: Transform, misfit: float) -> bool:
+        """Returns whether `motion` fits, and a metre more or less along any line would not.
+
+        For each point on a surface, up to `misfit` points may lie in free space, as traffic's do.
+        """
         probes = _moved(later.upright[:_PROBES].T, motion)
         on, through = self._compare(probes)
         shifts = np.array([_LINES, -_LINES]).T  # (3, lines, ways)
         _, through_if_shifted = self._compare(probes[:, None, None] + shifts[..., None])
         spoilt = (on & through_if_shifted).mean(axis=(1, 2))
-        return bool(on.mean() > 0.15 and through.mean() < 0.6 * on.mean() and spoilt.min() > 0.005)
+        fits = on.mean() > 0.15 and through.mean() < misfit * on.mean()
+        return bool(fits and spoilt.min() > 0.005)
 
     def _compare(self, points: _Points) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Returns which points lie on a surface that this scan saw, and which it saw through."""

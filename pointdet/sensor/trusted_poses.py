@@ -40,11 +40,11 @@ def trusted_poses(
     """
     notes: tuple[str, ...] = ()
     if known := [pose for pose in own if pose is not None]:
-        wrong = _contradictions(inputs, frames, setup, lambda index, _: own[index - frames.start])
-        if wrong is None:
-            return TrustedPoses(own, True, (UNCHECKED,) if stand_still(known) else ())
-        if wrong < (1 if _are_suspect(known, setup) else _PLAIN_MAJORITY):
-            return TrustedPoses(own, True)
+        suspect = _are_suspect(known, setup)
+        wrong = _are_wrong(inputs, frames, setup, lambda at, _: own[at - frames.start], suspect)
+        if not wrong:
+            unchecked = wrong is None and stand_still(known)
+            return TrustedPoses(own, True, (UNCHECKED,) if unchecked else ())
         notes = (CONTRADICTED,)
     estimated: EstimatedPoses = {}
     try:
@@ -75,8 +75,8 @@ def with_odometry(
     if not own:
         return replace(setup, lidar_odometry=any(_short_motions(inputs, frames, setup, 2)))
     if _are_suspect(own, setup):
-        wrong = _contradictions(inputs, frames, setup, lambda *at: motion.at(*at).to_smooth)
-        if wrong is not None and wrong > 0:
+        wrong = _are_wrong(inputs, frames, setup, lambda *at: motion.at(*at).to_smooth, True)
+        if wrong:
             return replace(setup, lidar_odometry=True, notes=(*setup.notes, CONTRADICTED))
         motion.stacks = motion.stacks or wrong is not None
     return setup
@@ -91,13 +91,18 @@ def _are_suspect(poses: Sequence[Transform], setup: Setup) -> bool:
     return stand_still(poses) or go_upwards(np.array(poses), setup)
 
 
-def _contradictions(
-    inputs: Inputs, frames: range, setup: Setup, pose_of: Callable[[int, Frame], Transform | None]
-) -> int | None:
+def _are_wrong(
+    inputs: Inputs,
+    frames: range,
+    setup: Setup,
+    pose_of: Callable[[int, Frame], Transform | None],
+    suspect: bool,
+) -> bool | None:
     """Checks a recording's poses against odometry over a few frames, at places spread through it.
 
-    Returns how many more places contradict the poses than confirm that they move rightly, or None
-    if no place could be checked. `pose_of(index, frame)` leads from the points to a fixed frame.
+    `pose_of(index, frame)` leads from the points to a fixed frame. Unless the poses are `suspect`,
+    it takes a plain majority of the places to overrule them. It returns None if no place could be
+    checked.
     """
     wrong, right, checked = 0, 0, False
     with suppress(SetupError):  # Without KISS-ICP they stay unchecked.
@@ -106,14 +111,16 @@ def _contradictions(
             if first is None or last is None:
                 continue
             stated, checked = np.linalg.inv(first) @ last, True
-            size = np.maximum(motion_size(stated), motion_size(measured))
-            if (motion_size(np.linalg.inv(measured) @ stated) > _AGREEMENT + size / 4).any():
-                wrong += 1
-            elif (size > 2 * _AGREEMENT).any():
-                right += 1
-            if abs(wrong - right) == _PLAIN_MAJORITY:
+            # Standing proves nothing: a placeholder agrees, and odometry in a convoy may say it.
+            if (motion_size(measured) > _AGREEMENT).any():
+                size = np.maximum(motion_size(stated), motion_size(measured))
+                if (motion_size(np.linalg.inv(measured) @ stated) > _AGREEMENT + size / 4).any():
+                    wrong += 1
+                elif (size > 2 * _AGREEMENT).any():
+                    right += 1
+            if right - wrong == _PLAIN_MAJORITY or (suspect and wrong - right == _PLAIN_MAJORITY):
                 break
-    return wrong - right if checked else None
+    return wrong - right >= (1 if suspect else _PLAIN_MAJORITY) if checked else None
 
 
 def _short_motions(
