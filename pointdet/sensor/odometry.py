@@ -4,6 +4,7 @@ KISS-ICP registers each sweep to a map of the earlier ones. It cannot tell when 
 follows heavy traffic. So `Scan` says where it starts, whether the sensor moved, and what to trust.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,6 @@ _LOOSE, _TIGHT = (3.0, 1.0), (0.8, 0.1)  # KISS-ICP's reach for a match and its 
 _WIDE, _NARROW = (5.0, 0.5), (0.75, 0.25)  # the reach and step of a search for a shift, in metres
 _GROUND_STEP = 4  # One ground point in so many is registered.
 _COAST = 0.35  # seconds for which the last velocity stands in for a registration that fails
-_USUAL_PERIOD = 0.1  # seconds, between sweeps whose times are the same
 # Metres and radians: a smaller step ends a motion, and a larger one from the key scan begins one.
 _STOP, _START = (0.07, 0.005), (0.15, 0.02)
 _MISFIT, _NEW_MISFIT = 0.6, 0.25  # A motion that was not predicted must fit better.
@@ -38,7 +38,7 @@ class Odometry:
         self._pose = np.eye(4)  # of the key scan
         self._velocity: Transform | None = None  # the change in a motion's matrix each second
         self._beginning = False  # whether the last sweep seemed to begin a motion from rest
-        self._last_time: float | None = None
+        self._last_time, self._step = math.nan, 0.1  # seconds; the step serves where times do not
         self._key_age = self._lost_for = 0.0  # seconds
 
     def add(self, frame: Frame, time: float) -> Transform | None:
@@ -46,10 +46,12 @@ class Odometry:
 
         It is None where registration cannot be trusted. `time` is in seconds.
         """
-        step = 0 if self._last_time is None else time - self._last_time
-        if step < -MAX_SWEEP_AGE:  # The recording has begun again.
+        if not len(frame.records):  # One that failed has no time of its own.
+            time = self._last_time + self._step
+        elif time < self._last_time - MAX_SWEEP_AGE:  # The recording has begun again.
             Odometry.__init__(self, self._setup)
-        self._last_time, step = time, step if step > 0 else _USUAL_PERIOD
+        step = time - self._last_time if time > self._last_time else self._step
+        self._last_time, self._step = time, step
         self._key_age, self._lost_for = self._key_age + step, self._lost_for + step
         scan, pose = Scan(frame, self._setup, self._random), None
         if not scan.is_bare and self._key is None:
