@@ -16,6 +16,7 @@ _FEWEST_UPRIGHT = 30
 _ROWS, _COLUMNS = 90, 360  # of a range image
 _CELL, _CELLS = 0.1, 1610  # of a plan view: metres, and cells along each side
 _NOISE = 0.1  # metres by which a point may lie in front of the surface that it is on
+_NEXT_LANE = 5.5  # metres to its far side
 _LINES = np.array([(1, 0, 0), (0, 1, 0), (0.7, 0.7, 0), (0.7, -0.7, 0)])
 
 _Points = NDArray[np.floating]  # (3, ...) x, y and z in metres
@@ -74,7 +75,8 @@ class Scan:
     def witnesses(self, later: "Scan", motion: Transform) -> tuple[float, float]:
         """Returns how far aside of the way some points show `motion`, and some show standing still.
 
-        Traffic keeps to the road and the world lies beyond it, so the farther ones are right.
+        Traffic keeps to the road and the world lies beyond it, so the farther ones are right. Points
+        in the next lane count for nothing, unless the whole place is as narrow.
         """
         still = later.upright.T
         moved, aside = _moved(still, motion), _aside(still, motion[None, :3, 3])[0]
@@ -82,6 +84,7 @@ class Scan:
         for_motion = matched & ~matched_if_still & ~self._hides(still)
         for_standing = matched_if_still & ~matched & ~self._hides(moved)
         enough = max(4, len(aside) // 300)
+        aside[aside < min(_NEXT_LANE, np.sort(aside)[-enough] / 2)] = 0
         return np.sort(aside * for_motion)[-enough], np.sort(aside * for_standing)[-enough]
 
     def pins_down(self, later: "Scan", motion: Transform, misfit: float) -> bool:
