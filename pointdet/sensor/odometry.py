@@ -26,7 +26,7 @@ _COAST = 0.35  # seconds for which the last velocity stands in for a registratio
 # Metres and radians: a smaller step ends a motion, and a larger one from the key scan begins one.
 _STOP, _START = (0.07, 0.005), (0.15, 0.02)
 _MISFIT, _NEW_MISFIT = 0.6, 0.25  # A motion that was not predicted must fit better.
-_JUMP, _BEYOND_TRAFFIC = 0.5, 10.0  # metres; such a step from rest needs witnesses so far aside
+_JUMP = 0.5  # metres
 
 
 class Odometry:
@@ -37,7 +37,7 @@ class Odometry:
         self._key: Scan | None = None  # the scan at which the sensor last moved
         self._pose = np.eye(4)  # of the key scan
         self._velocity: Transform | None = None  # the change in a motion's matrix each second
-        self._beginning = False  # whether the last sweep seemed to begin a motion from rest
+        self._beginning = 0  # how many sweeps in a row have seemed to begin a motion from rest
         self._last_time, self._step = math.nan, 0.1  # seconds; the step serves where times do not
         self._key_age = self._lost_for = 0.0  # seconds
 
@@ -72,7 +72,7 @@ class Odometry:
 
     def _keep(self, scan: Scan, pose: Transform, velocity: Transform | None) -> None:
         self._key, self._pose, self._velocity, self._key_age = scan, pose, velocity, 0
-        self._beginning, self._unmapped = False, np.vstack([scan.upright, scan.flat])
+        self._beginning, self._unmapped = 0, np.vstack([scan.upright, scan.flat])
 
     def _register(self, scan: Scan, key: Scan, step: float) -> bool:
         """Moves the pose to a scan's, and returns whether that can be trusted."""
@@ -85,7 +85,7 @@ class Odometry:
             earlier.pins_down(scan, np.eye(4), _MISFIT) for earlier in (self._previous, key)
         )
         misfit = _NEW_MISFIT if unsure or at_rest else _MISFIT
-        moved = moved or (self._beginning and not stands)  # An abrupt start cannot wait.
+        moved = moved or (self._beginning > 0 and not stands)  # An abrupt start cannot wait.
         moved = moved and key.pins_down(scan, motion, misfit)
         if not (moved or stands):
             return False
@@ -135,10 +135,9 @@ class Odometry:
             return begins
         if self._velocity.any():
             return bool(np.greater(size, _STOP).any() and for_standing <= for_motion + 1)
-        # From rest it takes two sweeps in a row, and a jump is more likely to be the traffic's.
-        plausible = bool(size[0] < _JUMP or for_motion > _BEYOND_TRAFFIC)
-        began, self._beginning = self._beginning, begins and plausible
-        return began and self._beginning
+        # From rest it takes a few sweeps in a row, and a jump is more likely to be the traffic's.
+        self._beginning = self._beginning + 1 if begins else 0
+        return self._beginning >= (2 if size[0] < _JUMP else 3)
 
 
 def _rigid(motion: Transform) -> Transform:
