@@ -26,11 +26,8 @@ def format_table(evaluation: Evaluation | GeneralEvaluation) -> str:
             figures = zip([*curves.ap40, *curves.ap11], counts * 2, strict=True)
             cells = "".join(f"{ap:10.2f}" if count else f"{'-':>10}" for ap, count in figures)
             lines.append(f"  {curves.metric.upper():8}{curves.min_iou:6.2f}{cells}")
-    lines += [
-        "",
-        *_mistake_lines(evaluation.mistakes),
-        *_coverage_lines(evaluation.coverage, evaluation.other_classes),
-    ]
+    lines += ["", *_mistake_lines(evaluation.mistakes)]
+    lines += _coverage_lines(evaluation.coverage, evaluation.other_classes)
     if any(0 < count <= 40 for curves in evaluation.curves for count in curves.objects):
         lines.append("Where 40 objects or fewer count, AP cannot reach 100.")
     return "\n".join(lines)
@@ -88,7 +85,7 @@ def _ap_row(title: str, iou: str, scores: Scores) -> list[str]:
 
 def _best_row(scores: ClassScores) -> list[str]:
     if scores.best is None:
-        return [shown(scores.label), *"----"]
+        return [shown(scores.label), "-", "-", "-", "-"]
     # Rounded down, so that as a threshold it keeps the box that it is the score of.
     threshold = math.floor(round(scores.best.threshold * 1000, 2)) / 1000
     return [shown(scores.label), *(f"{value:.3f}" for value in (threshold, *scores.best[1:]))]

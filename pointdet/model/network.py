@@ -33,7 +33,7 @@ def frame_inputs(config: ModelConfig) -> dict[str, Spec]:
 
 
 class Network:
-    """`inputs` replaces the lidar frame, to build a part of a model on its own."""
+    """Builds a model's graph. `inputs` replaces the lidar frame, to build a block on its own."""
 
     def __init__(
         self,
@@ -75,6 +75,8 @@ class Network:
     def _mark_outputs(self, last: list[str]) -> None:
         default = ["boxes"] if "boxes" in self._names else last
         marked = [*(self.config.outputs or default), *self.config.extra_outputs]
+        if "boxes" in marked and "box_num" not in self._names:  # It comes with `boxes`.
+            marked = [name for name in marked if name != "box_num"]
         self.graph.outputs = outputs = {name: self.tensor(name) for name in marked}
         if "boxes" not in outputs:
             return
@@ -140,7 +142,7 @@ class Network:
         return self.add(name, layer, inputs)
 
     def tensor(self, name: str) -> str:
-        """The tensor that a YAML name means. `coords` is short for the only output so called."""
+        """Returns the tensor that a YAML name means. `coords` is short for the only such output."""
         if name in self._names:
             return self._names[name]
         matches = self._ports.get(name, [])

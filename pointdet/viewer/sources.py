@@ -1,4 +1,4 @@
-"""A recording with its boxes, from a detector or a results file, as a sequence of scenes."""
+"""Opens a recording as scenes, with boxes from a detector or from a results file."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,15 +12,16 @@ from pointdet.detector import Detector
 from pointdet.errors import ConfigError, InputError, suggestion
 from pointdet.evaluation.frames import require_one_frame
 from pointdet.evaluation.names import ClassMap
-from pointdet.frames import XYZ
+from pointdet.frames import XYZ, Setup
 from pointdet.recordings import Frame, Inputs, Paths
 from pointdet.results import UNNAMED, FrameResult, printable
 from pointdet.sensor.intensity import intensity_field
 from pointdet.sensor.lidars import open_without_model
+from pointdet.sensor.sampling import recorded_setups, setup_for
 from pointdet.specs import RecordingSpec
 from pointdet.streaming import Playback, frame_and_boxes
 from pointdet.viewer.saved_results import SavedResults, check_renaming, open_boxes, with_labels
-from pointdet.viewer.scene import TRAIL_FRAMES, Scene, trails
+from pointdet.viewer.scene import TRAIL_FRAMES, Scene, levelled, trails
 
 _SAME_TIME = 1e-3  # seconds
 
@@ -32,8 +33,8 @@ class Scenes:
     classes: tuple[str, ...]
     indices: Sequence[int]
     load: Callable[[int], Scene]
-    notes: tuple[str, ...] = ()  # what was settled about the sensor, for the user
-    sketch: Callable[[int], Scene] | None = None  # as `load`, but quick: it reads no points
+    notes: tuple[str, ...] = ()  # sentences on the sensor's set-up, for the user
+    sketch: Callable[[int], Scene] | None = None  # loads a scene without its points
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -42,7 +43,7 @@ class Scenes:
         return self.load(self.indices[index])
 
     def peek(self, index: int) -> Scene | None:
-        """The scene without its points, where its boxes can be had without them."""
+        """Returns a scene without its points, or None if its boxes must be detected from them."""
         return self.sketch(self.indices[index]) if self.sketch else None
 
 
@@ -60,7 +61,7 @@ def open_scenes(
     start: int = 0,
     stop: int | None = None,
 ) -> Scenes:
-    """Boxes come from `detector` or `results`, or from neither.
+    """Returns the scenes of a recording, with boxes from `detector`, `results` or neither.
 
     `labels`, or the results in `compare`, are laid over them. `names` renames classes in both.
     `only` lists the ids of the frames to show, in order.
@@ -77,7 +78,8 @@ def open_scenes(
     playback = detector and Playback(
         detector.engine, paths, recording.with_sensor_of(detector.info)
     )
-    frames = playback.inputs if playback else open_without_model(paths, recording)
+    setups = [one for one in playback.setups if one] if playback else recorded_setups(results)
+    frames = playback.inputs if playback else open_without_model(paths, recording, setups)
     indices = (_indices_of(only, frames) if only else range(len(frames)))[start:stop]
     if not indices:
         raise ConfigError(
@@ -110,10 +112,17 @@ def open_scenes(
         scene = replace(scene, boxes=renamed.boxes(scene.boxes), overlay=overlay)
         if scene.timestamp is None:
             scene = replace(scene, timestamp=index / recording.rate)
-        return scene
+        setup = setup_for(frames.recording_of(index), setups)
+        return levelled(scene, setup.up) if setup and _is_askew(setup) else scene
 
+    if any(map(_is_askew, setups)):
+        notes += ("The points and boxes are turned so that the road is drawn level.",)
     sketch = None if detector else partial(complete, partial(read, with_points=False))
     return Scenes(classes, indices, partial(complete, read), notes, sketch)
+
+
+def _is_askew(setup: Setup) -> bool:
+    return setup.leans or setup.up[2] < 0
 
 
 def _indices_of(ids: Sequence[str], inputs: Inputs) -> list[int]:
@@ -137,9 +146,8 @@ def _scene(frame: Frame, boxes: Boxes, seconds: float | None = None) -> Scene:
 
 def _detected(playback: Playback, index: int) -> Scene:
     sweeps, result, seconds = playback.detect(index)
-    return _scene(
-        *frame_and_boxes(sweeps, result.on_its_points()), seconds=None if result.error else seconds
-    )
+    frame, boxes = frame_and_boxes(sweeps, result.on_its_points())
+    return _scene(frame, boxes, None if result.error else seconds)
 
 
 def _replayed(
@@ -151,29 +159,29 @@ def _replayed(
         scene = Scene(printable(frames.ids[index]), np.zeros((0, 3), np.float32), Boxes.empty())
     if saved is None:
         return replace(scene, has_results=False)
-    result, problem = _line(saved, frames.ids[index], scene, "The results file")
+    result, problem = _saved_result(saved, frames.ids[index], scene, "The results file")
     if result is None:
         return replace(scene, problem=scene.problem or problem)
     paths = {}
     if with_points and result.boxes.track_ids is not None:
-        before = (frames.ids[i] for i in range(index - 1, -1, -1)[:TRAIL_FRAMES])
+        before = reversed(frames.ids[max(index - TRAIL_FRAMES, 0) : index])
         paths = trails(result, filter(None, map(saved.get, before)))
     relative = result.pose is None and result.smooth_pose is None
     return replace(scene, boxes=result.boxes, trails=paths, relative=relative)
 
 
 def _compared(frames: Inputs, saved: SavedResults, scene: Scene, index: int) -> Scene:
-    result, problem = _line(saved, frames.ids[index], scene, "The second run")
+    result, problem = _saved_result(saved, frames.ids[index], scene, "The second run")
     overlay = None if result is None else result.boxes
     return replace(
         scene, overlay=overlay, overlay_is_labels=False, problem=scene.problem or problem
     )
 
 
-def _line(
+def _saved_result(
     saved: SavedResults, frame: str, scene: Scene, source: str
 ) -> tuple[FrameResult | None, str]:
-    """The frame's line, or why it cannot be drawn."""
+    """Returns a frame's result, or else None and the reason why it cannot be drawn."""
     if (result := saved.get(frame)) is None:
         return None, f"{source} has no line for this frame."
     # Results that were piped or copied have no record, so this is all that can tell.

@@ -75,7 +75,7 @@ def resample(
     conv_for_no_stride: bool = False,
     eps: float = EPS,
 ) -> Fraction:
-    """Enlarges `source` by a transposed convolution, or shrinks it by a plain one.
+    """Adds a transposed convolution that enlarges `source`, or a plain one that shrinks it.
 
     Returns the exact factor, which is whole or the inverse of a whole number.
     """

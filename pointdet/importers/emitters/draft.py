@@ -7,7 +7,8 @@ from typing import Any
 
 from pointdet.errors import ConfigError, WeightsError
 from pointdet.importers.imported import Imported
-from pointdet.weights import SparseLayout, Tensors, detect_sparse_layout
+from pointdet.weights.sparse_layout import SparseLayout, detect_sparse_layout
+from pointdet.weights.tensors import Tensors
 
 Entry = dict[str, Any]  # one item of a YAML file's `layers`
 
@@ -29,7 +30,7 @@ class Draft:
 
     @property
     def last(self) -> str:
-        """The last layer's name, which is made up if need be, or `point_data` before any layer."""
+        """The last layer's name, which is generated if it has none; `point_data` at the start."""
         if not self.layers:
             return "point_data"
         return str(self.layers[-1].setdefault("name", f"layer{len(self.layers)}"))

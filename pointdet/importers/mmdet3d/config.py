@@ -5,9 +5,8 @@ from typing import Any
 
 from pointdet.errors import ConfigError
 from pointdet.importers.mmdet3d import backbones, bevfusion, encoders
-from pointdet.importers.mmdet3d.anchor_head import Anchor3DHead
-from pointdet.importers.mmdet3d.center_head import CenterHead
 from pointdet.importers.mmdet3d.dataset import Dataset
+from pointdet.importers.mmdet3d.heads import Anchor3DHead, CenterHead
 from pointdet.importers.mmdet3d.python_config import Data
 from pointdet.importers.mmdet3d.translation import Head, Module, Voxels
 from pointdet.importers.section import Section, parse, refusal, unsupported
