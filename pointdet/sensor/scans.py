@@ -75,8 +75,8 @@ class Scan:
     def witnesses(self, later: "Scan", motion: Transform) -> tuple[float, float]:
         """Returns how far aside of the way some points show `motion`, and some show standing still.
 
-        Traffic keeps to the road and the world lies beyond it, so the farther ones are right. Points
-        in the next lane count for nothing, unless the whole place is as narrow.
+        Traffic keeps to the road and the world lies beyond it, so the farther ones are right.
+        Points in the next lane count for nothing, unless the whole place is as narrow.
         """
         still = later.upright.T
         moved, aside = _moved(still, motion), _aside(still, motion[None, :3, 3])[0]
