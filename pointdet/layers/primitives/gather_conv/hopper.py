@@ -114,7 +114,7 @@ def _consumers(load: float, width: int, columns: int) -> tuple[int, int, int]:
         return 3, 160, 128
     if columns == 64 or width >= 128:
         return (4, 112, 128) if load > 500 or width >= 128 else (3, 120, 128)
-    return (7, 64, 64) if load > 1000 else (5, 72, 64)
+    return (7, 64, 64) if load > 700 else (5, 72, 64)
 
 
 def _divides(depth: int, taps: int, widths: Sequence[int]) -> bool:
