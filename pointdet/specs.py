@@ -87,12 +87,8 @@ class RecordingSpec:
         if not isinstance(self.poses, str | os.PathLike | None):
             raise ConfigError(
                 f"`poses` must be the path of a file, not a {type(self.poses).__name__}. Save "
-                '(frames, 4, 4) matrices with np.save("poses.npy", matrices), and give that path.'
-            )
-        if not isinstance(self.poses, str | os.PathLike | None):
-            raise ConfigError(
-                f"`poses` must be a file's path, not a {type(self.poses).__name__}. To give each "
-                "cloud its pose, use pointdet.LiveDetector."
+                '(frames, 4, 4) matrices with np.save("poses.npy", matrices), and give that path. '
+                "Or give each cloud its pose, through pointdet.LiveDetector."
             )
         if self.poses and self.static:
             raise ConfigError(

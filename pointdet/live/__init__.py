@@ -32,7 +32,7 @@ class LiveDetector:
     def __init__(self, detector: Detector, *, track: bool = False, **options: Any) -> None:
         self._spec = RecordingSpec(**options).with_sensor_of(detector.info)
         self._feed = Feed(detector.engine, self._spec, tracked=track)
-        self._tracker = Tracker() if track else None
+        self._tracker = Tracker(confident_score=detector.info.confident_score) if track else None
         self._frames = 0
         self._clock: tuple[float, int] | None = None  # the last new stamp, and when it came
         # Tracks lie in the frame of the first poses. `_to_tracks` leads there from later ones'.

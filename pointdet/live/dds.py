@@ -27,7 +27,7 @@ from cyclonedds.topic import Topic
 from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, get_typestore
 
-from pointdet.conversion.ros_messages import typestore
+from pointdet.conversion.ros_messages import serialize, typestore
 from pointdet.errors import SetupError
 from pointdet.live.environment import RosArguments, dds_config, domain_id
 from pointdet.live.inbox import Received
@@ -101,7 +101,7 @@ class Participant:
         return bool(self._writers[topic].get_publication_matched_status().current_count)
 
     def publish(self, topic: str, message: Any) -> None:
-        _write(self._writers[topic], typestore(), message)
+        _write(self._writers[topic], serialize(message))
 
     def lost(self, type: str) -> int:
         """Returns how many messages of a type the network has lost."""
@@ -176,12 +176,13 @@ class Participant:
             [*map(gid, self._readers.values())],
             [*map(gid, self._writers.values())],
         )
-        _write(writer, store, store.types[_GRAPH](gid(self._participant), [node]))
+        message = store.types[_GRAPH](gid(self._participant), [node])
+        _write(writer, bytes(store.serialize_cdr(message, _GRAPH)))
 
 
-def _write(writer: Any, store: Any, message: Any) -> None:
+def _write(writer: Any, data: bytes) -> None:
     sample = writer.data_type()
-    sample.data = bytes(store.serialize_cdr(message, message.__msgtype__))
+    sample.data = data
     writer.write(sample)
 
 

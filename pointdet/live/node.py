@@ -1,8 +1,8 @@
 """The ROS 2 node: the newest cloud in, and its boxes out."""
 
 import time
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,8 @@ from pointdet.conversion import ros_messages as ros
 from pointdet.detector import Detector
 from pointdet.errors import ConfigError, InputError, LimitError, PrecisionError
 from pointdet.frames import Frame
+from pointdet.host.files import errors_named_after
+from pointdet.host.record import Record
 from pointdet.live import LiveDetector
 from pointdet.live.dds import Participant
 from pointdet.live.environment import RosArguments
@@ -21,14 +23,15 @@ from pointdet.live.inbox import HELD_CLOUDS, Inbox, Pairing, Received, drained
 from pointdet.live.status import Status
 from pointdet.recordings.formats import point_cloud2
 from pointdet.results import UNNAMED, FrameResult, encode_result
+from pointdet.runs.results_file import ResultsFile
 from pointdet.sensor.frame_tree import ODOMETRY, TRANSFORMS
 from pointdet.sensor.settings import Sensor, stated_sensor
 from pointdet.specs import RecordingSpec
 
 CLOCK = "rosgraph_msgs/msg/Clock"
 _OUTPUTS = {
-    "~/detections": "vision_msgs/msg/Detection3DArray",
-    "~/markers": "visualization_msgs/msg/MarkerArray",
+    "~/detections": ros.DETECTION_ARRAY,
+    "~/markers": ros.MARKER_ARRAY,
     "/diagnostics": "diagnostic_msgs/msg/DiagnosticArray",
 }
 _REPORT_PERIOD = 1.0  # seconds
@@ -72,7 +75,7 @@ class Node:
             if self._stopping:
                 return
             self._subscribe()
-            with out.open("wb") if out else nullcontext() as file:
+            with self._results_file(out) if out else nullcontext() as file:
                 while not self._stopping:
                     self._inbox.filled.wait(0.005 if self._pairing.is_waiting else 0.1)
                     self._inbox.filled.clear()
@@ -85,6 +88,16 @@ class Node:
     def stop(self) -> None:
         """Lets `run` return after the frame in hand. A signal handler or any thread may call it."""
         self._stopping = True
+
+    @contextmanager
+    def _results_file(self, path: Path) -> Iterator[ResultsFile]:
+        detector = self._detector
+        identity = {"model": detector.info.name, "backend": detector.backend, "live": True}
+        confident = detector.info.confident_score
+        with errors_named_after(path), closing(ResultsFile(path)) as file:
+            file.begin(Record(identity=identity, topics=self._lidars, confident_score=confident))
+            yield file
+            file.finish()
 
     def _find_topic(self) -> None:
         """Waits for the one PointCloud2 topic in the node's namespace, unless some are stated."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pointdet.detector import open_detector
 from pointdet.errors import require
-from pointdet.host.files import refuse_overwrite
+from pointdet.host.outputs import check_output
 from pointdet.live.environment import RosArguments
 from pointdet.live.status import Status
 from pointdet.specs import DetectorSpec, RecordingSpec
@@ -28,7 +28,7 @@ def run_node(
     from pointdet.live.node import Node
 
     if out:
-        refuse_overwrite(out, [], overwrite)
+        check_output(out, overwrite)
     console = _Console()
     with open_detector(detector) as opened:
         node = Node(opened, recording, names, track, console.say, console.show)

@@ -4,6 +4,10 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from dataclasses import replace
+
+from pointdet.boxes import Boxes
+from pointdet.conversion import ros_messages as ros
 from mcap.reader import make_reader
 from mcap.writer import Writer
 from rosbags.highlevel import AnyReader
@@ -132,6 +136,18 @@ def test_clouds_that_are_not_the_boxes_own_are_refused(tracked, tmp_path, change
     assert not (tmp_path / "out.mcap").exists()
 
 
+@pytest.mark.parametrize("length", range(8))
+@pytest.mark.parametrize("build", [ros.detection_array, ros.marker_array])
+def test_boxes_are_packed_as_rosbags_would_whatever_their_names(build, length):
+    labels = ["é" + "x" * extra for extra in range(8)]
+    boxes = Boxes.from_array(np.arange(56).reshape(8, 7), labels)
+    message = build(replace(boxes, track_ids=10 ** np.arange(8) - 2), 5, "f" * length)
+    data = ros.serialize(message)
+    again = ros.serialize(ros.typestore().deserialize_cdr(data, message.__msgtype__))
+    assert data == again + bytes(-len(again) % 4)
+    assert all(label.encode() in data for label in labels)
+
+
 def test_the_messages_are_built_with_nothing_heavy():
     script = """
 import sys
@@ -139,7 +155,8 @@ sys.modules.update(scipy=None, mcap=None, numba=None, onnxruntime=None, PIL=None
 from pointdet.boxes import Boxes
 from pointdet.conversion import ros_messages as ros
 boxes = Boxes.from_array([(1, 2, 3, 4, 2, 1, 0)], ["Car"])
-found = ros.detection_array(boxes, 1700000000_000000122, "lidar")
+data = ros.serialize(ros.detection_array(boxes, 1700000000_000000122, "lidar"))
+found = ros.typestore().deserialize_cdr(data, ros.DETECTION_ARRAY)
 assert (found.header.stamp.nanosec, found.detections[0].bbox.size.x) == (122, 4)
 assert b"Car 1.00" in ros.serialize(ros.marker_array(boxes, 5, "lidar"))
 """

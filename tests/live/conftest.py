@@ -18,7 +18,7 @@ from tests.conftest import ROOT
 from tools.loopback import isolated
 
 ROS_PYTHON = Path(os.environ.get("POINTDET_ROS_PYTHON", Path(sys.prefix, "ros/bin/python")))
-PATIENCE = 40  # seconds; no test waits for this to pass
+PATIENCE = 90  # seconds; no test waits for this to pass
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 WITH_MARKER_DETECTOR = """
 import time

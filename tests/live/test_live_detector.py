@@ -133,7 +133,7 @@ def test_several_lidars_may_start_late_and_drop_out():
         result = live.detect({t: message(points[t], t[1:], index / 10)[1] for t in topics})
         assert xs(result.boxes) == sorted({"/roof": 13, "/rear": -14}[t] for t in topics)
         assert {*result.missing_lidars, *topics} == {*TOPICS}
-    with pytest.raises(InputError, match="dictionary by topic.*/roof, /rear"):
+    with pytest.raises(InputError, match=r"dictionary by topic.*/roof, /rear"):
         live(WHOLE)
 
 

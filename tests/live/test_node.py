@@ -21,15 +21,14 @@ from tests.support.engines import run
 from tools.point_writers import START_NS, as_records, cloud_message, write_mcap
 
 DETECTIONS, MARKERS = "/pointdet/detections", "/pointdet/markers"
-MARKER_ARRAY = "visualization_msgs/msg/MarkerArray"
 SENSOR = "sensor: {units: m, intensity: {full_scale: 255}, mount: {translation: [0, 0, 0]}}"
 
 
 def listeners(network, namespace=""):
     rclpy, dds = network.peer("rclpy"), network.peer("dds")
-    rclpy.subscribe(namespace + MARKERS, MARKER_ARRAY)
+    rclpy.subscribe(namespace + MARKERS, ros.MARKER_ARRAY)
     rclpy.subscribe("/diagnostics", "diagnostic_msgs/msg/DiagnosticArray")
-    dds.subscribe(namespace + DETECTIONS, "vision_msgs/msg/Detection3DArray")
+    dds.subscribe(namespace + DETECTIONS, ros.DETECTION_ARRAY)
     return rclpy, dds
 
 
@@ -173,7 +172,7 @@ def test_a_namespace_a_domain_and_simulated_time_with_two_lidars(network, tmp_pa
     rclpy.advertise("/clock", "rosgraph_msgs/msg/Clock")
     rclpy.publish("/clock", ros.message_types().Clock(ros.message_types().Time(42, 0)))
     rclpy.next("/diagnostics", lambda array: array.header.stamp.sec == 42)
-    assert ["pointdet", "/r1"] in eventually(lambda: rclpy.ask("nodes"))
+    eventually(lambda: ["pointdet", "/r1"] in rclpy.ask("nodes"))
 
     dds.advertise("/r1/tf_static", TRANSFORMS)
     for _, message in STATIC:
@@ -183,16 +182,13 @@ def test_a_namespace_a_domain_and_simulated_time_with_two_lidars(network, tmp_pa
         sweeps = [(c.topic, m.data.hex()) for _, c, m in make_reader(file).iter_messages(TOPICS)]
     for topic in TOPICS:
         rclpy.advertise(f"/r1{topic}", CLOUD)
-    found = []
     for pair in zip(sweeps[::2], sweeps[1::2], strict=True):
         for topic, data in reversed(pair):
             rclpy.ask("publish", f"/r1{topic}", data)
-        time.sleep(0.3)
-        while not dds.queues[f"/r1{DETECTIONS}"].empty():
-            found.append(dds.next(f"/r1{DETECTIONS}"))
-    found = found or [dds.next(f"/r1{DETECTIONS}")]
-    assert found[-1].header.frame_id == "base_link"
-    assert centers(found[-1]) == [[-14, -3, 0.73], [13, 2, 0.73]]
+        time.sleep(0.1)
+    found = dds.next(f"/r1{DETECTIONS}", lambda found: len(found.detections) == 2)
+    assert found.header.frame_id == "base_link"
+    assert centers(found) == [[-14, -3, 0.73], [13, 2, 0.73]]
     network.interrupt(node)
 
 

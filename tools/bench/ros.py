@@ -11,6 +11,7 @@ import argparse
 import json
 import os
 import signal
+import struct
 import subprocess
 import sys
 import tempfile
@@ -28,7 +29,7 @@ from pointdet.live import node, program
 from pointdet.live.dds import Participant
 from pointdet.live.environment import RosArguments
 from pointdet.live.inbox import Received
-from pointdet.recordings.formats.point_cloud2 import TYPE, nanoseconds
+from pointdet.recordings.formats.point_cloud2 import TYPE
 from pointdet.scenes import street_drive
 from pointdet.sensor.frame_tree import TRANSFORMS
 from pointdet.specs import ModelInfo
@@ -61,16 +62,15 @@ def timed_node(times_file: Path, stub: int, options: list[str]) -> None:
         setattr(owner, name, wrapped)
 
     def staged(began: int, ended: int, frame: Any, _: Any) -> None:
-        marks.update(arrived=frame.logged_ns, detector=ended - began)
+        marks.update(stamp=frame.stamp_ns, arrived=frame.logged_ns, detector=ended - began)
 
     def detected(began: int, ended: int, *_: Any) -> None:
         marks["detector"] += ended - began
 
-    def published(began: int, ended: int, topic: str, message: Any) -> None:
+    def published(began: int, ended: int, topic: str, _: Any) -> None:
         if topic == DETECTIONS:
-            stamp = nanoseconds(message.header.stamp)
-            times.extend((stamp, marks["arrived"], marks["detector"], ended, ended))
-        elif topic == MARKERS and len(message.markers) > 1:
+            times.extend((marks["stamp"], marks["arrived"], marks["detector"], ended, ended))
+        elif topic == MARKERS and times[-1] == times[-2]:
             times[-1] = ended
 
     after(Pipeline, "sweep", staged)
@@ -119,9 +119,9 @@ class Lidar:
 
     def _answered(self, message: Received) -> None:
         if message.topic == DETECTIONS:
-            found = ros.typestore().deserialize_cdr(message.data, message.type)
-            stamp = nanoseconds(found.header.stamp)
-            self.answers[stamp] = message.arrived_ns, len(found.detections)
+            # Decoding it all would keep this thread from the next message. The frame is "lidar".
+            seconds, nanos, boxes = struct.unpack_from("<4x iI 12x I", message.data)
+            self.answers[seconds * 10**9 + nanos] = message.arrived_ns, boxes
 
 
 def _scene(frame: float) -> float:
