@@ -20,7 +20,7 @@ from pointdet.layers.convolution import Linear
 from pointdet.layers.primitives.gather_conv.cpu import Product
 from pointdet.layers.primitives.gather_conv.halves import MOST_FEATURES, split_features
 from pointdet.layers.primitives.gather_conv.hopper import choose_schedule
-from pointdet.layers.primitives.gather_conv.tiles import choose_tiles
+from pointdet.layers.primitives.gather_conv.tiles import candidate_tiles
 
 
 def check_weight(weight: NDArray, dtype: str) -> None:
@@ -138,6 +138,7 @@ class GatherConv(Linear):
         def arguments(packed: NDArray, padded_channels: int) -> dict[str, Any]:
             bias = np.zeros(padded_channels, np.float32)
             bias[: self.channels] = weights["bias"] if self.bias else 0
+            known = weights.get("background")
             return {
                 "sources": sources,
                 "sizes": tuple(source.size for source in sources),
@@ -149,6 +150,9 @@ class GatherConv(Linear):
                 "residual": inputs[-1] if self.residual else None,
                 "output": output,
                 "flag": gpu.overflow_flag() if output.dtype == "float16" else None,
+                "background": None if known is None else gpu.constant(known.astype(output.dtype)),
+                "known": 0 if known is None else len(known),
+                "RELU": self.relu,
             }
 
         layer = gpu.target, output.sizes[0], taps, widths, self.channels, dtype
@@ -156,19 +160,15 @@ class GatherConv(Linear):
         if schedule := choose_schedule(*layer, dense=not grows):
             from pointdet.layers.primitives.gather_conv.hopper_kernels import gather_conv_hopper
 
-            known = weights.get("background")
             gpu.launch(
                 gather_conv_hopper,
                 gpu.target.one_program_each,
                 **arguments(schedule.packed(weight), schedule.across * schedule.columns),
-                background=None if known is None else gpu.constant(known.astype(output.dtype)),
-                known=0 if known is None else len(known),
                 S=schedule,
-                RELU=self.relu,
                 registers=schedule.launch_registers,
             )
             return
-        tiles = choose_tiles(*layer)
+        tiles = gpu.choose(candidate_tiles(*layer))
         packed = tiles.packed(weight, taps, widths)
         gpu.launch(
             kernels.gather_conv,
@@ -179,7 +179,6 @@ class GatherConv(Linear):
             STARTS=tiles.starts(taps, widths),
             TAPS=taps,
             CHANNELS=self.channels,
-            RELU=self.relu,
             ROWS=tiles.rows,
             COLUMNS=tiles.columns,
             DEPTH=tiles.depth,
