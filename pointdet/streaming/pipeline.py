@@ -100,7 +100,8 @@ class Pipeline:
     def require_points_in_range(self, frame: FrameInput) -> None:
         """Refuses a full frame of which the model sees nothing, as it would pass for empty road."""
         info = self._engine.info
-        if self._check_range and not has_points_in_range(frame, info):
+        checks_range = self._check_range and not frame.setup.release_0_1
+        if checks_range and not has_points_in_range(frame, info):
             cloud = model_cloud(frame)
             if len(cloud) >= LEAST_POINTS and np.isfinite(cloud[:, 0]).any():
                 raise InputError(

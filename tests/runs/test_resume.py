@@ -1,3 +1,4 @@
+import json
 import random
 import resource
 import signal
@@ -6,12 +7,15 @@ import time
 from dataclasses import replace
 from itertools import islice
 
+import numpy as np
 import pytest
 
 from pointdet.errors import ConfigError, EngineError, InputError
 from pointdet.host.record import record_path
+from pointdet.recordings.provenance import format_1_digest
 from pointdet.runs import Output, open_run
 from pointdet.specs import RecordingSpec
+from tests.results.samples import make_boxes
 from tests.runs.fakes import FakeDetector, command_line, detect, fake_job, write_frames
 
 
@@ -198,6 +202,20 @@ FIRST_RECORD = """
 "rate": 10.0, "poses": null, "frames": 2,
 "inputs": "91e700b373b7f71d557634bc17f6e885493fd42848b1059524ddab04c35e25de"}, "kitti_out": null}
 """
+
+
+def test_format_1_goes_on_with_frames_out_of_the_models_range(tmp_path, out, monkeypatch):
+    monkeypatch.setattr(FakeDetector, "find", lambda *_: make_boxes())
+    for name in ("a.bin", "b.bin"):
+        behind = np.random.default_rng(0).uniform([-40, -9, -1, 0], [-5, 9, 0, 1], (20_000, 4))
+        behind.astype("f4").tofile(tmp_path / name)
+    record = json.loads(FIRST_RECORD)
+    files = [str(tmp_path / name) for name in ("a.bin", "b.bin")]
+    record["identity"]["inputs"] = format_1_digest(files, ["a", "b"])
+    out.write_text('{"frame":"a","boxes":[]}\n')
+    record_path(out).write_text(json.dumps(record))
+    run = detect(fake_job(tmp_path), out, resume=True)
+    assert (run.tally.frames, run.tally.failed) == (2, 0)
 
 
 def test_the_first_record_format_resumes(tmp_path, out):
