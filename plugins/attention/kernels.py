@@ -56,7 +56,7 @@ def _add_keys(
     SHAPE: tl.constexpr,
     MASKED: tl.constexpr,
 ) -> tl.tuple:
-    """One step of the online softmax, over the keys in `row`. Scores count in powers of two."""
+    """Does one step of the online softmax, on the keys in `row`. Scores are powers of two."""
     weighted, largest, total = sums
     SCALE: tl.constexpr = LOG2_E * SHAPE.depth**-0.5
     key, value = _load_head(tensors, 1, row, head, SHAPE), _load_head(tensors, 2, row, head, SHAPE)

@@ -10,11 +10,9 @@ from pointdet.boxes import wrap_yaw
 from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, BoxList, Buffers, Gpu, LayerType, Network, Spec, Weights
 from pointdet.graph.layer import Width, dense_shape
-from pointdet.graph.tensors import ceil_div
 from pointdet.graph.wiring import box_spec
 from pointdet.layers.primitives.candidates import CandidateLimit, Score, SelectCandidates
 from pointdet.plugins.box_decoding.common import (
-    BLOCK,
     Decode,
     add_candidates,
     class_numbers,
@@ -201,27 +199,17 @@ class DecodeAnchors(BoxCode, Decode):
     def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.plugins.box_decoding import kernels
 
-        rows, cells, channels, scores, count = inputs
-        capacity = outputs[0].shape[0]
-        gpu.launch(
+        self.launch(
+            gpu,
             kernels.decode_anchors,
-            ceil_div(capacity, BLOCK),
-            rows=rows,
-            cells=cells,
-            channels=channels,
-            scores=scores,
-            count=count,
-            capacity=capacity,
+            inputs,
+            outputs[0],
             anchors=gpu.constant(np.array(self.anchors, np.float32)),
             class_ids=gpu.constant(np.array(self._labels, np.int32)),
-            boxes=outputs[0],
             details=outputs[1] if len(outputs) > 1 else None,
-            flag=gpu.overflow_flag(),
             ANCHORS=len(self.anchors) // 5,
             CLASSES=self.classes,
             SINCOS=self.sincos,
             VELOCITY=self.velocity,
             **self.heading_constants,
-            COLUMNS=inputs[0].sizes[1],
-            **self.geometry,
         )

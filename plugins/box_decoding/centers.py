@@ -11,11 +11,9 @@ from pointdet.errors import ConfigError
 from pointdet.graph import Arrays, BoxList, Buffer, Buffers, Gpu, LayerType, Network, Spec, Weights
 from pointdet.graph.layer import dense_shape, map_or_features
 from pointdet.graph.registry import layer_type
-from pointdet.graph.tensors import ceil_div
 from pointdet.graph.wiring import box_spec, sites_of
 from pointdet.layers.primitives.candidates import CandidateLimit, Score, SelectCandidates
 from pointdet.plugins.box_decoding.common import (
-    BLOCK,
     CenterCrop,
     CenterRange,
     Decode,
@@ -145,27 +143,17 @@ class DecodeCenters(CenterCode, Decode):
         def by_class(values: tuple[float, ...]) -> Buffer | None:
             return gpu.constant(np.array(values, np.float32)) if values else None
 
-        rows, cells, channels, scores, count = inputs
-        capacity = outputs[0].shape[0]
-        gpu.launch(
+        self.launch(
+            gpu,
             kernels.decode_centers,
-            ceil_div(capacity, BLOCK),
-            rows=rows,
-            cells=cells,
-            channels=channels,
-            scores=scores,
-            count=count,
-            capacity=capacity,
+            inputs,
+            outputs[0],
             class_ids=gpu.constant(np.array(self.class_ids, np.int32)),
             classes=len(self.class_ids),
             rectifiers=by_class(self.iou_rectifier),
             least_norms=by_class(self.min_heading_norm),
-            boxes=outputs[0],
-            flag=gpu.overflow_flag(),
             RANGE=self.center_range,
             VELOCITY=self.velocity,
             SINE_FIRST=self.sine_first,
             CLOCKWISE=self.convention == "second",
-            COLUMNS=rows.sizes[1],
-            **self.geometry,
         )

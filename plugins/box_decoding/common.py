@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import AfterValidator, NonNegativeFloat
 
 from pointdet.errors import ConfigError, PrecisionError, suggestion
-from pointdet.graph import Layer, LayerType, Network, Spec
+from pointdet.graph import Buffer, Buffers, Gpu, Layer, LayerType, Network, Spec, ceil_div
 from pointdet.graph.layer import Extent, expect_inputs, expect_spec
 from pointdet.graph.wiring import expect_count, index_of, sites_of
 from pointdet.layers.primitives.candidates import (
@@ -148,6 +148,24 @@ class Decode(Layer):
     def places(self, cells: NDArray) -> NDArray[np.float64]:
         return np.stack(np.divmod(cells, self.map_width)[::-1], 1) * self.pitch + self.origin
 
-    @property
-    def geometry(self) -> dict[str, Any]:
-        return {"WIDTH": self.map_width, "ORIGIN": self.origin, "PITCH": self.pitch, "BLOCK": BLOCK}
+    def launch(self, gpu: Gpu, kernel: Any, inputs: Buffers, boxes: Buffer, **named: Any) -> None:
+        """Launches a decoder's kernel with the arguments that all of them take, and `named`."""
+        rows, cells, channels, scores, count = inputs
+        gpu.launch(
+            kernel,
+            ceil_div(boxes.shape[0], BLOCK),
+            rows=rows,
+            cells=cells,
+            channels=channels,
+            scores=scores,
+            count=count,
+            capacity=boxes.shape[0],
+            boxes=boxes,
+            flag=gpu.overflow_flag(),
+            COLUMNS=rows.sizes[1],
+            WIDTH=self.map_width,
+            ORIGIN=self.origin,
+            PITCH=self.pitch,
+            BLOCK=BLOCK,
+            **named,
+        )

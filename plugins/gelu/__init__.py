@@ -23,7 +23,7 @@ class Gelu(Pointwise):
 
 
 def _gelu(span: Span, values: Array, output: Array) -> None:
-    """The normal distribution's tail is from formula 26.2.17 of Abramowitz and Stegun, to 1e-7."""
+    """Computes the GELU to 1e-7, by formula 26.2.17 of Abramowitz and Stegun."""
     for index in span:
         value = values[index]
         base, series = 1 / cl.fma(cl.absolute(value), 0.2316419, 1), cl.constant(0.0)

@@ -63,7 +63,7 @@ class BallQuery(Ball, Layer):
         return [table]
 
     def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
-        from pointdet.plugins.neighbour_pool import ball_kernels
+        from pointdet.plugins.neighbour_pool import kernels
 
         centers, count, points, point_count = inputs[:4]
         listed, listed_count = inputs[-2:]
@@ -78,7 +78,7 @@ class BallQuery(Ball, Layer):
             "RUN": RUN,
         }
         gpu.launch(
-            ball_kernels.bound_runs,
+            kernels.bound_runs,
             gpu.target.programs(listed.shape[0], RUN, each=16),
             points=points,
             point_count=point_count,
@@ -88,7 +88,7 @@ class BallQuery(Ball, Layer):
             warps=1,
         )
         gpu.launch(
-            ball_kernels.ball_query,
+            kernels.ball_query,
             gpu.target.programs(centers.shape[0], 1, each=32),
             centers=centers,
             count=count,

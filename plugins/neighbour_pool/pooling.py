@@ -77,14 +77,14 @@ class PoolNeighbours(Layer):
         return [second([pooled], len(pooled)) if self.pool_first else pooled[:, :last]]
 
     def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
-        from pointdet.plugins.neighbour_pool import pool_kernels
+        from pointdet.plugins.neighbour_pool import kernels
 
         table, centers, count, points, point_count, *features = inputs
         (output,) = outputs
         hidden, last = (max(power_of_two(width), 16) for width in self.channels)
         check_weight(weights["weight1"], dtype := output.dtype)
         gpu.launch(
-            pool_kernels.pool_neighbours,
+            kernels.pool_neighbours,
             gpu.target.programs(centers.shape[0], BLOCK),
             table=table,
             centers=centers,

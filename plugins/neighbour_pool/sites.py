@@ -81,11 +81,11 @@ class SiteCenters(OnSites):
         return [(inputs[0][:, :0:-1].astype(np.float32) + 0.5) * cell + origin]
 
     def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
-        from pointdet.plugins.neighbour_pool import site_kernels
+        from pointdet.plugins.neighbour_pool import kernels
 
         coords, count = inputs[:2]
         gpu.launch(
-            site_kernels.site_centers,
+            kernels.site_centers,
             gpu.target.programs(coords.shape[0], BLOCK),
             coords=coords,
             count=count,
@@ -120,7 +120,7 @@ class VoxelOrder(OnSites):
         return [rows]
 
     def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
-        from pointdet.plugins.neighbour_pool import site_kernels
+        from pointdet.plugins.neighbour_pool import kernels
 
         coords, _, occupancy, ranks, points, count = inputs
         programs = gpu.target.programs(points.shape[0], BLOCK)
@@ -132,7 +132,7 @@ class VoxelOrder(OnSites):
             "BLOCK": BLOCK,
         }
         gpu.launch(
-            site_kernels.claim_sites,
+            kernels.claim_sites,
             programs,
             points=points,
             occupancy=occupancy,
@@ -143,7 +143,7 @@ class VoxelOrder(OnSites):
             **self.geometry,
             **shared,
         )
-        gpu.launch(site_kernels.keep_firsts, programs, **shared)
+        gpu.launch(kernels.keep_firsts, programs, **shared)
 
 
 def _within_limit(reach: tuple[int, int, int]) -> tuple[int, int, int]:
@@ -179,11 +179,11 @@ class VoxelQuery(Ball, OnSites):
         return [table]
 
     def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
-        from pointdet.plugins.neighbour_pool import site_kernels
+        from pointdet.plugins.neighbour_pool import kernels
 
         occupancy, ranks, centers, count = inputs[2:]
         gpu.launch(
-            site_kernels.voxel_query,
+            kernels.voxel_query,
             gpu.target.programs(centers.shape[0], CENTERS, each=32),
             centers=centers,
             count=count,

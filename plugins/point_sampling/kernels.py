@@ -23,7 +23,7 @@ def squared_length(x: tl.tensor, y: tl.tensor, z: tl.tensor) -> tl.tensor:
 def _inside(
     points: tl.tensor, row: tl.tensor, total: tl.tensor, BOUNDS: tl.constexpr, COLUMNS: tl.constexpr
 ) -> tl.tensor:
-    """Which rows are in use, finite and within BOUNDS, edges included."""
+    """Returns which rows are in use, finite and within BOUNDS, edges included."""
     x, y, _ = load_xyz(points, row, row < total, COLUMNS)
     inside = (row < total) & (x >= BOUNDS[0]) & (y >= BOUNDS[1])
     inside &= (x <= BOUNDS[2]) & (y <= BOUNDS[3])

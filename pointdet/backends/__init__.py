@@ -33,14 +33,14 @@ class BuildOptions:
 
 class Runtime(Protocol):
     def start(self, points: Any, thresholds: NDArray) -> Callable[[], Outputs]:
-        """Begin a frame; the caller may then reuse `points`. Call the result exactly once.
+        """Starts a frame, after which `points` may be reused. Call the result exactly once.
 
         `points` is a NumPy array or a `DeviceArray`. The outputs have no batch axis, and their
         variable axes are cut to the frame's lengths.
         """
 
     def trace(self, points: NDArray, thresholds: NDArray) -> Outputs:
-        """Every tensor that the backend can show for one frame, by its name in the graph."""
+        """Returns every tensor that the backend can show for a frame, by its name in the graph."""
 
     def close(self) -> None: ...
 

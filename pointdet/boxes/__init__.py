@@ -130,11 +130,11 @@ class Boxes:
         )
 
     def iou(self, other: "Boxes", *, bev: bool = False) -> NDArray[np.float64]:
-        """(N, M) intersection over union of volumes or, with `bev`, of areas seen from above."""
+        """Returns (N, M) the IoU of the boxes' volumes or, with `bev`, of their footprints."""
         return overlap_matrices(self.array, other.array)[0 if bev else 1]
 
     def contains(self, points: ArrayLike) -> NDArray[np.bool_]:
-        """(N, P) which of the points (P, 3 or more) lie in each box, its faces included."""
+        """Returns (N, P) which of the points (P, 3 or more) lie in each box, faces included."""
         points = np.asarray(points)
         if points.ndim != 2 or points.shape[1] < 3:
             raise InputError(f"The points have the shape {points.shape}; expected (P, 3 or more).")
@@ -150,7 +150,7 @@ class Boxes:
         return inside
 
     def columns(self) -> dict[str, NDArray]:
-        """An (N,) array for each column of a table, as `pandas.DataFrame` takes them."""
+        """Returns an (N,) array for each column of a table, as `pandas.DataFrame` takes them."""
         columns = {"label": self.labels, "score": self.scores}
         names = "x", "y", "z", "length", "width", "height", "yaw"
         columns |= zip(names, [*self.centers.T, *self.sizes.T, self.yaws], strict=True)
@@ -164,7 +164,7 @@ class Boxes:
         return columns | {name: values for name, values in extras.items() if values is not None}
 
     def rows(self) -> list[dict[str, Any]]:
-        """`columns` as a dictionary of plain values for each box."""
+        """Returns a dictionary of plain values for each box, with the keys of `columns`."""
         columns = self.columns()
         values = zip(*(column.tolist() for column in columns.values()), strict=True)
         return [dict(zip(columns, row, strict=True)) for row in values]
@@ -173,7 +173,7 @@ class Boxes:
         return len(self.scores)
 
     def __getitem__(self, which: int | slice | NDArray[np.bool_] | NDArray[np.integer]) -> "Boxes":
-        """A subset, as in `boxes[boxes.scores > 0.5]`."""
+        """Returns some of the boxes, as in `boxes[boxes.scores > 0.5]`."""
         if isinstance(which, int | np.integer):
             which = np.array([which])
         fields = vars(self).items()

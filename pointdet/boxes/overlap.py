@@ -62,7 +62,7 @@ def paired_overlaps(a: NDArray[np.floating], b: NDArray[np.floating]) -> NDArray
 
 
 def overlap_matrices(a: NDArray[np.floating], b: NDArray[np.floating]) -> NDArray[np.float64]:
-    """(2, N, M) `paired_overlaps` of every box of `a` (N, 7) with every box of `b` (M, 7)."""
+    """Returns (2, N, M) the bird's-eye and 3D IoU of all boxes `a` (N, 7) with all `b` (M, 7)."""
     distances = np.hypot(a[:, None, 0] - b[:, 0], a[:, None, 1] - b[:, 1])
     rows, columns = np.nonzero(distances < _radii(a)[:, None] + _radii(b))
     overlaps = np.zeros((2, len(a), len(b)))

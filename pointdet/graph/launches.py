@@ -81,20 +81,20 @@ class Gpu(Protocol):
         registers: int | None = None,
         **named: Any,
     ) -> None:
-        """Run a `triton.jit` or `gluon.jit` kernel, with at most `registers` for each thread.
+        """Runs a `triton.jit` or `gluon.jit` kernel, with at most `registers` for each thread.
 
         Arguments bind to its parameters as in a Python call, by name or by position. The
         `tl.constexpr` ones are compiled in, and `OVERLAP` is left for the backend to set.
         """
 
     def scratch(self, shape: Sequence[Size], dtype: str) -> Buffer:
-        """Memory with undefined contents that lasts for this layer."""
+        """Returns memory with undefined contents, which lasts while this layer runs."""
 
     def zeroed(self, buffer: Buffer) -> Buffer:
-        """Have an output or scratch buffer hold zeros when the layer starts."""
+        """Makes an output or scratch buffer hold zeros when the layer starts, and returns it."""
 
     def constant(self, array: NDArray) -> Buffer:
-        """An array stored in the engine."""
+        """Stores an array in the engine, and returns its buffer."""
 
     def choose(self, candidates: Sequence[T]) -> T:
         """Returns the first of several ways to do a layer, or the one that tuning found quickest.
@@ -103,10 +103,10 @@ class Gpu(Protocol):
         """
 
     def overflow_flag(self) -> Buffer:
-        """A zeroed int32. A kernel that sets it has the frame refused, naming this layer."""
+        """Returns an int32 of 0. If a kernel sets it, the frame is refused in this layer's name."""
 
 
 def padded(gpu: Gpu, array: NDArray, *shape: int, dtype: str = "float32") -> Buffer:
-    """A constant of `shape`, with `array` in its corner and zeros elsewhere."""
+    """Returns a constant of `shape`, with `array` in its corner and zeros elsewhere."""
     margins = [(0, size - used) for size, used in zip(shape, array.shape, strict=True)]
     return gpu.constant(np.pad(array, margins).astype(dtype))

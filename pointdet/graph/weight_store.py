@@ -9,8 +9,14 @@ from numpy.typing import NDArray
 
 from pointdet.errors import ConfigError, LimitError, WeightsError
 from pointdet.weights.names import StoredNames
-from pointdet.weights.sparse_layout import LAYOUT_KEY, SparseLayout, detect_sparse_layout, to_taps
-from pointdet.weights.tap_order import FlatKernel, check_tap_order
+from pointdet.weights.sparse_layout import (
+    LAYOUT_KEY,
+    FlatKernel,
+    SparseLayout,
+    check_tap_order,
+    detect_sparse_layout,
+    to_taps,
+)
 
 MAX_PARAMETERS = 1 << 29
 _MOST_LISTED = 10  # problems, and as many unused tensors

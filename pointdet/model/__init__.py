@@ -19,7 +19,7 @@ from pointdet.model.network import Network
 from pointdet.settings import read_yaml
 from pointdet.specs import DEFAULT_MODEL, EARLIER_DEFAULT_MODEL, ModelInfo
 from pointdet.weights import read_weights
-from pointdet.weights.tap_order import ContradictedLayoutError
+from pointdet.weights.sparse_layout import ContradictedLayoutError
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 

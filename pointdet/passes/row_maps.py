@@ -47,7 +47,7 @@ class RowLayout:
 
     @classmethod
     def plain(cls, cell_rows: str, count: str | None, size: Sequence[int]) -> "RowLayout":
-        """A layout with no background rows."""
+        """Returns a layout with no background rows."""
         nothing = np.full(size, -1, np.int32)
         return cls(cell_rows, count, nothing, nothing)
 

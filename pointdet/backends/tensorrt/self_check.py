@@ -24,7 +24,7 @@ ENOUGH_BOXES = 10
 def check_against_cpu(
     runtime: Runtime, graph: Graph, info: ModelInfo, precision: Precision
 ) -> None:
-    """Boxes decide. Where there are too few to tell, the tensors before them must agree too."""
+    """Refuses a plan whose boxes differ from the CPU's or, if those are few, whose maps do."""
     thresholds = np.full(graph.specs["score_threshold"].sizes, THRESHOLD, np.float32)
     points, expected = _reference(graph, sample_cloud(info), thresholds)
     found, counted = runtime.trace(points, thresholds), 0
@@ -59,7 +59,7 @@ def _reference(graph: Graph, points: NDArray, thresholds: NDArray) -> tuple[NDAr
 
 
 def _steady_tensors(graph: Graph) -> list[str]:
-    """Those shown that no score threshold has a say in. Ranks are only partly defined."""
+    """Returns the traced tensors that depend on no threshold, but for partly undefined ranks."""
     selected = {"score_threshold"}
     for node in graph.nodes:
         selected.update(node.outputs if selected.intersection(node.inputs) else ())

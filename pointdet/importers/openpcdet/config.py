@@ -6,20 +6,13 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from pointdet.errors import ConfigError, LimitError
-from pointdet.importers.openpcdet import encoders
+from pointdet.importers.openpcdet import encoders, roi_heads
 from pointdet.importers.openpcdet.anchor_heads import AnchorHead, MultiHead
 from pointdet.importers.openpcdet.backbones import BevBackbone, MapToBev, VoxelBackbone
 from pointdet.importers.openpcdet.center_heads import CenterHead, TransFusionHead
 from pointdet.importers.openpcdet.dsvt import Dsvt, ResidualBevBackbone, Scatter3d
 from pointdet.importers.openpcdet.pillarnet import PillarBackbone, PillarNeck
 from pointdet.importers.openpcdet.points import Data
-from pointdet.importers.openpcdet.roi_heads import (
-    IouHead,
-    KeypointHead,
-    Keypoints,
-    PointHead,
-    VoxelHead,
-)
 from pointdet.importers.openpcdet.translation import Module, PostProcessing
 from pointdet.importers.openpcdet.voxelnext import NextBackbone2d, NextBackbone3d, NextHead
 from pointdet.importers.section import Section, parse, refusal, unsupported
@@ -74,12 +67,12 @@ MODULES: dict[str, dict[str, type[Module]]] = {
         "VoxelNeXtHead": NextHead,
         "TransFusionHead": TransFusionHead,
     },
-    "PFE": {"VoxelSetAbstraction": Keypoints},
-    "POINT_HEAD": {"PointHeadSimple": PointHead},
+    "PFE": {"VoxelSetAbstraction": roi_heads.Keypoints},
+    "POINT_HEAD": {"PointHeadSimple": roi_heads.PointHead},
     "ROI_HEAD": {
-        "SECONDHead": IouHead,
-        "VoxelRCNNHead": VoxelHead,
-        "PVRCNNHead": KeypointHead,
+        "SECONDHead": roi_heads.IouHead,
+        "VoxelRCNNHead": roi_heads.VoxelHead,
+        "PVRCNNHead": roi_heads.KeypointHead,
     },
 }
 BASE = "_BASE_CONFIG_"

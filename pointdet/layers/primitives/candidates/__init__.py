@@ -19,12 +19,12 @@ from pointdet.host.compiled.language import Array, Span, Variable
 from pointdet.layers.pointwise import sigmoid
 
 SCORES = 512  # to a program
-
-CandidateLimit = Annotated[int, Field(ge=1, le=MAX_BOXES)]
-Score = Annotated[float, Field(ge=0, le=1)]
 SLACK = 2  # a long list is first cut to at most this many times `max_candidates`
 RANKED = 16  # keys to a program
 BLOCK = 128
+
+CandidateLimit = Annotated[int, Field(ge=1, le=MAX_BOXES)]
+Score = Annotated[float, Field(ge=0, le=1)]
 
 
 class SelectCandidates(Layer):

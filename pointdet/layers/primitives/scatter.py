@@ -77,7 +77,7 @@ class SiteRows(Layer):
         return [cell_rows.reshape(self.grid[1:])]
 
     def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
-        from pointdet.layers.primitives.scatter import kernels
+        from pointdet.layers.primitives.site_index import kernels
 
         cells = self.grid[1] * self.grid[2]
         rows, occupancy, ranks = inputs[:3]
