@@ -221,7 +221,7 @@ def test_the_examples_in_help_parse(verb):
 def test_every_option_named_exists(page):
     verbs = get_command(APP).commands.values()
     known = {o for verb in verbs for p in verb.params for o in (*p.opts, *p.secondary_opts)}
-    known |= {"--help", "--version", "--gpus"}  # the last is Docker's
+    known |= {"--help", "--version", "--ros-args", "--gpus"}  # the last is Docker's
     assert set(re.findall(r"`(--[a-z-]+)", page.read_text("utf-8"))) <= known
 
 

@@ -135,11 +135,12 @@ class Participant:
                 self._announce()
 
     def _take(self, offer: Offer, reader: Any) -> None:
+        arrived = time.time_ns()
         for sample in reader.take(_DEPTH):
             info = sample.sample_info
             # A reader also hears the publishers that offer more, but those have their own.
             if info.valid_data and self._publishers.get(info.publication_handle, offer) == offer:
-                self._deliver(Received(offer.topic, offer.type, sample.data, time.time_ns()))
+                self._deliver(Received(offer.topic, offer.type, sample.data, arrived))
 
     def _endpoint(self, kind: Any, offer: Offer, depth: int) -> Any:
         topic = Topic(self._participant, f"rt{offer.topic}", _idl_type(typestore(), offer.type))

@@ -238,8 +238,8 @@ class Node:
         others = [topic for topic in found if topic not in self._lidars]
         hint = f" There are clouds on {', '.join(others)}." if others else ""
         if not self._lidars:
-            if self._cloud_topics(f"{self._names.namespace}/"):
-                return f"any other topics to show themselves {domain}."
+            if own := self._cloud_topics(f"{self._names.namespace}/"):
+                return f"a moment, in case {own[0]} is not the only lidar."
             return f"a PointCloud2 topic under {self._names.namespace}/ {domain}.{hint}"
         if absent := [topic for topic in self._lidars if topic not in found]:
             return f"a publisher of PointCloud2 on {', '.join(absent)} {domain}.{hint}"

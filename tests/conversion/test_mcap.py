@@ -1,19 +1,18 @@
 import subprocess
 import sys
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from dataclasses import replace
-
-from pointdet.boxes import Boxes
-from pointdet.conversion import ros_messages as ros
 from mcap.reader import make_reader
 from mcap.writer import Writer
 from rosbags.highlevel import AnyReader
 from scipy.spatial.transform import Rotation
 
+from pointdet.boxes import Boxes
 from pointdet.conversion import export_results
+from pointdet.conversion import ros_messages as ros
 from pointdet.errors import InputError
 from tests.evaluation.samples import box, run
 from tests.recordings.samples import street
