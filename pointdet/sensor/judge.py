@@ -17,8 +17,8 @@ Judge = Callable[[float, Cloud], Boxes]  # gives a model's boxes from a score up
 
 _JUDGED_FRAMES = 5
 _VEHICLE_LENGTH = 2.5  # metres, at the least
-# A box's merit grows from 0 at the first of these scores to 1, a sure box's, at the second.
-_CONFIDENT, _SURE = 0.4, 0.8
+# A box's merit grows from 0 to 1, a sure box's, between these multiples of a confident score.
+_MERITED = np.array([0.8, 1.6])
 # To be better, a reading needs so many times the other's merit, and so many sure boxes more.
 _CLEARLY = (1.05, 0.5)
 _FAR = (1.5, 1.5)
@@ -68,11 +68,12 @@ def _merit(frame: Frame, setup: Setup, info: ModelInfo, judge: Judge) -> float:
     if sweep.refusal:
         return 0
     given = FrameInput([sweep])
+    least, sure = np.minimum(_MERITED * info.confident_score, 1)
     try:
-        passes = [judge(_CONFIDENT, cloud) for cloud in model_clouds(given)]
+        passes = [judge(least, cloud) for cloud in model_clouds(given)]
     except (ConfigError, InputError, LimitError, PrecisionError):  # The run itself reports these.
         return 0
     boxes = frame_boxes(given, passes, info.drop_own_vehicle)
     if setup.per_metre != 1:  # At too small a scale, every post and trunk is a sure pedestrian.
         boxes = boxes[boxes.sizes[:, 0] >= _VEHICLE_LENGTH]
-    return float(np.interp(boxes.scores, [_CONFIDENT, _SURE], [0, 1]).sum())
+    return float(np.interp(boxes.scores, [least, sure], [0, 1]).sum())
