@@ -18,6 +18,7 @@ _CELL = 0.5  # metres
 _MOST_CELLS = 2000
 _THICKNESS = 0.08  # metres on either side of a plane
 _BENEATH = 0.4  # metres; a point that is lower than this is not a dip in the same road
+_STOREY = 2.5  # metres
 _MOST_TILT = 50.0  # degrees
 _STEEP_STREET = 7.0  # degrees
 _TRIALS = 300  # planes
@@ -92,7 +93,7 @@ def find_ground(xyz: NDArray[np.float32]) -> Ground | None:
         cells = _thinned(xyz, reach)
         for plane, is_lowest in _planes(_lowest(cells)):
             open_cells = _open_cells(cells, plane)
-            if is_lowest and open_cells >= _CLEAR_CELLS:
+            if is_lowest and open_cells >= _CLEAR_CELLS and not _is_roof(plane, xyz):
                 return plane
             if open_cells >= max(_LEAST_CELLS, most_open):
                 best, most_open = replace(plane, clear=False), open_cells
@@ -197,6 +198,12 @@ def _open_cells(cells: NDArray[np.float32], plane: Ground) -> int:
     blocked = squares[(np.abs(heights) > 0.3) & (np.abs(heights) < 1.5)]
     is_open = ~np.isin(squares[np.abs(heights) < _THICKNESS], blocked)
     return int(is_open.sum()) if is_open.mean() >= 0.35 else 0
+
+
+def _is_roof(plane: Ground, xyz: NDArray[np.float32]) -> bool:
+    """Returns whether a third of all the points, however far, lie a storey or more beneath it."""
+    heights = sample_of(xyz, _MOST_CELLS) @ plane.up + plane.height
+    return bool(np.mean(heights < -_STOREY) > 1 / 3)
 
 
 def _counts(marks: NDArray[np.bool_]) -> NDArray[np.int16]:

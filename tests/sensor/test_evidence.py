@@ -9,6 +9,7 @@ import pytest
 from pointdet import Detector
 from pointdet.checks.inspection import inspect_recording
 from pointdet.errors import InputError
+from pointdet.sensor.ground import find_ground
 from pointdet.specs import RecordingSpec
 from pointdet.streaming import Playback
 from tests.checks.test_inspect import inspect
@@ -69,6 +70,13 @@ def test_the_estimate_finds_the_cars_that_the_true_mount_does(name, detector, tm
     true = cars_found(detector, frames, auto_setup=False, sensor=truth, **ONE_PASS)
     assert true >= 3
     assert not clearly_fewer(cars_found(detector, frames, **ONE_PASS), true)
+
+
+def test_a_flat_roof_beside_a_pole_is_not_the_ground():
+    [(points, _)] = Scene("forward", height=7.5).frames(1)
+    roof = np.mgrid[12:20:0.2, 8:16:0.2, -2.6:-2.5].reshape(3, -1).T
+    far = points[np.hypot(*points.T[:2]) > 25, :3]
+    assert find_ground(np.float32([*far, *roof])).height == pytest.approx(7.5, abs=0.15)
 
 
 @pytest.mark.parametrize("units", ["ft", "in"])
