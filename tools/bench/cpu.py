@@ -87,7 +87,8 @@ def measure(name: str, data: Path, profile: bool) -> dict:
 
 
 def run(tree: Path, threads: int, *arguments: object) -> bytes:
-    environment = os.environ | {"PYTHONPATH": str(tree), "OMP_NUM_THREADS": str(threads)}
+    path = os.pathsep.join([str(tree), *filter(None, [os.getenv("PYTHONPATH")])])
+    environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": str(threads)}
     command = [sys.executable, "-P", *map(str, arguments)]
     return subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
 
