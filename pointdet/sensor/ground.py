@@ -201,9 +201,9 @@ def _open_cells(cells: NDArray[np.float32], plane: Ground) -> int:
 
 
 def _is_roof(plane: Ground, xyz: NDArray[np.float32]) -> bool:
-    """Returns whether a third of all the points, however far, lie a storey or more beneath it."""
+    """Returns whether more points, however far off, lie a storey beneath a plane than on it."""
     heights = sample_of(xyz, _MOST_CELLS) @ plane.up + plane.height
-    return bool(np.mean(heights < -_STOREY) > 1 / 3)
+    return bool(np.sum(heights < -_STOREY) > np.sum(np.abs(heights) < _THICKNESS))
 
 
 def _counts(marks: NDArray[np.bool_]) -> NDArray[np.int16]:
