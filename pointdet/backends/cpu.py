@@ -1,5 +1,6 @@
 """The cpu backend: each layer's own CPU implementation, in FP32."""
 
+import os
 import time
 import weakref
 from collections import defaultdict
@@ -37,6 +38,7 @@ class CpuRuntime:
 
     def __init__(self, graph: Graph, reference: bool = False) -> None:
         self.graph = graph
+        self._unclaimed: set[object] = set()  # a ticket for each frame that nobody has waited for
         self._nodes = graph.nodes if reference else tile_convolutions(graph)
         self.steps = [
             partial(node.layer.cpu, weights=node.weights)
@@ -87,9 +89,23 @@ class CpuRuntime:
         return {tensor: tensors[tensor] for tensor in keep}
 
     def start(self, points: NDArray, thresholds: NDArray) -> Callable[[], Outputs]:
-        outputs = self.graph.outputs
-        tensors = self.evaluate(frame(points, thresholds), set(outputs.values()))
-        return lambda: {name: tensors[tensor] for name, tensor in outputs.items()}
+        """Runs a lone frame at once on all cores, and those that follow it side by side."""
+        job = partial(self._outputs, frame(points, thresholds))
+        if self._unclaimed and compiled.small_team_count() > 1:
+            wait = compiled.small_teams(os.getpid()).submit(job).result
+        else:
+            wait = job().copy
+        self._unclaimed.add(ticket := object())
+
+        def finish() -> Outputs:
+            self._unclaimed.discard(ticket)
+            return wait()
+
+        return finish
+
+    def _outputs(self, inputs: Mapping[str, NDArray]) -> Outputs:
+        tensors = self.evaluate(inputs, set(self.graph.outputs.values()))
+        return {name: tensors[tensor] for name, tensor in self.graph.outputs.items()}
 
     def trace(self, points: NDArray, thresholds: NDArray) -> Outputs:
         return self.evaluate(frame(points, thresholds), self.graph.specs)

@@ -28,6 +28,7 @@ from pointdet.errors import (
 from pointdet.frames import FrameInput, Sweep
 from pointdet.frames.postprocess import frame_boxes, without_own_vehicle
 from pointdet.frames.preprocess import model_clouds, unpack
+from pointdet.host.compiled import small_team_count
 from pointdet.model.config import updated_thresholds
 
 Item = TypeVar("Item")
@@ -45,7 +46,10 @@ class LoadedEngine:
 
     def __init__(self, header: Header, runtime: Runtime) -> None:
         self.header, self.info = header, header.info
-        self.depth = 1 if header.backend == "cpu" else IN_FLIGHT  # frames to keep in flight
+        self.depth = IN_FLIGHT  # frames to keep in flight
+        if header.backend == "cpu":  # One for each team of threads, and one that waits its turn.
+            teams = small_team_count()
+            self.depth = teams + 1 if teams > 1 else 1
         self._runtime: Runtime | None = runtime
         self._applies_setups = isinstance(runtime, AppliesSetups)
         self.thresholds = dict(header.thresholds)

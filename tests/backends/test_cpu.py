@@ -208,3 +208,21 @@ for layers in MODELS.values():
     CpuRuntime(optimise(small_model(*layers).graph)).start(cloud(), np.float32([0.1, 0.1]))()
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
+
+
+def test_frames_in_flight_run_side_by_side_with_the_same_bits(monkeypatch):
+    model, teams = maps_model(), []
+    runtime, clouds = CpuRuntime(optimise(model.graph)), [POINTS[n::5] for n in range(5)]
+    alone = [run(model, points) for points in clouds]
+    monkeypatch.setattr(compiled, "thread_limit", lambda: 3)
+    monkeypatch.setattr(compiled, "SMALL_TEAM", 1)
+    monkeypatch.setattr(compiled, "small_teams", cache(compiled.small_teams.__wrapped__))
+    runtime.steps[0] = lambda inputs, step=runtime.steps[0]: (
+        teams.append(compiled._team()) or step(inputs)
+    )
+    started = [runtime.start(points, thresholds_of(model)) for points in clouds]
+    for finish, expected in zip(started, alone, strict=True):
+        assert_same_bits(finish(), expected)
+    runtime.start(POINTS, thresholds_of(model))()
+    assert [team is compiled._team() for team in teams] == [True, *[False] * 4, True]
+    assert {team.size for team in teams[1:5]} == {1}

@@ -2,8 +2,11 @@
 
 import os
 import sys
+import threading
 import weakref
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from math import ceil, prod
 from typing import Any
 
@@ -16,15 +19,19 @@ from pointdet.host.compiled.team import NativeKernel, Team
 from pointdet.host.threads import thread_limit
 
 CACHE_LINE = 64
+SMALL_TEAM, MOST_SMALL_TEAMS = 4, 8  # threads in one at least, and how many share the cores
 
-_teams: dict[int, Team] = {}
+_teams: dict[int, Team] = {}  # of all the threads, by process
+_own = threading.local()  # the `team` of a thread of `small_teams`
 _addresses: dict[object, int] = {}
 _free_blocks: defaultdict[int, list[memoryview]] = defaultdict(list)  # by their size in bytes
 _leases: dict[int, weakref.ref] = {}
 
 
 def _team() -> Team:
-    """This process's threads. A forked child gets its own, since threads do not survive a fork."""
+    """Returns the caller's team. A forked child gets its own, since no thread survives a fork."""
+    if team := getattr(_own, "team", None):
+        return team
     process = os.getpid()
     if process not in _teams:
         with compiler.lock:
@@ -34,6 +41,26 @@ def _team() -> Team:
 
 def thread_count() -> int:
     return _team().size
+
+
+def small_team_count() -> int:
+    """Returns how many jobs `small_teams` runs side by side."""
+    return max(min(thread_limit() // SMALL_TEAM, MOST_SMALL_TEAMS), 1)
+
+
+@cache
+def small_teams(process: int) -> ThreadPoolExecutor:
+    """Returns a process's pool of threads that each launch kernels on an equal share of the cores.
+
+    Several frames finish sooner this way than in turn: one's Python leaves only its share idle.
+    """
+    count, threads = small_team_count(), thread_limit()
+    sizes = [(threads + index) // count for index in range(count)]
+
+    def form_team() -> None:
+        _own.team = Team(sizes.pop())
+
+    return ThreadPoolExecutor(count, "pointdet-frames", form_team)
 
 
 def lanes() -> int:

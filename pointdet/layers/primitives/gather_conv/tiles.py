@@ -96,7 +96,7 @@ def choose_tiles(
     if channels <= 32:
         return Tiles(128, columns, 64)
     if channels <= 64:
-        return Tiles(64, 64, 128) if roomy else Tiles(64, 64, 64, stages=7)
+        return Tiles(64, 64, 128) if roomy and load < 1000 else Tiles(64, 64, 64, stages=7)
     if channels % 256 == 0 and roomy:
         if taps * sum(widths) <= 256:
             return Tiles(128, 256, 64, warps=8, stages=7)
