@@ -135,6 +135,7 @@ class FrameTree:
         self._tf_topics: set[str] = set()
         self._invalid: Counter[tuple[str, str]] = Counter()  # by topic and reason
         self._chains: dict[str, dict[str, Chain]] = {}  # by source, until the next message
+        self._to_world: dict[tuple, Chain | None] = {}  # likewise, by source and names
         self._unread: set[str] = set()  # the topics that hold poses in other types
         if recording:
             self._unread = {t.name for t in recording.topics if _OTHER_POSES.search(t.type)}
@@ -148,6 +149,7 @@ class FrameTree:
         """Takes a TFMessage or an Odometry message, as rosbags, rclpy or rospy holds it."""
         topic, content = _absolute(message.topic), message.content
         self._chains.clear()
+        self._to_world.clear()
         if hasattr(content, "transforms"):
             self._tf_topics.add(topic)
             if topic.endswith(("/tf", "/tf_static")) and self._topic.startswith(_namespace(topic)):
@@ -209,6 +211,11 @@ class FrameTree:
 
         Where no such way is measured, the farthest frame that the sensor moves in comes first.
         """
+        if (source, names) not in self._to_world:
+            self._to_world[source, names] = self._way_to_world(source, names)
+        return self._to_world[source, names]
+
+    def _way_to_world(self, source: str | None, names: tuple[str, ...]) -> Chain | None:
         chains = self.chains(source)
         named = _named(chains, names)
         above = [

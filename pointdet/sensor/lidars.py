@@ -1,10 +1,11 @@
 """Several lidars as one sensor: their sweeps are moved into the first one's frame and merged."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
+from dataclasses import fields, replace
+from functools import cache, cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pointdet.errors import InputError
 from pointdet.frames import XYZ, Frame, FrameInput, Setup, Sweep, Transform
@@ -85,10 +86,24 @@ def merged_frame(sweeps: Sequence[Sweep]) -> Frame:
     main, *others = usable_sweeps(sweeps)
     if main.refusal:
         return replace(main.frame, error=str(main.refusal))
-    unlevelled = replace(main, setup=replace(main.setup, to_model=None))
-    motions = [sweep.to_main for sweep in others if sweep.to_main is not None]
-    cloud = model_cloud(FrameInput([unlevelled, *others], motions, [0] * len(others)))
-    return replace(main.frame, records=cloud, fields=tuple(c.name for c in main.setup.features))
+    header = {one.name: getattr(main.frame, one.name) for one in fields(Frame) if one.init}
+    frame = _MergedFrame(**header | {"fields": tuple(c.name for c in main.setup.features)})
+    del frame.records
+    frame.sweeps = [replace(sweep) for sweep in (main, *others)]  # Copies hold no GPU memory.
+    return frame
+
+
+class _MergedFrame(Frame):
+    """Merges its sweeps when its records are first read, since most callers want only the boxes."""
+
+    sweeps: list[Sweep]
+
+    @cached_property
+    def records(self) -> NDArray:  # type: ignore[override]
+        main, *others = self.sweeps
+        unlevelled = replace(main, setup=replace(main.setup, to_model=None))
+        motions = [sweep.to_main for sweep in others if sweep.to_main is not None]
+        return model_cloud(FrameInput([unlevelled, *others], motions, [0] * len(others)))
 
 
 def usable_sweeps(sweeps: Sequence[Sweep]) -> list[Sweep]:
