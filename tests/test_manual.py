@@ -56,7 +56,7 @@ def examples(text):
 
 def needs_more_than_a_cpu(arguments):
     window = arguments[0] == "view" and "--out" not in arguments
-    hardware = {"cuda", "tensorrt", "--arch", "--ray", "--workers", "ros"}
+    hardware = {"cuda", "tensorrt", "--arch", "--tune", "--ray", "--workers", "ros"}
     return window or not hardware.isdisjoint(arguments)
 
 

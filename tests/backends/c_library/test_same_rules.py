@@ -16,10 +16,6 @@ STILL = np.eye(4)[:3]
 TURNED = Mount(translation=(5e4, 4e4, 3), rotation_deg=(4, 36, 47)).transform()[:3]
 
 
-def differs(*values, reason):
-    return pytest.param(*values, marks=pytest.mark.xfail(reason=reason, strict=True))
-
-
 def runs(*pairs):
     """Intensities from (how many, value) pairs."""
     return np.concatenate([np.full(count, value, np.float32) for count, value in pairs])
@@ -57,12 +53,8 @@ POSES = {
     "zeros": (0 * STILL, True),
     "NaN in the translation": (STILL + np.array([0, 0, 0, np.nan]), True),
     "infinite translation": (STILL + np.array([0, 0, 0, np.inf]), True),
-    "typed to three decimals": differs(
-        Mount(rotation_deg=(0, 0, 19)).transform()[:3].round(3),
-        False,
-        reason="C allows an error of 0.001, and Python of 0.005",
-    ),
-    "mirrored": differs(STILL * [1, -1, 1, 1], True, reason="C does not check the determinant"),
+    "typed to three decimals": (Mount(rotation_deg=(0, 0, 19)).transform()[:3].round(3), False),
+    "mirrored": (STILL * [1, -1, 1, 1], True),
 }
 # The times of a drive's frames, and which of them a model of three sweeps stacks for the last.
 TIMES = {

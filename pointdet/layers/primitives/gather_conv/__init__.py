@@ -60,7 +60,7 @@ class GatherConv(Linear):
 
     def infer(self, inputs: Sequence[Spec]) -> dict[str, Spec]:
         sources = len(self.widths)
-        optional = ["table"] * self.table + ["residual"] * self.residual
+        optional = [name for name in ("table", "residual") if getattr(self, name)]
         expect_inputs(inputs, *["source"] * sources, "count", *optional)
         for spec, width in zip(inputs, self.widths, strict=False):
             if len(spec.shape) != 2 or spec.sizes[1] % width or spec.dtype == "int32":

@@ -49,6 +49,12 @@ static double motion(const double *now, const double *then, int i, int j) {
     return sum;
 }
 
+static bool mirrors(const double *pose) {
+    const double *x = pose, *y = pose + 4, *z = pose + 8;
+    return z[0] * (x[1] * y[2] - x[2] * y[1]) + z[1] * (x[2] * y[0] - x[0] * y[2]) +
+               z[2] * (x[0] * y[1] - x[1] * y[0]) < 0;
+}
+
 static pointdet_status check_pose(const pointdet_cloud *cloud, const Row *row) {
     if (SWEEPS == 1) return POINTDET_OK;
     const size_t time = engine->time_feature;
@@ -60,7 +66,8 @@ static pointdet_status check_pose(const pointdet_cloud *cloud, const Row *row) {
     for (int entry = 0; cloud->pose && entry < 12; entry++) {
         const int i = entry / 4, j = entry % 4;
         const double error = motion(cloud->pose, cloud->pose, i, j) - (i == j);
-        if (!(error * error < 1e-6) || cloud->time - cloud->time != 0)
+        if (!(error * error < 0.005 * 0.005) || mirrors(cloud->pose) ||
+            cloud->time - cloud->time != 0)
             return pointdet_fail(POINTDET_ERROR_INPUT,
                                  "`pose` must be three rows of a rotation and a translation, and "
                                  "`time` finite. Is the matrix stored by columns?");
