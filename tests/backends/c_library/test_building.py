@@ -44,7 +44,7 @@ def test_an_output_must_be_named(build, tmp_path):
 def test_an_edited_library_is_not_replaced(build, tmp_path):
     build("--c-library", tmp_path)
     (tmp_path / "example.c").write_text("mine")
-    with pytest.raises(ConfigError, match="have changed since"):
+    with pytest.raises(ConfigError, match="has changed since"):
         build("--c-library", tmp_path)
     assert (tmp_path / "example.c").read_text() == "mine"
 
