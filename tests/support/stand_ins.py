@@ -17,6 +17,7 @@ from tests.importers import caffe_net, mmdet3d_configs, openpcdet_configs, pair_
 from tests.importers.plain_mmdet3d import Plain
 from tests.importers.samples import onnx_model, tiny_checkpoint
 from tests.results.samples import CALIBRATION
+from tests.sensor.test_bags import tf
 from tests.sensor.test_lidars import split_bag
 from tests.support.networks import cloud, seeded_weights
 from tools.point_writers import as_records, write_mcap
@@ -41,6 +42,10 @@ class StandIns:
         write_mcap(folder / "drive.mcap", {"/lidar/points": [as_records(self.points)]})
 
         split_bag(folder / "two_lidars.mcap", points[::20])
+        backwards = points[::7] * [-1, -1, 1, 255] - [0, 0, 0.4, 0]
+        mount = tf(2, "base_link", "lidar", (1, 0, 2.13), 180)
+        topics = {"/tf_static": [mount], "/points": [as_records(backwards.astype("f4"))]}
+        write_mcap(folder / "roof.mcap", topics)
 
         self._write(f"training/calib/{FRAME}.txt", CALIBRATION.encode())
         self._write(f"training/label_2/{FRAME}.txt", LABEL.encode())
