@@ -34,7 +34,7 @@ from pointdet.streaming import Playback
 
 @dataclass(frozen=True)
 class Targets:
-    """What to write, and the choices that are fixed in it. Making one checks that they agree."""
+    """The files to build, and the choices that are fixed in them. Conflicting ones are refused."""
 
     backend: str = "auto"
     engine: Path | None = None

@@ -54,7 +54,7 @@ def overflows_half(values: tl.tensor) -> tl.tensor:
 def tap_position(
     y: tl.tensor, x: tl.tensor, tap: tl.tensor, WINDOW: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The input cell that output cell (y, x) reads at `tap`. WINDOW is `Window.constants`."""
+    """Returns the input cell that output (y, x) reads at `tap`. WINDOW is `Window.constants`."""
     return (
         y * WINDOW.stride_y - WINDOW.padding_y + tap // WINDOW.kernel_width * WINDOW.dilation_y,
         x * WINDOW.stride_x - WINDOW.padding_x + tap % WINDOW.kernel_width * WINDOW.dilation_x,
@@ -68,7 +68,7 @@ def within(y: tl.tensor, x: tl.tensor, HEIGHT: tl.constexpr, WIDTH: tl.constexpr
 
 @triton.jit
 def tile(ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """This program's row indices [ROWS, 1] and column indices [1, COLUMNS] in a 2D grid."""
+    """Returns this program's row indices [ROWS, 1] and column indices [1, COLUMNS] in a 2D grid."""
     row = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     return row[:, None], column[None, :]

@@ -8,7 +8,7 @@ from typing import Self
 
 
 class PointdetError(Exception):
-    """Base class. The command line prints these as one message, without a traceback."""
+    """The base of pointdet's errors, which the command line prints without a traceback."""
 
     def detached(self) -> Self:
         """Returns a copy with no traceback, which would keep a frame and its buffers alive."""
@@ -44,7 +44,7 @@ class SetupError(PointdetError):
 
 
 def suggestion(found: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or lists the names."""
+    """Returns a sentence that offers the nearest known name, or lists the names."""
     names = sorted(known)
     if close := get_close_matches(found, names, n=1):
         return f"Did you mean {close[0]!r}?"
@@ -56,7 +56,7 @@ def install_command(extra: str) -> str:
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:
-    """Import an optional package, or say which extra brings it."""
+    """Imports an optional package, or raises a SetupError that names the extra that brings it."""
     try:
         return import_module(module)
     except ImportError as error:

@@ -37,7 +37,7 @@ class Settings(BaseModel):
 
     @classmethod
     def checked(cls, data: Any, where: str) -> Self:
-        """Validate `data`; `where` names the file or layer in the error."""
+        """Returns `data` as these settings. `where` names the file or layer in an error."""
         try:
             return cls.model_validate(data)
         except ValidationError as error:
@@ -62,9 +62,9 @@ def _describe(problem: Any) -> str:
 
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML follows YAML 1.1, in which `no` is false, `010` is 8 and `1:30` is 90.
+    """A YAML loader that keeps `no`, `010` and `1:30` as text, not false, 8 and 90 as in YAML 1.1.
 
-    Here they stay text, which a field that wants a flag or a number still takes as one.
+    A field that wants a flag or a number still takes such text as one.
     """
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
@@ -81,7 +81,7 @@ for _tag, _pattern in {
 
 
 def read_yaml(path: Path) -> Any:
-    """The file's plain data. Nothing in it is run."""
+    """Returns a YAML file's plain data. Nothing in it is run."""
     try:
         check_file_size(path, MAX_YAML_BYTES, "a YAML file")
         with path.open("rb") as file:
@@ -97,7 +97,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def _check_tree(root: yaml.Node | None, path: Path) -> None:
-    """Follows every alias, as readers of the data will."""
+    """Refuses repeated keys, and a document that is too large once its aliases are followed."""
     pending, values, characters = [(root, 0)], 0, 0
     while pending:
         node, depth = pending.pop()

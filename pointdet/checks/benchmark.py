@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
+from math import ceil
 
 import numpy as np
 import psutil
@@ -80,10 +81,8 @@ def benchmark(
 ) -> Benchmark:
     before = _device_bytes(spec)
     with open_detector(spec) as opened:
-        playback, detector = (
-            Playback(opened.engine, paths, recording.with_sensor_of(opened.info)),
-            opened.bare,
-        )
+        playback = Playback(opened.engine, paths, recording.with_sensor_of(opened.info))
+        detector = opened.bare
         began = time.perf_counter()
         loaded = [playback.clouds(index) for index in range(min(frames, len(playback)))]
         read_seconds = (time.perf_counter() - began) / max(len(loaded), 1)
@@ -91,7 +90,7 @@ def benchmark(
         latency = measure_latency(detector, clouds, seconds)
         on_gpu = detector.backend != "cpu"
         device_mb = (_device_bytes(spec) - before) / 1e6 if on_gpu else None
-        profiled = clouds[:: -(-len(clouds) // PROFILED_CLOUDS)] if on_gpu else clouds[:1]
+        profiled = clouds[:: ceil(len(clouds) / PROFILED_CLOUDS)] if on_gpu else clouds[:1]
         layers = [detector.time_layers(cloud) for cloud in profiled]
         return Benchmark(
             detector.info.name,

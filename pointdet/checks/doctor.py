@@ -117,7 +117,7 @@ def _extra(name: str) -> Result:
 
 
 def _is_installed(module: str) -> bool:
-    """Imports no more than a namespace, as importing a damaged package may kill the process."""
+    """Returns whether a module's package exists. Importing a damaged one could kill the process."""
     return find_spec(module.partition(".")[0]) is not None
 
 

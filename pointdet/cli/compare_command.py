@@ -47,14 +47,8 @@ def command(
 
     spec = RecordingSpec(sensor=sensor, topic=topic, layout=layout)
     if labels is None:
-        if (
-            calib
-            or names
-            or rules
-            or clouds
-            or score_threshold is not None
-            or spec != RecordingSpec()
-        ):
+        for_labels = calib or names or rules or clouds or score_threshold is not None
+        if for_labels or spec != RecordingSpec():
             raise BadParameter("Without --labels, give only --precision, --min-score and --json.")
         comparison = compare_results(first, second, precision, min_score)
         print(json.dumps(comparison.as_dict()) if as_json else comparison)

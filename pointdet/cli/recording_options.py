@@ -96,7 +96,7 @@ _OPTIONS: dict[str, Any] = {
 
 
 def with_recording_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a verb the options above, gathered into its parameter `recording: RecordingSpec`.
+    """Gives a verb the options above, gathered into its parameter `recording: RecordingSpec`.
 
     @with_recording_options
     def command(paths: Paths, recording: RecordingSpec, model: Model = None) -> None:

@@ -4,19 +4,7 @@ from typing import Annotated, Literal
 
 from typer import Exit, Option, echo
 
-from pointdet.cli.options import (
-    Backend,
-    Calib,
-    Engine,
-    Model,
-    Overwrite,
-    Precision,
-    Renamings,
-    Start,
-    Stop,
-    Weights,
-    renamings,
-)
+from pointdet.cli import options
 from pointdet.cli.recording_options import Paths, with_recording_options
 from pointdet.specs import DetectorSpec, RecordingSpec
 
@@ -33,18 +21,18 @@ def command(
         Path | None,
         Option(metavar="DIR|FILE.png|FILE.mp4", help="Write bird's-eye pictures, with no window."),
     ] = None,
-    overwrite: Overwrite = False,
+    overwrite: options.Overwrite = False,
     labels: Annotated[
         Path | None,
         Option(
             metavar="DIR|FILE", help="Lay labels over the boxes, in any format that eval reads."
         ),
     ] = None,
-    calib: Calib = None,
+    calib: options.Calib = None,
     compare: Annotated[
         Path | None, Option(metavar="FILE", help="Lay a second run's results over the boxes.")
     ] = None,
-    names: Renamings = None,
+    names: options.Renamings = None,
     score_threshold: Annotated[
         float | None,
         Option(
@@ -61,8 +49,8 @@ def command(
         list[str] | None,
         Option(metavar="FRAME", help="Show only the frame with this id. Repeatable."),
     ] = None,
-    start: Start = 0,
-    stop: Stop = None,
+    start: options.Start = 0,
+    stop: options.Stop = None,
     size: Annotated[
         tuple[int, int],
         Option(metavar="WIDTH HEIGHT", help="The window's or pictures' size in pixels."),
@@ -74,11 +62,11 @@ def command(
             help="The area that --out draws, in metres. [default: fitted to the scene]",
         ),
     ] = None,
-    model: Model = None,
-    weights: Weights = None,
-    engine: Engine = None,
-    backend: Backend = "auto",
-    precision: Precision = None,
+    model: options.Model = None,
+    weights: options.Weights = None,
+    engine: options.Engine = None,
+    backend: options.Backend = "auto",
+    precision: options.Precision = None,
 ) -> None:
     """Play a recording with its detections, or draw it with no display.
 
@@ -103,7 +91,7 @@ def command(
         labels=labels,
         calib=calib,
         compare=compare,
-        names=renamings(names),
+        names=options.renamings(names),
         only=only,
         start=start,
         stop=stop,

@@ -13,7 +13,7 @@ LEDGER = ".made-by-demo"  # a line of SHA-256 and name for each file that a run 
 
 @contextmanager
 def refilled(folder: Path, names: Sequence[str]) -> Iterator[Path]:
-    """A scratch folder in which to write `names`, which then replace the last run's files."""
+    """Yields a scratch folder in which to write `names`, which then replace the last run's."""
     for path in {(folder / name).parent for name in names}:
         if path.exists() and not path.is_dir():
             raise ConfigError(f"{path} is a file, not a folder. Choose another folder with --out.")
@@ -34,7 +34,7 @@ def refilled(folder: Path, names: Sequence[str]) -> Iterator[Path]:
 
 
 def _own_files(folder: Path, names: Sequence[str]) -> list[Path]:
-    """Earlier runs' files that are unchanged. Refuses if any other file has one of `names`."""
+    """Returns earlier runs' unchanged files. It refuses if any other file has one of `names`."""
     ledger = folder / LEDGER
     entries = set(ledger.read_text("utf-8", "replace").splitlines()) if ledger.exists() else set()
     own = []

@@ -1,4 +1,4 @@
-"""One frame's detections against the cars that were placed in it."""
+"""Scores one frame's detections against the cars that were placed in it."""
 
 from dataclasses import dataclass
 
@@ -42,7 +42,7 @@ def speed_errors(tracked: Boxes, placed: Boxes) -> list[float]:
 
 
 def _pairs(found: Boxes, placed: Boxes) -> tuple[Boxes, Boxes]:
-    """The best box on each placed car that has one, and those cars."""
+    """Returns the best box on each placed car that has one, and those cars."""
     cars = found[found.labels == "Car"]
     overlaps = placed.iou(cars, bev=True)
     hit = np.flatnonzero((overlaps >= MIN_OVERLAP).any(axis=1))

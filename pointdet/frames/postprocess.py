@@ -1,4 +1,4 @@
-"""From the model's boxes in each pass to a frame's: merge, drop the own vehicle, and move back."""
+"""Makes a frame's boxes from its passes': merges, drops the own vehicle, and moves them back."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -66,7 +66,7 @@ def _views_of_own_vehicle(boxes: Boxes, x: float, y: float) -> NDArray[np.bool_]
 
 
 def _own_quarter(boxes: Boxes) -> Boxes:
-    """Keeps the boxes in the quarter straight ahead, which is how release 0.1 merged passes."""
+    """Keeps the boxes in the quarter straight ahead, for a set-up with `release_0_1`."""
     return boxes[np.abs(boxes.centers[:, 1]) <= boxes.centers[:, 0] + _QUARTER_MARGIN]
 
 

@@ -1,4 +1,4 @@
-"""From a frame's records to the model's clouds: unpack, scale, crop, stack, move and turn."""
+"""Makes the model's clouds from a frame's records: unpacks, scales, crops, stacks and turns."""
 
 from dataclasses import replace
 

@@ -106,7 +106,7 @@ class Setup:
     topic: str | None = None
     others: tuple["Setup", ...] = ()
     to_main: _StoredTransform | None = None  # from another lidar's frame to the main one's
-    release_0_1: bool = False  # It continues a run of release 0.1, by that release's rules.
+    release_0_1: bool = False  # It resumes a run stored by release 0.1, by that run's rules.
 
     @cached_property
     def features(self) -> tuple[Column, ...]:
@@ -143,7 +143,7 @@ class Setup:
         return from_sensor if self.model_to_sensor is None else from_sensor @ self.model_to_sensor
 
     def box_frame(self, asked: str | None) -> str | None:
-        """Returns `--frame`, which for several lidars is by default the vehicle's frame."""
+        """Returns the frame for boxes: `asked`, or for several lidars by default the vehicle's."""
         return asked or ("base_link" if self.others else None)
 
     def model_to_boxes(self, asked: str | None) -> Transform | None:

@@ -32,7 +32,7 @@ class Message(NamedTuple):
 
 
 class Container(ABC):
-    """Indexed when opened. Holds no open file, so threads may read it at once."""
+    """A bag or a capture, indexed when it is opened. It holds no open file, so threads share it."""
 
     holds: ClassVar[str]  # what it would need to have frames
 
@@ -45,7 +45,7 @@ class Container(ABC):
 
     @abstractmethod
     def index(self) -> None:
-        """Fill `topics` and `frames`."""
+        """Fills `topics` and `frames`."""
 
     @abstractmethod
     def read(self, topic: str, place: Place, data: Bytes | None = None) -> Frame:
@@ -56,12 +56,12 @@ class Container(ABC):
         return None
 
     def messages(self, type: str, topic: str | None = None) -> Iterator[Message]:
-        """The messages of a ROS type, on one topic or all, in the order logged."""
+        """Yields the messages of a ROS type, on one topic or all, in the order logged."""
         return iter(())
 
     @cached_property
     def span(self) -> tuple[int, int] | None:
-        """When its first and last frames were logged, in nanoseconds."""
+        """The times at which its first and last frames were logged, in nanoseconds."""
         times = [place[0] for places in self.frames.values() for place in places]
         return (min(times), max(times)) if times else None
 

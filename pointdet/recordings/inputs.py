@@ -51,14 +51,14 @@ class Inputs:
     """
 
     def __init__(self, paths: Paths, topics: Sequence[str] = (), layout: str | None = None) -> None:
-        """With several `topics` a frame has a sweep of each, and the first is the main lidar."""
+        """Indexes the files. With several `topics`, the first is the main lidar's."""
         search = Search(paths, layout)
         self.files, self.layout = search.files, layout
         self.notes = search.notes  # what was left out of the folders and patterns given
         self.ids: list[str] = []
         self._locations: list[list[Location]] = [[] for _ in topics or [""]]  # of each lidar
         self.locations = self._locations[0]
-        self.parts: list[Recording] = []  # the separate recordings, which cover every frame
+        self.recordings: list[Recording] = []  # which cover every frame
         self._timestamps = Timestamps()
         self._index(topics)
         everywhere = chain.from_iterable(self._locations)
@@ -66,7 +66,7 @@ class Inputs:
 
     @cached_property
     def lidars(self) -> list["Inputs"]:
-        """The same frames as each lidar recorded them. One that it has no sweep for has failed."""
+        """The same frames for each lidar alone. A frame in which it has no sweep has an error."""
         lidars = [object.__new__(Inputs) for _ in self._locations]
         for lidar, locations in zip(lidars, self._locations, strict=True):
             vars(lidar).update(vars(self), locations=locations)
@@ -82,7 +82,7 @@ class Inputs:
         return map(self.read, range(len(self)))
 
     def recording_of(self, index: int) -> Recording:
-        return self.parts[bisect_right(self.parts, index, key=_FIRST_FRAME) - 1]
+        return self.recordings[bisect_right(self.recordings, index, key=_FIRST_FRAME) - 1]
 
     def extent(self, index: int) -> Extent | None:
         """Returns where a frame's bytes lie, if they can be read ahead as one run."""
@@ -136,7 +136,7 @@ class Inputs:
                 for file in group.files:
                     self._add_file(file, names[file], opened.get(file), chosen, asked)
             frames, containers = range(start, len(self)), [*_first_split(splits), *splits]
-            self.parts.append(Recording(name, frames, group.files, containers, chosen or ""))
+            self.recordings.append(Recording(name, frames, group.files, containers, chosen or ""))
         self._check()
 
     def _add_file(

@@ -1,4 +1,4 @@
-"""Names for the columns of data that does not name them: declared, or told from the values."""
+"""Names the columns of data that has no names, by a declared layout or from their values."""
 
 from functools import lru_cache
 
@@ -22,7 +22,7 @@ _TYPES = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
 
 @lru_cache(maxsize=16)
 def parse_layout(layout: str) -> np.dtype:
-    """The packed little-endian record of a layout's name, or of a list like "x,y,z,_,ring:u2"."""
+    """Returns the packed little-endian record for a layout's name or a list: "x,y,z,_,ring:u2"."""
     text = LAYOUTS.get(layout.lower(), layout).lower()
     if "," not in text:
         raise ConfigError(
@@ -42,9 +42,9 @@ def parse_layout(layout: str) -> np.dtype:
 
 
 def frame_from_table(table: np.ndarray, layout: str | None) -> Frame:
-    """`table` is (points, columns), of any numeric type."""
+    """Returns the frame in a (points, columns) table of any numeric type."""
     check_points(*table.shape)
-    names = parse_layout(layout).names or () if layout else _guess_names(table)
+    names = (parse_layout(layout).names or ()) if layout else _guess_names(table)
     if len(names) != table.shape[1]:
         raise InputError(f"it has {table.shape[1]} columns, but the layout names {len(names)}")
     if not layout and table.dtype == np.float32:
@@ -55,7 +55,7 @@ def frame_from_table(table: np.ndarray, layout: str | None) -> Frame:
 
 
 def is_sweep_age(values: np.ndarray) -> bool:
-    """Whether a column is the age of stacked sweeps, not a ring or the time within one sweep."""
+    """Returns whether a column holds stacked sweeps' ages, not rings or times within a sweep."""
     return _are_ages(_sample(values))
 
 

@@ -33,7 +33,7 @@ def check_bytes(size: int) -> None:
 
 
 def decompress(data: bytes, compression: str, limit: int = MAX_BYTES) -> bytes:
-    """Stops at `limit`, whatever size the compressed stream itself declares."""
+    """Returns decompressed data. It refuses more than `limit` bytes, whatever the stream says."""
     check_bytes(limit)
     if compression == "zstd":
         stream = import_module("zstandard").ZstdDecompressor().stream_reader(data)
@@ -51,10 +51,12 @@ def decompress(data: bytes, compression: str, limit: int = MAX_BYTES) -> bytes:
 
 
 def _pieces(data: bytes, compression: str, size: int) -> Iterator[bytes]:
-    """Not by their `open`, which takes Python's lock again for every few kilobytes."""
+    """Yields bz2 or lz4 data in pieces. Their `open` would take the GIL every few kilobytes."""
     while data:
-        lz4 = compression == "lz4" and import_module("lz4.frame")
-        stream = lz4.LZ4FrameDecompressor() if lz4 else bz2.BZ2Decompressor()
+        if compression == "lz4":
+            stream = import_module("lz4.frame").LZ4FrameDecompressor()
+        else:
+            stream = bz2.BZ2Decompressor()
         yield stream.decompress(data, size)
         while not stream.eof:
             if not (piece := stream.decompress(b"", size)) and not stream.eof:

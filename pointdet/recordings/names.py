@@ -18,9 +18,9 @@ _COUNTER = re.compile(r"(?<![0-9])[0-9]{1,9}\.[0-9]+0(?![0-9])")
 
 
 def in_natural_order(names: Collection[str]) -> list[str]:
-    """Numbers sort by value: 2 before 10, and the time 7.85 before 7.9.
+    """Sorts names by their numbers' values: 2 before 10, and the time 7.85 before 7.9.
 
-    A time of varying length is written without a closing zero, so with 7.10 there, 7.9 precedes it.
+    A time has no closing zero, so a name with 7.10 shows two counters, and 7.9 then precedes it.
     """
     if len(set("\0".join(names).translate(_AS_ZEROS).split("\0"))) == 1:  # padded alike
         return sorted(names)
@@ -37,7 +37,7 @@ def in_natural_order(names: Collection[str]) -> list[str]:
 
 
 def unique_names(files: Sequence[str]) -> list[str]:
-    """Each file's stem; where stems repeat, its path below the folder that all files share."""
+    """Returns each file's stem or, where stems repeat, its path below the files' shared folder."""
     names = [without_suffix(file.rpartition(os.sep)[2]) for file in files]
     if len(set(names)) == len(names):
         return names

@@ -1,4 +1,4 @@
-"""From what the user named to a list of files, and what was passed over on the way."""
+"""Finds the lidar files in the paths that a user named, and notes what it passed over."""
 
 import glob
 import os
@@ -37,7 +37,7 @@ def find_files(paths: Paths) -> list[str]:
 
 
 class Search:
-    """`files` are in the order given; those of a folder or a glob in natural order.
+    """The lidar `files` in some paths, in the order given, and in natural order within each.
 
     `notes` name whatever else was seen there that may hold points.
     """
@@ -72,7 +72,7 @@ class Search:
         chosen, files = set(self._among(loose)), []
         for match in matches:
             if match not in folders:
-                files += [match] * (match in chosen)
+                files += [match] if match in chosen else []
             elif "**" in pattern:  # which matches the folders inside too
                 files += self._own_frames(match, _listing(match)[0])
             else:
@@ -85,7 +85,7 @@ class Search:
         raise InputError(f"{pattern} does not exist, and no lidar file matches it as a pattern.")
 
     def _note_deeper(self, pattern: str, matches: list[str]) -> None:
-        """`drives/*/*.bin` misses a drive that keeps its frames a folder deeper."""
+        """Notes drives that a glob such as `drives/*/*.bin` misses, as their frames lie deeper."""
         parent, name = os.path.split(pattern)
         if glob.has_magic(parent):
             for folder in in_natural_order({*glob.glob(parent)} - {*map(os.path.dirname, matches)}):
@@ -94,7 +94,7 @@ class Search:
                     self._passed_over.append(os.path.join(os.path.dirname(deeper), ""))
 
     def _in_matched_folder(self, folder: str) -> list[str]:
-        """One with no frames is named in place of its files, unless it is labels or the like."""
+        """Returns a folder's frames. One with none is noted, unless it holds labels or such."""
         earlier = len(self._passed_over)
         if not (files := self._in_folder(folder)):
             companion = _COMPANION.search(os.path.basename(folder.rstrip(os.sep)))
@@ -102,7 +102,7 @@ class Search:
         return files
 
     def _in_folder(self, folder: str) -> list[str]:
-        """Its own frames or, if it has none, those of the one folder below it that has any."""
+        """Returns a folder's own frames, or else those of the one folder below that has any."""
         names, subfolders = _listing(folder)
         own = self._own_frames(folder, names)
         below = list(islice(self._below(subfolders), 6))
@@ -121,7 +121,7 @@ class Search:
         return self._among(files)
 
     def _below(self, folders: list[str]) -> Iterator[str]:
-        """The nearest folders that have frames."""
+        """Yields the nearest folders that have frames."""
         for _ in range(_DEEPEST):
             deeper: list[str] = []
             self._passed_over += [os.path.join(path, "") for path in folders[_MOST_FOLDERS:]]
@@ -137,7 +137,7 @@ class Search:
             folders = deeper
 
     def _among(self, files: list[str]) -> list[str]:
-        """The frames among `files`. The rest are remembered if they may hold points."""
+        """Returns the frames among `files`, and notes any others that may hold points."""
         frames = self._frames(files)
         if len(frames) < len(files):
             stems = set(map(without_suffix, frames))  # a frame's labels, or a copy of it
@@ -146,9 +146,10 @@ class Search:
         return frames
 
     def _frames(self, files: list[str]) -> list[str]:
-        """Files of a general format are as often labels, poses or notes.
+        """Returns which of the files are frames, by their suffixes.
 
-        They count if they do hold points and outnumber the files of formats made for points.
+        Files of a general format, such as text, are as often labels, poses or notes. They count
+        only if they hold points and outnumber the files of formats made for points.
         """
         endings = list(map(suffix, files))
         counts = Counter(endings)
@@ -180,33 +181,34 @@ class Search:
             return []
         taken = {*self.files, *(os.path.join(os.path.dirname(file), "") for file in self.files)}
         left = [path for path in dict.fromkeys(self._passed_over) if path not in taken]
-        more = f" and {len(left) - 5:,} more" * (len(left) > 5)
+        more = f" and {len(left) - 5:,} more" if len(left) > 5 else ""
         note = f"Left out {', '.join(left[:5])}{more}. Name any that are lidar data to read them."
         return [note] if left else []
 
 
 def _listing(folder: str) -> tuple[list[str], list[str]]:
-    """The files and the folders in `folder`, without hidden ones."""
-    names: tuple[list[str], list[str]] = [], []
+    """Returns the files and the folders in `folder`, without hidden ones."""
+    files: list[str] = []
+    folders: list[str] = []
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
                 if not entry.name.startswith("."):
-                    names[entry.is_dir()].append(entry.name)
+                    (folders if entry.is_dir() else files).append(entry.name)
     except OSError as error:
         raise unreadable(folder, error) from None
     prefix = os.path.join(folder, "")
-    files, folders = ([prefix + name for name in in_natural_order(group)] for group in names)
+    files, folders = ([prefix + n for n in in_natural_order(names)] for names in (files, folders))
     return files, folders
 
 
 def _general(files: list[str]) -> list[str]:
-    """With nothing better found, these are the frames, if small or faulty ones."""
+    """Returns the files of general formats, which are the frames if nothing better is found."""
     return [file for file in files if suffix(file) in GENERAL]
 
 
 def _may_hold_points(file: str) -> bool:
-    """Also a format that is not read, or one with a second suffix, as in a.bag.active."""
+    """Returns whether a file may be a cloud, if of an unread format or named as a.bag.active."""
     if (ending := suffix(file)) in GENERAL:
         return not _COMPANION.search(os.path.basename(file))
     inner = suffix(file[: -len(ending)])

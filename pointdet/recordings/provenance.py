@@ -1,4 +1,4 @@
-"""Fingerprints of a run's input files, by which its record knows their recording again.
+"""Fingerprints of a run's input files, by which results are matched to their recording.
 
 They hold no paths, so the data may move.
 """

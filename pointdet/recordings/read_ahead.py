@@ -50,7 +50,7 @@ class ReadAhead:
         allocate: Allocate | None = None,
         method: Method | None = None,
     ) -> None:
-        """`allocate` gives the memory to read into, for a GPU that takes the records as they are.
+        """Chooses a method. `allocate` gives the memory to read into, such as a GPU's pinned.
 
         Without it the detector is slower than any reader, and a few threads are enough.
         """
@@ -68,7 +68,7 @@ class ReadAhead:
         inputs, indices = self._inputs, self._indices
         recordings = [
             recording
-            for recording in inputs.parts
+            for recording in inputs.recordings
             if max(recording.frames.start, indices.start) < min(recording.frames.stop, indices.stop)
         ]
         if all(self._is_plain(one.frames[len(one.frames) // 2]) for one in recordings):
@@ -106,8 +106,10 @@ class ReadAhead:
             yield oldest()
 
     def _on_threads(self, prepare: Callable[[int, Frame], T]) -> Iterator[T]:
-        """Keeps each thread one frame ahead. A ThreadPoolExecutor's futures and locks would take a
-        sixth of the time that a frame has."""
+        """Reads on threads, each one frame ahead.
+
+        A ThreadPoolExecutor's futures and locks would take a sixth of the time that a frame has.
+        """
         count = FEW_THREADS if self.method == "few threads" else THREADS
         tasks: SimpleQueue[tuple[int, SimpleQueue] | None] = SimpleQueue()
         waiting: deque[SimpleQueue] = deque()

@@ -32,15 +32,14 @@ class Recording:
     @property
     def topics(self) -> list[Topic]:
         """Every topic of a bag or capture, lidar or not, counted over its splits."""
-        counts: dict[tuple[str, str], int] = {}
-        for topic in (topic for container in self.containers for topic in container.topics):
-            counts[topic.name, topic.type] = (
-                counts.get((topic.name, topic.type), 0) + topic.messages
-            )
+        counts: Counter[tuple[str, str]] = Counter()
+        for container in self.containers:
+            for topic in container.topics:
+                counts[topic.name, topic.type] += topic.messages
         return [Topic(name, kind, count) for (name, kind), count in counts.items()]
 
     def messages(self, type: str, topic: str | None = None) -> Iterator[Message]:
-        """A bag's messages of a standard ROS type, such as "tf2_msgs/msg/TFMessage", as logged."""
+        """Yields a bag's messages of a ROS type, such as "tf2_msgs/msg/TFMessage", as logged."""
         for container in self.containers:
             try:
                 yield from container.messages(type, topic)
@@ -49,7 +48,7 @@ class Recording:
 
 
 class Group(NamedTuple):
-    source: str  # a path that the files share; it ends in a separator if it is a folder
+    prefix: str  # a path that the files share; it ends in a separator if it is a folder
     files: list[str]
 
 
@@ -60,21 +59,21 @@ def group_files(files: Sequence[str], opened: Mapping[str, object]) -> list[Grou
     groups: list[Group] = []
     for file in files:
         folder = file[: file.rfind(os.sep) + 1]
-        source, earlier = folder or f".{os.sep}", groups[-1] if groups else Group("", [])
+        prefix, earlier = folder or f".{os.sep}", groups[-1] if groups else Group("", [])
         if file in opened and file[len(folder) :] not in splits(folder):
-            source = _SPLIT_NUMBER.sub("", without_suffix(file)) + "_"
-            joins = source == earlier.source and not _is_break(earlier.files, file, containers)
+            prefix = _SPLIT_NUMBER.sub("", without_suffix(file)) + "_"
+            joins = prefix == earlier.prefix and not _is_break(earlier.files, file, containers)
         else:
-            joins = source == earlier.source and (file in opened) == (earlier.files[0] in opened)
+            joins = prefix == earlier.prefix and (file in opened) == (earlier.files[0] in opened)
         if joins:
             earlier.files.append(file)
         else:
-            groups.append(Group(source, [file]))
+            groups.append(Group(prefix, [file]))
     return groups
 
 
 def _is_break(earlier: list[str], file: str, containers: Mapping[str, Container]) -> bool:
-    """Whether a file starts anew, since drive_1.bag and drive_2.bag need not be splits."""
+    """Returns whether a file starts a new recording: drive_2.bag need not continue drive_1.bag."""
     if file not in containers:
         return False
     spans = [containers[name].span if name in containers else None for name in earlier]
@@ -87,8 +86,8 @@ def _is_break(earlier: list[str], file: str, containers: Mapping[str, Container]
 
 def group_names(groups: Sequence[Group]) -> list[str]:
     paths = [
-        f"{os.path.abspath(source)}.folder" if source.endswith(os.sep) else members[0]  # noqa: PTH100
-        for source, members in groups
+        f"{os.path.abspath(prefix)}.folder" if prefix.endswith(os.sep) else members[0]  # noqa: PTH100
+        for prefix, members in groups
     ]
     distinct = list(dict.fromkeys(paths))
     short = dict(zip(distinct, unique_names(distinct), strict=True))

@@ -1,4 +1,4 @@
-"""From a file's bytes and typed records to a frame, with x, y and z first.
+"""Makes frames, with x, y and z first, from a file's bytes and typed records.
 
 The frames that readers make have no id yet: `Inputs` gives them one.
 """
@@ -55,7 +55,7 @@ def read_bytes(
     return data
 
 
-def read_packed(path: str, start: int, size: int) -> bytes:
+def read_compressed(path: str, start: int, size: int) -> bytes:
     """Reads `bytes` for a decompressor, since copying an array to them would hold the GIL."""
     check_bytes(size)
     with open(path, "rb") as file:  # noqa: PTH123
@@ -70,7 +70,7 @@ def _truncated(end: int) -> InputError:
 
 
 def records_in(data: Bytes, dtype: np.dtype, count: int) -> np.ndarray:
-    """The `count` records that a header declared."""
+    """Returns a view of the `count` records that a header declared, or refuses a short file."""
     check_points(count, len(dtype.names or ()))
     if len(data) < (size := count * dtype.itemsize):
         raise InputError(
@@ -81,14 +81,14 @@ def records_in(data: Bytes, dtype: np.dtype, count: int) -> np.ndarray:
 
 
 def field_name(written: str) -> str:
-    """Lower case, without quotes, a unit in brackets, or CloudCompare's and ParaView's prefixes."""
+    """Returns a name in lower case, without quotes, units or the prefixes that viewers add."""
     name = re.sub(r"^[\s\"'#/%]*(scalar_)?|\s*[(\[].*|[\s\"']*$", "", written[:200].lower())
     axis = re.fullmatch(r"points(?:_m_xyz)?[:_]([012])", name)
     return XYZ[int(axis[1])] if axis else name
 
 
 def field_names(written: Sequence[str]) -> list[str]:
-    """Without a plain x, y and z, others stand in: Ouster's first return (X1), pos_x, x_m."""
+    """Returns each `field_name`. Ouster's X1, pos_x or x_m stand in for a missing x, y and z."""
     names = list(map(field_name, written))
     if set(XYZ) <= set(names):
         return names
@@ -98,7 +98,7 @@ def field_names(written: Sequence[str]) -> list[str]:
 
 @lru_cache(maxsize=64)
 def _kept_fields(written: tuple[str, ...]) -> dict[str, str]:
-    """Each field's name, and how the file writes it. Names that start with _ are padding."""
+    """Maps each field's name to the file's spelling, without padding, whose names start with _."""
     kept: dict[str, str] = {}
     for name, original in zip(field_names(written), written, strict=True):
         kept.setdefault(name, original)
@@ -115,7 +115,7 @@ def frame_from_columns(columns: Mapping[str, np.ndarray]) -> Frame:
 
 
 def frame_from_records(records: np.ndarray) -> Frame:
-    """A structured array's numeric fields, which are not copied."""
+    """Returns a frame of a structured array's numeric fields, without copying them."""
     records = records.reshape(-1)
     fields, renamed, plain = _kept_record(records.dtype)
     check_points(len(records), len(fields))
@@ -130,7 +130,7 @@ def frame_from_records(records: np.ndarray) -> Frame:
 
 @lru_cache(maxsize=64)
 def _kept_record(record: np.dtype) -> tuple[tuple[str, ...], np.dtype, bool]:
-    """The fields; the same record with only those; and whether it is just a float32 for each."""
+    """Returns the kept fields, a record of only those, and whether that is all plain float32."""
     kept = _kept_fields(_numeric(record))
     assert record.fields
     formats, offsets = zip(*(record.fields[name][:2] for name in kept.values()), strict=True)

@@ -10,7 +10,7 @@ METADATA = "metadata.yaml"
 
 
 def listed_splits(folder: str) -> list[str]:
-    """The splits of the bag in `folder`, whether they exist or not. Empty if it is no bag."""
+    """Returns the splits that a bag's folder lists, even missing ones. Other folders have none."""
     path = Path(folder, METADATA)
     if not path.is_file():
         return []
@@ -32,7 +32,7 @@ def listed_splits(folder: str) -> list[str]:
 
 
 def check_splits(folder: str, files: list[str]) -> None:
-    """Refuse a bag's folder if some of its splits are not among its `files`."""
+    """Refuses a bag's folder if some of its splits are not among its `files`."""
     listed = {Path(split).name for split in listed_splits(folder)}
     found = {Path(file).name for file in files if is_container(file)} if listed else set()
     if (missing := sorted(listed - found)) and len(found) < len(listed):  # else they were renamed
@@ -43,6 +43,6 @@ def check_splits(folder: str, files: list[str]) -> None:
 
 
 def _as_stored(path: Path) -> str:
-    """A split may have been unpacked or packed since it was listed."""
+    """Returns a split's path on disk, where it may have been packed or unpacked since."""
     plain = str(path).removesuffix(".zstd")
     return next((name for name in (plain, f"{plain}.zstd") if Path(name).exists()), str(path))

@@ -39,7 +39,7 @@ def _in_name(stem: str) -> float | None:
 
 
 def _listed(folder: Path) -> list[float | None]:
-    """Line n is the time of the file numbered n. A list in any other form is not KITTI's."""
+    """Returns the times in KITTI's list for a folder: line n is the time of the file numbered n."""
     try:
         if folder.name == "data":  # raw drives
             return _times(folder.parent / "timestamps.txt", _from_date)
@@ -51,7 +51,7 @@ def _listed(folder: Path) -> list[float | None]:
 
 
 def _times(path: Path, parse: Callable[[str], float]) -> list[float | None]:
-    """A blank line stands for a frame that was lost."""
+    """Returns the time on each line of a file. A blank line is a lost frame, and gives None."""
     text = str(read_bytes(str(path)).data, "utf-8-sig").strip()
     return [parse(line.strip()) if line.strip() else None for line in re.split(r"\r*\n|\r", text)]
 

@@ -40,7 +40,7 @@ class Link:
 
     @property
     def measured(self) -> bool:
-        """Whether something measures it. A constant transform is often a viewer's placeholder."""
+        """Whether the poses are measured. A constant transform is often a mere placeholder."""
         return self.moves or self.odometry
 
     @property

@@ -38,7 +38,7 @@ class Pose(NamedTuple):
 
 
 class Motion:
-    """A source of poses. This one knows none. An index counts the frames of all the inputs."""
+    """The base of all sources of poses, which itself has none. Indices count all inputs' frames."""
 
     world: str | None = None  # the name of the fixed frame that `pose` leads to
     stacks = False  # whether earlier sweeps can be moved into later ones
@@ -107,7 +107,7 @@ class ByTime(Motion):
     world, stacks = "map", True
 
     def __init__(self, trajectory: Trajectory, untimed: Motion) -> None:
-        """`untimed` places the frames that have no timestamp."""
+        """Takes poses from `trajectory`, and from `untimed` for frames with no timestamp."""
         self._trajectory, self._untimed = trajectory, untimed
 
     def pose(self, index: int, frame: Frame) -> Transform | None:
@@ -187,7 +187,7 @@ class FromRecordedSweeps(FromSweeps):
         frames: range,
         poses: EstimatedPoses,
     ) -> None:
-        """It adds to `poses`, which may hold what another process has estimated."""
+        """Adds its estimates to `poses`, which may already hold those of another process."""
         super().__init__(setup, spec)
         self._inputs, self._left, self._poses = inputs, frames, poses
 
@@ -204,7 +204,7 @@ class FromRecordedSweeps(FromSweeps):
 
             frames = ReadAhead(self._inputs, indices).map(lambda index, frame: (index, frame))
             shown = tqdm(
-                frames, "Estimating poses", len(indices), False, unit="frame", disable=None
+                frames, "Estimating poses", len(indices), leave=False, unit="frame", disable=None
             )
             for index, frame in shown:
                 self._advance(index, frame)
@@ -254,7 +254,7 @@ def find_motion(
 
     `sampled` are some of its frames, and `frames` is how many all the inputs have, if known.
     """
-    if poses:  # Release 0.1 paired poses with frames by row alone.
+    if poses:  # A stored run with `release_0_1` takes its poses by row alone.
         return from_file(poses, setup, frames, [] if setup.release_0_1 else sampled)
     if spec.static:
         return Still(setup)

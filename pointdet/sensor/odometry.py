@@ -30,7 +30,7 @@ _JUMP = 0.5  # metres
 
 
 class Odometry:
-    """Takes one lidar's sweeps in order. The same sweeps always give the same bits."""
+    """Estimates poses from one lidar's sweeps, given in order. Its results are repeatable."""
 
     def __init__(self, setup: Setup) -> None:
         self._setup, self._random = setup, np.random.default_rng(0)
@@ -149,5 +149,5 @@ def _rigid(motion: Transform) -> Transform:
 
 
 def motion_size(motion: Transform) -> NDArray[np.float64]:
-    """Returns a motion's metres and, nearly, its radians."""
+    """Returns a motion's length in metres and, approximately, its angle in radians."""
     return np.array([np.linalg.norm(motion[:3, 3]), np.abs(motion[:3, :3] - np.eye(3)).max()])

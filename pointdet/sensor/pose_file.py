@@ -67,11 +67,8 @@ def read_poses(path: Path | str) -> Poses:
         times = next((found for found in map(_seconds, clocks) if found is not None), None)
     except Exception as error:
         raise unreadable(str(path), error) from None
-    if (
-        times is None
-        and not names
-        and (counter := columns.get("number", columns.get("time"))) is not None
-    ):
+    counter = columns.get("number", columns.get("time"))  # the column that may count frames
+    if times is None and not names and counter is not None:
         names = table[:, counter].tolist()
     rows = {name: row for row, name in enumerate(names)}
     trajectory = None if times is None else _trajectory(times, transforms, quaternions)

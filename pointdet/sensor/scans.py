@@ -57,7 +57,7 @@ class Scan:
             self._plan[x + dx - 1, y + dy - 1] = True
 
     def best_shift(self, later: "Scan", motion: Transform, reach: float, step: float) -> Transform:
-        """Returns the level shift of `motion`, by up to `reach`, that most improves on standing."""
+        """Returns `motion` with the level shift, up to `reach`, that best beats standing still."""
         steps = np.arange(-reach, reach + step / 2, step)
         shifts = np.array(sorted(((x, y, 0) for x in steps for y in steps), key=np.linalg.norm))
         probes = _moved(later.upright[:_SEARCH_PROBES].T, motion)
@@ -73,10 +73,11 @@ class Scan:
         return shifted
 
     def witnesses(self, later: "Scan", motion: Transform) -> tuple[float, float]:
-        """Returns how far aside of the way some points show `motion`, and some show standing still.
+        """Weighs `motion` against standing still, and returns the evidence for each in metres.
 
-        Traffic keeps to the road and the world lies beyond it, so the farther ones are right.
-        Points in the next lane count for nothing, unless the whole place is as narrow.
+        The evidence is how far to the side of the path the points lie that fit only that case.
+        Traffic keeps to the road and the fixed world lies beyond it, so the farther points are
+        right. Points in the next lane count for nothing, unless the whole place is as narrow.
         """
         still = later.upright.T
         moved, aside = _moved(still, motion), _aside(still, motion[None, :3, 3])[0]
@@ -112,7 +113,7 @@ class Scan:
 
 
 def levelling(setup: Setup) -> Transform:
-    """Returns the turn from the sensor's frame to a scan's."""
+    """Returns the rotation that levels the sensor's frame, as for the model."""
     turn = np.eye(4) if setup.to_model is None else setup.to_model.copy()
     turn[:3, 3] = 0
     return turn

@@ -21,7 +21,7 @@ class Trajectory:
     """The timed poses of one frame in another. Times are in seconds."""
 
     def __init__(self, held: bool = False) -> None:
-        """A `held` pose is a correction, such as SLAM's, which stands until the next one comes."""
+        """Starts empty. `held` poses, such as SLAM's corrections, last until the next one."""
         self.times, self.logged, self._poses = array("d"), array("d"), array("d")
         self._held, self._changes = held, False
         self._forgotten, self._start = 0, math.inf  # for the mean period, whatever is still kept
@@ -63,7 +63,7 @@ class Trajectory:
         return self._between(min(max(other, 0), last), nearest, time)
 
     def on_own_clock(self, time: float, logged: float) -> float:
-        """Returns a cloud's stamp or, if that is from another clock, the one logged with it."""
+        """Returns a cloud's time on these poses' clock: its stamp, or else by its logged time."""
         times, at = self.times, min(bisect_left(self.logged, logged), len(self.times) - 1)
         by_log = times[at] + (logged - self.logged[at])
         # A converter that writes faster than real time leaves logged times that mean nothing.

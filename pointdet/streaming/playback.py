@@ -36,7 +36,7 @@ _NAMED = 3  # recordings in one note
 
 
 @dataclass
-class _Known:
+class _RecordingState:
     """What is known of one recording."""
 
     setup: Setup
@@ -64,9 +64,11 @@ class Playback:
         self.inputs = paths if isinstance(paths, Inputs) else open_inputs(paths, spec)
         self._poses = read_poses(spec.poses) if spec.poses else None
         self.estimated_poses: EstimatedPoses = {}  # Another playback of these files may take them.
-        recordings = self.inputs.parts
+        recordings = self.inputs.recordings
         self._recordings = {
-            recording: _Known(self._with_stated_crop(kept)) if kept else self._estimated(recording)
+            recording: _RecordingState(self._with_stated_crop(kept))
+            if kept
+            else self._estimated(recording)
             for recording, kept in zip(recordings, _one_each(setups, recordings), strict=True)
         }
         refusals = [known.refusal for known in self._recordings.values() if known.refusal]
@@ -179,7 +181,7 @@ class Playback:
             known.motion = self._motion(known.setup, self._tree(recording), frames)
         return known.motion
 
-    def _estimated(self, recording: Recording) -> _Known:
+    def _estimated(self, recording: Recording) -> _RecordingState:
         info, spec = self._engine.info, self._spec
         try:
             samples = [sampled_frames(lidar, recording) for lidar in self.inputs.lidars]
@@ -198,8 +200,10 @@ class Playback:
             period = partial(frame_period, self.inputs, recording, motion, spec.rate)
             setup = with_stacking(setup, motion, frames, info, spec, period)
         except (InputError, ConfigError) as error:
-            return _Known(Setup(recording.name), Motion(), error)
-        return _Known(replace(setup, recording=recording.name), motion, from_points=bool(frames))
+            return _RecordingState(Setup(recording.name), Motion(), error)
+        return _RecordingState(
+            replace(setup, recording=recording.name), motion, from_points=bool(frames)
+        )
 
     def _with_stated_crop(self, kept: Setup) -> Setup:
         """Gives a kept set-up the crop that is stated now, since a stored one names no file."""
@@ -223,7 +227,7 @@ def _one_each(
 ) -> Sequence[Setup | None]:
     if setups is None:
         return [None] * len(recordings)
-    if setups and setups[0] and setups[0].release_0_1:  # That release had one for all the files.
+    if setups and setups[0] and setups[0].release_0_1:  # Such a run stores one for all its files.
         return [setups[0]] * len(recordings)
     if len(setups) != len(recordings):
         raise InputError(

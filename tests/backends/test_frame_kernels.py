@@ -37,7 +37,7 @@ def run(features, *frames, drop_own_vehicle=False):
 
 
 def _run(features, frames, drop_own_vehicle):
-    from pointdet.backends.cuda.compiler import compile_recording, target_for
+    from pointdet.backends.cuda.compiler import compile_program, target_for
     from pointdet.backends.cuda.device import usable_device
     from pointdet.backends.cuda.frames import plans
     from pointdet.backends.cuda.recorder import Recorder
@@ -62,7 +62,7 @@ def _run(features, frames, drop_own_vehicle):
         plan.outputs["cloud"] = "point_data"
     if not HAS_GPU:
         install(model)
-    program = compile_recording(model) if HAS_GPU else SimpleNamespace(plan=model.plan)
+    program = compile_program(model) if HAS_GPU else SimpleNamespace(plan=model.plan)
     runtime = CudaFrameRuntime(program, FramePlans(plans_as_arrays(recorded)))
     started = [runtime.start_frame(frame, np.zeros(1, np.float32)) for frame in frames]
     return [finish() for finish in started]

@@ -10,7 +10,7 @@ import pytest
 
 from pointdet.backends.cuda import libcuda
 from pointdet.backends.cuda.device import OLDEST_DRIVER
-from pointdet.backends.cuda.frame_graph import PROGRAMMATIC_EDGES
+from pointdet.backends.cuda.launcher import PROGRAMMATIC_EDGES
 
 STRUCTS = {
     libcuda.KernelNode: "CUDA_KERNEL_NODE_PARAMS",

@@ -10,11 +10,11 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from pointdet.backends.cuda import copiers, driver, frame_graph, libcuda, runtime, upload
+from pointdet.backends.cuda import copiers, driver, launcher, libcuda, runtime, upload
 from pointdet.backends.cuda.arena import Placed
 from pointdet.backends.cuda.device_points import await_producer
 from pointdet.backends.cuda.launcher import BoundLaunch
-from pointdet.backends.cuda.program import Kernel
+from pointdet.backends.cuda.program import Kernel, Launch, LaunchPlan
 from pointdet.backends.device_array import DeviceArray
 from pointdet.errors import EngineError, SetupError
 
@@ -183,7 +183,9 @@ def test_programmatic_edges_need_the_driver_and_the_kernel(mock, version, early)
         **dict.fromkeys(["cuGraphDestroy", "cuGraphExecDestroy"]),
     )
     launches = [BoundLaunch(Kernel("k", 32, 0, n < 2), 1, (1, 1, 1), []) for n in range(3)]
-    frame_graph.instantiate(SimpleNamespace(own=lambda *_: 1), launches, [[], [0], [1]], (0, 0, 4))
+    chain = [Launch("layer", 0, (1,), (), after) for after in [(), (0,), (1,)]]
+    plan = LaunchPlan([], chain, {}, [], {}, {})
+    launcher.instantiate(SimpleNamespace(own=lambda *_: 1), launches, plan, (0, 0, 4))
     assert programmatic == early and sorted(ordinary + early) == [(0, 1), (1, 2), (2, 3)]
 
 

@@ -40,7 +40,7 @@ def test_a_layer_leaves_its_usual_tiles_only_for_a_clear_gain(monkeypatch):
     def record(choices):
         return record_graph(graph, "fp16", target, choices=choices)
 
-    monkeypatch.setattr(tuning, "compile_recording", lambda recording, *_: recording)
+    monkeypatch.setattr(tuning, "compile_program", lambda recording, *_: recording)
     monkeypatch.setattr(tuning, "CudaRuntime", Runtime)
     options = BuildOptions("cuda", "fp16", 86, tune_on=[np.zeros((1, 4))])
     choices = tuning.tune(record, options, np.zeros(1))

@@ -108,21 +108,21 @@ def run_on_gpu(program, arrays, count, multiprocessors):
 
 @pytest.fixture(params=["chosen", "portable", "turing"])
 def compiled(request, monkeypatch):
-    from pointdet.backends.cuda.compiler import compile_recording, target_for
+    from pointdet.backends.cuda.compiler import compile_program, target_for
     from pointdet.backends.cuda.device import usable_device
 
     if request.param == "portable":
         monkeypatch.setattr(gather_conv, "choose_schedule", lambda *_, **__: None)
     ptx = request.param == "turing"
     target = target_for(75 if ptx else usable_device().arch)
-    return lambda graph: compile_recording(record_graph(graph, "fp16", target), ptx=ptx)
+    return lambda graph: compile_program(record_graph(graph, "fp16", target), ptx=ptx)
 
 
 @needs_gpu
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
 @pytest.mark.parametrize("case", [CASES[i] for i in (0, 3, 6, 8, 11)], ids=str)
 def test_all_the_tiles_that_tuning_tries_give_the_same_bits(case, precision):
-    from pointdet.backends.cuda.compiler import compile_recording, target_for
+    from pointdet.backends.cuda.compiler import compile_program, target_for
 
     graph, target, outputs = graph_of(case), target_for(80), []
     arrays = seeded_inputs(graph)
@@ -130,7 +130,7 @@ def test_all_the_tiles_that_tuning_tries_give_the_same_bits(case, precision):
         arrays = {n: a.astype("f4") if a.dtype == "f2" else a for n, a in arrays.items()}
     for choice in range(record_graph(graph, precision, target).candidates["conv"]):
         recording = record_graph(graph, precision, target, choices={"conv": choice})
-        program = compile_recording(recording, ptx=True)
+        program = compile_program(recording, ptx=True)
         outputs.append(run_on_gpu(program, arrays, case.capacity, 132)[0].tobytes())
     assert len(outputs) > 1 and len(set(outputs)) == 1
 

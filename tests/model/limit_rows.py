@@ -2,7 +2,7 @@
 
 # A constant, and the words that start its part of a row. Parts are separated by semicolons.
 ROWS = {
-    "backends.cuda.c_library.capacities.MAX_FACTOR": "A C library's `--capacity`",
+    "backends.cuda.c_library.MAX_FACTOR": "A C library's `--capacity`",
     "backends.engine.MAX_BYTES": "An engine",
     "evaluation.frames.MAX_DETECTIONS": "detections in a frame",
     "evaluation.frames.MAX_LABELS": "Labels in a frame",

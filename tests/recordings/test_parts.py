@@ -26,7 +26,7 @@ def clouds(*numbers):
 
 
 def parts(paths):
-    return [(part.name, list(part.frames)) for part in open_recording(paths).parts]
+    return [(part.name, list(part.frames)) for part in open_recording(paths).recordings]
 
 
 def transform(ros, child):
@@ -77,7 +77,7 @@ def test_a_bags_other_messages_are_read_by_type(name, ros, write, tmp_path):
     fixed = [(START_NS + 2, transform(ros, "second"))]
     write(tmp_path / name, {**clouds(0), "/tf": moving, "/tf_static": fixed})
     recording = open_recording(tmp_path / name)
-    [part] = recording.parts
+    [part] = recording.recordings
     assert recording[0].tf_frame == "lidar"
     assert [
         (topic, time - START_NS, content.transforms[0].child_frame_id)
@@ -94,6 +94,6 @@ def test_messages_in_many_compressed_chunks_come_in_the_order_logged(tmp_path):
 
     topics = {**clouds(0), "/a": logged(range(0, 600, 2)), "/b": logged(range(1, 200, 2))}
     write_mcap(tmp_path / "a.mcap", topics, compression="ZSTD", chunk_size=500)
-    [part] = open_recording(tmp_path / "a.mcap").parts
+    [part] = open_recording(tmp_path / "a.mcap").recordings
     found = [int(m.content.transforms[0].child_frame_id) for m in part.messages("tf/tfMessage")]
     assert found == [*range(200), *range(200, 600, 2)]

@@ -63,7 +63,7 @@ def test_compressed_and_plain_splits_are_one_recording(storage, tmp_path):
     files[1].write_bytes(plain)  # unpacked by hand, beside the packed one
     for given in (bag, f"{bag}/*"):
         recording = open_recording(given)
-        [part] = recording.parts
+        [part] = recording.recordings
         assert (recording.ids, recording.notes, part.name, mounts(part)) == (ids, [], "bag", 1)
         for index in (5, 0, 3, 4, 1, 2):
             np.testing.assert_array_equal(recording[index].points, CLOUDS[index])
@@ -106,7 +106,7 @@ def test_a_missing_split_is_refused(tmp_path):
 def test_a_split_named_alone_has_the_bags_mount_and_names_the_others(tmp_path):
     _, files = split_bag(tmp_path)
     recording = open_recording(files[2])
-    assert (len(recording), mounts(recording.parts[0])) == (2, 1)
+    assert (len(recording), mounts(recording.recordings[0])) == (2, 1)
     assert f"{files[0]}, {files[1]}." in recording.notes[0]
 
 

@@ -22,7 +22,7 @@ def install(recording):
     def copy(target, source, size, *_):
         ctypes.memmove(target, source, size)
 
-    def instantiate(resources, launches, after, download, overlap):
+    def instantiate(resources, launches, plan, download, overlap):
         return [*launches, partial(copy, *download)]
 
     def bind(launch, addresses, capacities, sharers):

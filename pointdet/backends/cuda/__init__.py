@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def build(model: "Model", options: BuildOptions) -> dict[str, NDArray]:
     require("triton", "cuda", "Building a GPU engine")
-    from pointdet.backends.cuda.compiler import compile_recording, target_for
+    from pointdet.backends.cuda.compiler import compile_program, target_for
     from pointdet.backends.cuda.frames.plans import record_frame_plans
     from pointdet.backends.cuda.recorder import record_graph
     from pointdet.passes import add_backgrounds, optimise
@@ -36,11 +36,11 @@ def build(model: "Model", options: BuildOptions) -> dict[str, NDArray]:
 
         thresholds = np.array(list(model.config.thresholds.values()) or [0], np.float32)
         choices = tune(record, options, thresholds)
-    recording = record(choices)
+    recorded = record(choices)
     plans = plans_as_arrays(
-        record_frame_plans(recording, not model.info.sees_all_round, model.info.drop_own_vehicle)
+        record_frame_plans(recorded, not model.info.sees_all_round, model.info.drop_own_vehicle)
     )
-    return compile_recording(recording, options.arch, options.ptx).to_arrays() | plans
+    return compile_program(recorded, options.arch, options.ptx).to_arrays() | plans
 
 
 def load(engine: Engine) -> Runtime:

@@ -24,6 +24,8 @@ ALIGNMENT = 256
 
 @dataclass(frozen=True)
 class Placed:
+    """A buffer's place in the arena, with its shape at the arena's capacities."""
+
     offset: int
     shape: tuple[int, ...]
     dtype: str
@@ -33,7 +35,7 @@ class Placed:
         return self.offset + prod(self.shape) * np.dtype(self.dtype).itemsize
 
     def view(self, memory: NDArray[np.uint8], start: int = 0) -> NDArray:
-        """This buffer within a host copy of the arena that begins at `start`."""
+        """Returns this buffer as an array in `memory`, a host copy of the arena from `start` on."""
         return memory[self.offset - start : self.end - start].view(self.dtype).reshape(self.shape)
 
 
@@ -42,7 +44,10 @@ def align(offset: int, alignment: int = ALIGNMENT) -> int:
 
 
 class Arena:
-    """With `keep_all`, every tensor is downloaded, so none shares storage."""
+    """The offset of each of a plan's buffers, but its constants, at the given capacities.
+
+    With `keep_all`, every tensor is downloaded, so none shares storage.
+    """
 
     def __init__(
         self,
@@ -71,7 +76,7 @@ class Arena:
         self.zeroed = range(self.flags.start, zeroed.stop)
 
     def _counts(self, wanted: Iterable[str]) -> list[str]:
-        """The counts that the host reads: of capacities that can grow, and of `wanted`'s rows."""
+        """Returns the counts that the host reads: of axes that can grow, and of wanted rows."""
         plan, axes = self.plan, self.plan.variable_axes
         counts = [name for name, rows in axes.items() if rows.limit]
         for name in wanted:
@@ -99,7 +104,7 @@ class Arena:
         return range(start, self.size)
 
     def _share(self, buffers: list[int]) -> None:
-        """Largest first, each at the lowest offset that no buffer alive at the same time has."""
+        """Places buffers, largest first, at the lowest offset that is free while they are alive."""
         base, done = self.size, list[int]()
         lives = _lifetimes(self.plan.launches, buffers)
         lengths = {index: self._place(self.plan.buffers[index], 0).end for index in buffers}
@@ -113,7 +118,7 @@ class Arena:
 
 @dataclass
 class Lifetime:
-    """Launches run side by side unless one waits for another, so a life is not an interval."""
+    """When a buffer is in use. Launches may run side by side, so this is not an interval."""
 
     users: set[int]  # the launches that read or write the buffer
     before: set[int]  # those sure to have finished before any user starts
@@ -134,7 +139,7 @@ def _lifetimes(launches: Sequence[Launch], buffers: Iterable[int]) -> dict[int, 
 
 
 def _first_gap(taken: Iterable[Placed], start: int, length: int) -> int:
-    """The lowest offset from `start` on where `length` bytes touch nothing in `taken`."""
+    """Returns the lowest offset from `start` on where `length` bytes touch nothing in `taken`."""
     for place in sorted(taken, key=lambda place: place.offset):
         if start + length <= place.offset:
             break

@@ -1,4 +1,4 @@
-"""Triton functions to cubins or PTX. Needs no GPU."""
+"""Compiles Triton and Gluon kernels to cubins or PTX. It needs no GPU."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -55,7 +55,7 @@ if sys.version_info < (3, 12):  # There `ast.parse` can raise SystemError on two
 
 
 def target_for(arch: int, ptx: bool = False) -> Target:
-    """What the kernels are written for. With `ptx`, or for an unknown GPU, they stay PTX."""
+    """Returns the GPU to write kernels for, which is `PORTABLE` if they must suit later ones."""
     if arch not in CARDS and arch < 100:
         known = ", ".join(f"sm_{number}" for number in CARDS)
         raise ConfigError(
@@ -67,22 +67,22 @@ def target_for(arch: int, ptx: bool = False) -> Target:
     return Target(PORTABLE if arch in _TCGEN05 else arch, multiprocessors, kibibytes * 1024)
 
 
-def compile_recording(recording: Recorder, arch: int | None = None, ptx: bool = False) -> Program:
-    """`arch` and `ptx` are those that `target_for` was given."""
-    target, arch = recording.target, arch or recording.target.arch
+def compile_program(recorded: Recorder, arch: int | None = None, ptx: bool = False) -> Program:
+    """Compiles the recorded kernels. `arch` and `ptx` are those that `target_for` was given."""
+    target, arch = recorded.target, arch or recorded.target.arch
     ptx = ptx or arch not in CARDS
     with ThreadPoolExecutor() as pool:
         job = partial(compile_kernel, target, arch=arch, ptx=ptx)
-        compiled = list(pool.map(job, recording.sources))
+        compiled = list(pool.map(job, recorded.sources))
     kernels, cubins = [kernel for kernel, _ in compiled], [cubin for _, cubin in compiled]
     ptx_arch = target.arch if ptx else None
-    return Program(arch, recording.plan, kernels, cubins, recording.constants, ptx_arch)
+    return Program(arch, recorded.plan, kernels, cubins, recorded.constants, ptx_arch)
 
 
 def compile_kernel(
     target: Target, source: KernelSource, arch: int | None = None, ptx: bool = False
 ) -> tuple[Kernel, bytes]:
-    """The kernel with its PTX, or with its cubin for `arch`, which is by default the target's."""
+    """Returns a kernel with its PTX, or with its cubin for `arch`, by default the target's."""
     overlaps = "OVERLAP" in source.function.arg_names and target.arch >= 90
     compiled, rewritten = _with_turings_tensor_cores(target, source)
     compiled = compiled or _fitted(target, source, overlaps)
@@ -111,7 +111,7 @@ def _with_turings_tensor_cores(target: Target, source: KernelSource) -> tuple[An
 
 
 def _fitted(target: Target, source: KernelSource, overlaps: bool) -> Any:
-    """Shortens the pipeline until it fits the GPU's shared memory."""
+    """Compiles a kernel with as many of its pipeline's stages as fit the GPU's shared memory."""
     for stages in range(source.stages, 0, -1):
         compiled = triton.compile(
             _specialised(source, overlaps),
@@ -129,6 +129,7 @@ def _fitted(target: Target, source: KernelSource, overlaps: bool) -> Any:
 
 
 def _specialised(source: KernelSource, overlaps: bool) -> Any:
+    """Returns a kernel as Triton's compiler takes it, with its types, constants and alignment."""
     names = source.function.arg_names
     constants = {name: _constant(value) for name, value in source.constants}
     if "OVERLAP" in names:
@@ -151,7 +152,7 @@ def _specialised(source: KernelSource, overlaps: bool) -> Any:
 
 
 def _constant(value: Any) -> Any:
-    """Triton can hand a tuple within a tuple to another function only if it is wrapped."""
+    """Wraps a tuple's members, or else Triton cannot pass a nested tuple to another function."""
     if not isinstance(value, tuple):
         return value
     if hasattr(value, "_fields"):  # a NamedTuple, which keeps its names as one constant

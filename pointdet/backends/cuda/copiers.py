@@ -17,7 +17,7 @@ COPIERS = 2
 
 @contextmanager
 def meanwhile(job: Callable[[int], None]) -> Iterator[None]:
-    """Each copier calls `job` with its own number and the context current; the block waits."""
+    """Has each copier thread call `job` with its number. Leaving the block waits for them."""
     done: SimpleQueue[Exception | None] = SimpleQueue()
     for number, jobs in enumerate(_queues(os.getpid())):
         jobs.put((job, number, done))
@@ -31,7 +31,7 @@ def meanwhile(job: Callable[[int], None]) -> Iterator[None]:
 
 @cache
 def _queues(process: int) -> Sequence[SimpleQueue]:
-    """One set a process: threads do not survive a fork."""
+    """Starts a process's copier threads, since none survives a fork, and returns their queues."""
     queues: list[SimpleQueue] = [SimpleQueue() for _ in range(COPIERS)]
     for jobs in queues:
         Thread(target=_serve, args=[jobs], name="pointdet-copier", daemon=True).start()

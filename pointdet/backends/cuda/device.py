@@ -35,7 +35,7 @@ def release_of(cuda_version: int) -> str:
 
 
 def _gpus_hidden() -> bool:
-    """Whether CUDA_VISIBLE_DEVICES asks for no GPU."""
+    """Returns whether CUDA_VISIBLE_DEVICES asks for no GPU."""
     return os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip().lower() in _HIDING
 
 
@@ -51,7 +51,7 @@ def visible_gpus() -> list[str]:
 
 @cache
 def find_device() -> Device | None:
-    """The first visible GPU, or None if there is none. Raises if its driver does not work."""
+    """Returns the first visible GPU, or None if there is none. It raises if the driver fails."""
     if _gpus_hidden():
         return None
     try:
@@ -73,7 +73,10 @@ def find_device() -> Device | None:
 
 
 def _has_hardware() -> bool:
-    """A card with a working driver but no device file was kept from this container on purpose."""
+    """Returns whether this process should have an NVIDIA GPU.
+
+    A card with a working driver but no device file was kept from this container on purpose.
+    """
     if any(_DEVICE_FILES.glob("nvidia[0-9]*")):
         return True
     return any(
@@ -96,6 +99,7 @@ def _describe() -> Device:
 
 
 def usable_device() -> Device:
+    """Returns the first visible GPU, or raises a SetupError that says why it cannot be used."""
     if (device := find_device()) is None:
         raise SetupError(
             "No NVIDIA GPU is visible. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES. "

@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,10 @@ def await_producer(points: DeviceArray) -> None:
 
 
 def _producer_context(address: int) -> AbstractContextManager[None]:
-    """A default stream's handle means another stream in each context, so the array's GPU decides.
+    """Returns the context to wait in, since each has its own default stream.
 
-    The caller's own context is kept if it is on that GPU: PyCUDA's is not the primary one.
+    It is one on the array's GPU. The caller's own is kept if it is on that GPU, because PyCUDA's is
+    not the primary one.
     """
     with context():
         ordinal = cu.cuPointerGetAttribute(libcuda.POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
@@ -34,7 +36,7 @@ def _producer_context(address: int) -> AbstractContextManager[None]:
 
 
 def copy_rows(source: int, stride: int, target: int, shape: tuple[int, int], stream: Any) -> None:
-    """Packs (rows, bytes) that lie `stride` bytes apart, on the GPU or the host, and waits."""
+    """Copies (rows, bytes) that lie `stride` bytes apart to a packed `target`, and waits."""
     rows, row_bytes = shape
     if stride == row_bytes:
         cu.cuMemcpyAsync(target, source, rows * row_bytes, stream)
@@ -49,8 +51,8 @@ def copy_rows(source: int, stride: int, target: int, shape: tuple[int, int], str
 
 
 def read_column(points: DeviceArray, column: int, step: int) -> NDArray[np.float32]:
-    """`points[::step, column]`, once its producer has finished. No frame waits for this copy."""
-    count = -(-len(points) // step)
+    """Downloads `points[::step, column]`, whose producer must have finished. It delays no frame."""
+    count = ceil(len(points) / step)
     source, stride = points.address + 4 * column, step * points.row_stride
     with context():
         stream, pinned = _side_channel()
@@ -62,4 +64,5 @@ def read_column(points: DeviceArray, column: int, step: int) -> NDArray[np.float
 
 @cache
 def _side_channel() -> tuple[int, PinnedArrays]:
+    """Returns a stream and pinned memory for small downloads beside the frames in flight."""
     return cu.cuStreamCreate(libcuda.STREAM_NON_BLOCKING), PinnedArrays()

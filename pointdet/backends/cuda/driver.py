@@ -30,7 +30,7 @@ class Context:
 
 @cache
 def context(ordinal: int = 0) -> Context:
-    """Engines run on the first visible GPU."""
+    """Returns a GPU's primary context. Engines run on the first visible GPU."""
     return Context(ordinal)
 
 
@@ -50,7 +50,7 @@ class Resources:
         return self.own(cu.cuMemAlloc(max(size, 1)), cu.cuMemFree)
 
     def pinned_memory(self, size: int, write_only: bool = False) -> NDArray[np.uint8]:
-        """`write_only` asks for write-combined memory, which the host must not read."""
+        """Allocates pinned bytes. `write_only` ones are write-combined, and slow to read."""
         flags = libcuda.MEMHOSTALLOC_WRITECOMBINED if write_only else 0
         address = self.own(cu.cuMemHostAlloc(size, flags), cu.cuMemFreeHost)
         return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
@@ -77,13 +77,13 @@ def _free(owned: list[tuple[Callable[[int], None], int]]) -> None:
 
 
 def memory_in_use() -> int:
-    """Bytes taken on the GPU, by all processes."""
+    """Returns the bytes that all processes have taken on the GPU."""
     with context():
         free, total = cu.cuMemGetInfo()
     return total - free
 
 
 def upload(address: int, array: NDArray) -> None:
-    """Returns once the array is on the device, so any stream may read it."""
+    """Copies an array to the device and waits, so that any stream may read it."""
     cu.cuMemcpyHtoD(address, array.ctypes.data, array.nbytes)
     cu.cuStreamSynchronize(0)

@@ -141,7 +141,7 @@ _SYMBOLS = {symbol.partition("_")[0]: symbol for symbol in SIGNATURES}
 
 @cache
 def library() -> ctypes.CDLL:
-    """Raises OSError where there is no driver."""
+    """Loads the driver's library. It raises an OSError where there is none."""
     return ctypes.CDLL("libcuda.so.1")
 
 

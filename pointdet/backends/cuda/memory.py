@@ -17,7 +17,7 @@ _START = attrgetter("start")
 
 
 class Pool:
-    """Threads may share it. Its memory is freed once it and all its leases are dropped."""
+    """Lends blocks of memory to any thread, and frees them once it and its leases are dropped."""
 
     def __init__(self, allocate: Callable[[Resources, int], int]) -> None:
         self._allocate, self._resources = allocate, Resources()
@@ -25,7 +25,7 @@ class Pool:
         self.size, self._blocks = 0, list[range]()  # by address
 
     def lease(self, size: int, most: float = np.inf) -> "Lease | None":
-        """None if the pool would grow past `most` bytes."""
+        """Lends at least `size` bytes, or returns None if the pool would grow past `most` bytes."""
         size = power_of_two(max(size, SMALLEST))
         free = self._free[size]
         try:
@@ -45,7 +45,7 @@ class Pool:
 
 
 class Lease:
-    """A block, which goes back to its pool when this is dropped."""
+    """A block of memory, which goes back to its pool when this is dropped."""
 
     __array_interface__: dict[str, object]
 
@@ -64,7 +64,7 @@ class PinnedArrays:
         return self._pool.holds(address)
 
     def empty(self, size: int) -> NDArray[np.uint8]:
-        """Ordinary memory for a few bytes, and when too much is pinned already."""
+        """Returns pinned bytes, or ordinary ones if they are few or too much is pinned already."""
         if size < SMALLEST or (lease := self._pool.lease(size, MOST_PINNED)) is None:
             return np.empty(size, np.uint8)
         data = lease.address, False

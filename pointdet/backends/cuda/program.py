@@ -1,6 +1,7 @@
 """What an engine holds for the GPU: a launch plan, compiled kernels and constants."""
 
 from dataclasses import dataclass
+from math import ceil
 
 from numpy.typing import NDArray
 
@@ -42,7 +43,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class LaunchPlan:
-    """Buffers and launches are referred to by their place in these lists."""
+    """A frame's buffers and launches, which refer to each other by their indices."""
 
     buffers: list[Storage]
     launches: list[Launch]
@@ -55,6 +56,12 @@ class LaunchPlan:
     def variable_axes(self) -> dict[str, Rows]:
         shapes = (self.buffers[index].shape for index in self.tensors.values())
         return {dim.count: dim for shape in shapes for dim in shape if isinstance(dim, Rows)}
+
+    @property
+    def last_launches(self) -> tuple[int, ...]:
+        """The indices of the launches that no other waits for."""
+        awaited = {earlier for launch in self.launches for earlier in launch.after}
+        return tuple(index for index in range(len(self.launches)) if index not in awaited)
 
 
 @dataclass(frozen=True)
@@ -77,7 +84,7 @@ class Needs:
     def __str__(self) -> str:
         gpu = f"an sm_{self.arch} GPU"
         if self.or_later:
-            gpu += f" or a later one with {-(-self.shared_memory // 1024)} KiB of shared memory"
+            gpu += f" or a later one with {ceil(self.shared_memory / 1024)} KiB of shared memory"
         return f"{gpu}, and a driver for CUDA {release_of(self.driver)} or later"
 
     def met_by(self, device: Device) -> bool:

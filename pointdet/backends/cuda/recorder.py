@@ -21,7 +21,7 @@ _POINTER_TYPES = {"float16": "*fp16", "float32": "*fp32", "int32": "*i32", "int6
 
 @dataclass(frozen=True)
 class KernelSource:
-    """A Triton function with all that specialises it."""
+    """A Triton function, with the types, constants and options that it is compiled for."""
 
     function: Any
     signature: tuple[str | tuple[str, ...] | None, ...]  # the types of the run-time arguments
@@ -121,7 +121,7 @@ class Recorder:
     def _bind(
         self, kernel: Any, arguments: Sequence[Argument], named: Mapping[str, Any]
     ) -> tuple[list[Argument], dict[str, Any]]:
-        """The run-time arguments in the kernel's order, and its compile-time constants."""
+        """Returns a launch's run-time arguments in the kernel's order, and its constants."""
         parameters = dict(inspect.signature(kernel.fn).parameters)
         parameters.pop("OVERLAP", None)
         signature = inspect.Signature(list(parameters.values()))
@@ -142,7 +142,7 @@ class Recorder:
         return [v for name, v in bound.arguments.items() if name not in constants], constants
 
     def _schedule(self, buffers: Sequence[Buffer]) -> tuple[int, ...]:
-        """The fewest earlier launches that order this one after all that it conflicts with."""
+        """Returns the fewest earlier launches that a new one on these buffers must wait for."""
         this = len(self._ancestors)
         written = {buffer.index for buffer in buffers if buffer.writable}
         after = {self._writer[buffer.index] for buffer in buffers if buffer.index in self._writer}

@@ -60,7 +60,7 @@ class CudaRuntime:
 
 
 class CudaFrameRuntime(CudaRuntime):
-    """Also runs frames from their own records, and applies their set-ups on the GPU."""
+    """A runtime that also takes frames as records, and applies their set-ups on the GPU."""
 
     def __init__(self, program: Program, plans: FramePlans) -> None:
         super().__init__(program)
@@ -113,13 +113,14 @@ class SlotPool:
         self._context = context()
 
     def start(self, frame: Any, thresholds: NDArray, points: int = 0) -> Callable[[], Outputs]:
-        """Starts `frame`, which is whatever the upload sends, with room for so many `points`."""
+        """Starts a cloud or a `FrameInput`, on a slot with room for at least `points` points."""
         with self._context:
             return partial(self._finish, self.launch(frame, thresholds, points))
 
     def launch(
         self, frame: Any, thresholds: NDArray, points: int, needs: Mapping[str, int] | None = None
     ) -> FrameSlot:
+        """Launches a frame on a free slot. `needs` are the counts of a run that did not fit."""
         with self._lock:
             capacities = self._capacities
             if needs or points > capacities["point_size"]:

@@ -1,4 +1,4 @@
-"""All that one frame in flight needs: an arena, pinned copies of its ends, a stream and a graph."""
+"""A slot holds what one frame in flight needs: an arena, pinned buffers, a stream and a graph."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from pointdet.backends import Outputs
 from pointdet.backends.cuda.arena import Arena, Placed
 from pointdet.backends.cuda.driver import Resources
-from pointdet.backends.cuda.frame_graph import instantiate
-from pointdet.backends.cuda.launcher import BoundLaunch, LoadedProgram
+from pointdet.backends.cuda.launcher import BoundLaunch, LoadedProgram, instantiate
 from pointdet.backends.cuda.libcuda import cu
 from pointdet.errors import PrecisionError
 from pointdet.graph.tensors import trimmed
@@ -23,8 +22,8 @@ from pointdet.graph.tensors import trimmed
 SHARERS = 4
 
 
-class Sends(Protocol):
-    """Brings a frame's inputs to the start of an arena, as `Upload` does."""
+class Uploader(Protocol):
+    """Brings a frame's inputs to the start of an arena: an `Upload` or a `TableUpload`."""
 
     @property
     def point_size(self) -> NDArray | None:
@@ -38,11 +37,11 @@ class Sends(Protocol):
 
 
 # Takes a stream, the arena's address and the inputs' places.
-MakeUpload = Callable[[Resources, int, int, Sequence[Placed]], Sends]
+MakeUpload = Callable[[Resources, int, int, Sequence[Placed]], Uploader]
 
 
 class FrameSlot:
-    """Call its methods with the context current."""
+    """Runs one frame at a time, at fixed capacities. Its methods need the context to be current."""
 
     def __init__(self, program: LoadedProgram, arena: Arena, upload: MakeUpload) -> None:
         plan = arena.plan
@@ -78,9 +77,9 @@ class FrameSlot:
         self._clear()
 
     def launch(self, alone: bool = True) -> None:
-        """The bits are the same either way."""
+        """Launches the frame last sent. `alone` gives it the whole GPU, and changes no result."""
         cu.cuGraphLaunch(self._graph_alone if alone else self._graph_among_others, self.stream)
-        self._finish()
+        self._mark_end()
 
     @cached_property
     def _graph_alone(self) -> int:
@@ -88,7 +87,7 @@ class FrameSlot:
 
     @cached_property
     def _graph_among_others(self) -> int:
-        """A kernel that started early would wait on a multiprocessor that another frame can use."""
+        """The graph for a busy GPU, where a kernel that started early would only block others."""
         return self._instantiate(self._bound(SHARERS), overlap=False)
 
     def _bound(self, sharers: int = 1) -> list[BoundLaunch]:
@@ -97,11 +96,10 @@ class FrameSlot:
         return [bind(launch, addresses, self.capacities, sharers) for launch in launches]
 
     def _instantiate(self, launches: Sequence[BoundLaunch], overlap: bool) -> int:
-        after = [launch.after for launch in self.arena.plan.launches]
-        return instantiate(self.resources, launches, after, self._download, overlap)
+        return instantiate(self.resources, launches, self.arena.plan, self._download, overlap)
 
-    def _finish(self) -> None:
-        """Marks the frame's end, then clears for the next frame, which nobody waits for."""
+    def _mark_end(self) -> None:
+        """Marks the frame's end, and then zeroes buffers for the next one, with nobody waiting."""
         cu.cuEventRecord(self._done, self.stream)
         self._clear()
 
@@ -110,7 +108,7 @@ class FrameSlot:
         cu.cuMemsetD8Async(self.base + zeroed.start, 0, len(zeroed), self.stream)
 
     def time_layers(self) -> dict[str, float]:
-        """Seconds for each layer on the frame last sent, with no two launches at once."""
+        """Returns each layer's seconds on the frame last sent, with no two launches at once."""
         resources = Resources()
         steps = zip(self.arena.plan.launches, self._bound(), strict=True)
         layers = [(name, [*group]) for name, group in groupby(steps, lambda step: step[0].layer)]
@@ -122,7 +120,7 @@ class FrameSlot:
             for _, launch in group:
                 launch.run(self.stream)
             cu.cuEventRecord(event, self.stream)
-        self._finish()
+        self._mark_end()
         self.wait()
         seconds: defaultdict[str, float] = defaultdict(float)
         for (name, _), pair in zip(layers, pairwise(events), strict=True):
@@ -130,7 +128,7 @@ class FrameSlot:
         return seconds
 
     def wait(self) -> dict[str, int]:
-        """The length that the frame needs on each variable axis that was downloaded."""
+        """Waits for the frame, and returns the rows that it needs on each downloaded axis."""
         cu.cuEventSynchronize(self._done)
         return {name: int(view) for name, view in self._counts.items()}
 

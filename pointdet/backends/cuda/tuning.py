@@ -7,7 +7,7 @@ from statistics import median
 from numpy.typing import NDArray
 
 from pointdet.backends import BuildOptions
-from pointdet.backends.cuda.compiler import compile_recording
+from pointdet.backends.cuda.compiler import compile_program
 from pointdet.backends.cuda.recorder import Recorder
 from pointdet.backends.cuda.runtime import CudaRuntime
 
@@ -30,8 +30,8 @@ def tune(
     seconds: dict[str, list[float]] = {layer: [] for layer in candidates}
     for trial in range(max(candidates.values(), default=0)):
         layers = [layer for layer, count in candidates.items() if trial < count]
-        recording = record(dict.fromkeys(layers, trial))
-        program = compile_recording(recording, options.arch, options.ptx)
+        recorded = record(dict.fromkeys(layers, trial))
+        program = compile_program(recorded, options.arch, options.ptx)
         with closing(CudaRuntime(program)) as runtime:
             rounds = [
                 [runtime.time_layers(c, thresholds) for _ in range(REPEATS)]

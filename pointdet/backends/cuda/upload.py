@@ -1,4 +1,4 @@
-"""Brings a frame's inputs to the start of an arena."""
+"""Uploads a cloud and its thresholds to the start of an arena."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ COPIER_SHARE = 0.225
 
 
 class Upload:
-    """`places` are those of point_data, point_size and score_threshold; the points lie last."""
+    """Sends clouds to a slot. `places` are those of point_data, point_size and score_threshold."""
 
     def __init__(
         self, resources: Resources, stream: Any, base: int, places: Sequence[Placed]
@@ -49,7 +49,7 @@ class Upload:
         self._source: NDArray | None = None  # kept alive while the driver may still read it
 
     def send(self, points: NDArray | DeviceArray, thresholds: NDArray) -> None:
-        """The caller may reuse `points` after `release_source`, or once the frame has finished."""
+        """Starts the upload. `points` may be reused after `release_source` or the frame's end."""
         count = len(points)
         self.point_size[()], self._thresholds[:] = count, thresholds
         if isinstance(points, DeviceArray):
@@ -71,7 +71,7 @@ class Upload:
             self._send_shared(points)
 
     def release_source(self) -> None:
-        """Waits for the copy alone. Called after the frame's launch, it delays no kernel.
+        """Waits for the upload alone. If called after the frame's launch, it delays no kernel.
 
         CUDA may read the source after an asynchronous copy has returned: pinned memory always,
         and ordinary memory where the GPU can reach it, as on GH200 and GB10.
@@ -81,6 +81,7 @@ class Upload:
             self._source = None
 
     def _send_shared(self, points: NDArray) -> None:
+        """Uploads a large cloud, of which each copier thread takes a share."""
         share, channels = int(len(points) * COPIER_SHARE) // SHARE_ROWS * SHARE_ROWS, self._channels
 
         def send_share(number: int) -> None:
@@ -97,7 +98,7 @@ class Upload:
 
     @cached_property
     def _channels(self) -> list[tuple[NDArray, Any]]:
-        """For each copier, pinned room for its share of the largest cloud, and a stream."""
+        """Each copier thread's stream, and pinned room for its share of the largest cloud."""
         rows, resources = int(self._capacity * COPIER_SHARE), self._resources
         rooms = (
             resources.pinned_memory(rows * self._row_bytes, write_only=True) for _ in range(COPIERS)
@@ -122,7 +123,7 @@ class Upload:
             copy_rows(points.address, points.row_stride, target, shape, self._stream)
 
     def recall(self) -> tuple[NDArray, NDArray]:
-        """The points and thresholds last sent, once the frame has finished."""
+        """Returns the points and thresholds last sent. The frame must have finished."""
         points = np.empty((int(self.point_size), self._points.shape[1]), np.float32)
         cu.cuMemcpyDtoH(points.ctypes.data, self._base + self._first, points.nbytes)
         return points, self._thresholds.copy()

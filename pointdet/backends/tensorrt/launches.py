@@ -92,7 +92,7 @@ class Launches:
     @classmethod
     def compiled(cls, name: str, call: PluginCall, arch: int) -> Self:
         require("triton", "tensorrt", "Building a TensorRT plan")
-        from pointdet.backends.cuda.compiler import compile_recording, target_for
+        from pointdet.backends.cuda.compiler import compile_program, target_for
         from pointdet.backends.cuda.recorder import record_graph
 
         graph, signature = _graph_of(name, call), call.signature
@@ -102,7 +102,7 @@ class Launches:
         ]
         if len({(tuple(r.sources), tuple(r.plan.launches)) for r in recordings}) == 1:
             del recordings[1:]
-        programs = [compile_recording(recording, arch) for recording in recordings]
+        programs = [compile_program(recording, arch) for recording in recordings]
         programs = [replace(p, plan=replace(p.plan, inputs=call.inputs)) for p in programs]
         return cls(programs, signature.max_batch)
 

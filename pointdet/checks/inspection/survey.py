@@ -48,7 +48,7 @@ def inspect_recording(
             report.topics = open_container(file, stated.layout).topics
     try:
         inputs = open_inputs(paths, estimator.spec)
-        recording, *others = inputs.parts
+        recording, *others = inputs.recordings
         report.notes += inputs.notes
         if others:
             report.notes.append(

@@ -64,7 +64,7 @@ def small_teams(process: int) -> ThreadPoolExecutor:
 
 
 def lanes() -> int:
-    """The float32 numbers in one of the processor's vectors."""
+    """Returns how many float32 numbers fit in one of the processor's vectors."""
     return compiler.processor().lanes
 
 
@@ -109,14 +109,14 @@ def _passed(arguments: tuple, words: list[int], copies: list[NDArray]) -> tuple:
 
 
 def even_chunk(count: int, each: int, most: int = sys.maxsize) -> int:
-    """A chunk of at most `most` items, of which every thread gets equally many: `each` or more."""
+    """Returns a chunk size, up to `most`, that gives every thread `each` or more equal chunks."""
     threads = thread_count()
     rounds = max(each, ceil(count / (most * threads)))
     return max(ceil(count / (rounds * threads)), 1)
 
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray:
-    """Like `np.empty`, but aligned, and in memory that is used again once no array refers to it.
+    """Returns an aligned array with undefined contents, whose memory is used again afterwards.
 
     Fresh memory would cost a page fault for every 4 KB, which threads must take in turns.
     """

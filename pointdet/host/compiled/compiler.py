@@ -42,7 +42,7 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit a compiler in mi
 
 
 class Processor(NamedTuple):
-    """What LLVM compiles for."""
+    """The processor that LLVM compiles for."""
 
     triple: str
     name: str
@@ -91,7 +91,7 @@ def processor() -> Processor:
 
 
 def _received(signature: Any, words: Array, places: Iterator[int]) -> Any:
-    """What a kernel sees of an argument. A number is passed in a word, and an array by its `id`."""
+    """Returns an argument as a kernel sees it. A number comes in a word, and an array by `id`."""
     if isinstance(signature, tuple) and not (signature and isinstance(signature[0], np.dtype)):
         return tuple(_received(item, words, places) for item in signature)
     if signature is None:
@@ -113,8 +113,8 @@ def _array_at(address: Value, kind: str) -> Array:
 
 
 def kernel_ir(kernel: Kernel, signature: tuple, constants: Mapping[str, Any]) -> str:
-    """The LLVM IR of `void kernel(arguments, start, stop, thread)`."""
-    with lock, language.recording() as listing:
+    """Returns a kernel's LLVM IR, as `void kernel(arguments, start, stop, thread)`."""
+    with lock, language.new_listing() as listing:
         span = Span(*(Value(name, INT) for name in ("%start", "%stop", "%thread")))
         kernel(span, *_received(signature, Array("%arguments", INT), count()), **constants)
     head = "define void @kernel(ptr %arguments, i64 %start, i64 %stop, i64 %thread) #0 {"
@@ -123,7 +123,7 @@ def kernel_ir(kernel: Kernel, signature: tuple, constants: Mapping[str, Any]) ->
 
 
 def optimised(source: str, target: Processor) -> tuple[Any, Any]:
-    """LLVM's machine for `target`, and the module that it has optimised and can now emit."""
+    """Returns LLVM's machine for `target`, and the module that it has optimised and can emit."""
     llvm = _llvm()
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
         target.name, target.features, opt=2, jit=True
@@ -161,7 +161,7 @@ _loaded: dict[tuple[str, Processor], Any] = {}  # LLVM's engines, which own the 
 
 
 def compiled(kernel: Kernel, signature: tuple, constants: Mapping[str, Any]) -> int:
-    """The address of the kernel's machine code."""
+    """Compiles and loads a kernel, and returns the address of its machine code."""
     with lock:
         llvm, key = _llvm(), (kernel_ir(kernel, signature, constants), processor())
         if key not in _loaded:

@@ -31,8 +31,8 @@ _listings: list[Listing] = []
 
 
 @contextmanager
-def recording() -> Iterator[Listing]:
-    """Collects the instructions that are written inside it. Only one thread may record."""
+def new_listing() -> Iterator[Listing]:
+    """Collects the instructions that are written inside it. Only one thread may use it."""
     _listings.append(Listing())
     try:
         yield _listings[-1]
@@ -99,15 +99,15 @@ class Value:
         return result
 
     def as_bits(self) -> "Value":
-        """A vector of conditions as an integer, whose lowest bit is the first lane's."""
+        """Returns a vector of conditions as an integer, whose lowest bit is the first lane's."""
         return Value(emit(f"zext {self.bits_as(f'i{self.lanes}')} to i64"), INT)
 
     def largest(self) -> "Value":
-        """The largest of a vector of float32 numbers."""
+        """Returns the largest of a vector of float32 numbers."""
         return call(f"llvm.vector.reduce.fmax.v{self.lanes}f32", FLOAT, self)
 
     def total(self) -> "Value":
-        """The sum of a vector of float32 numbers, from its first lane to its last."""
+        """Returns the sum of a vector of float32 numbers, added from its first lane to its last."""
         name = f"llvm.vector.reduce.fadd.v{self.lanes}f32"
         return call(name, FLOAT, "float 0.0", self) if self.lanes > 1 else self
 
@@ -130,7 +130,7 @@ class Value:
 
 
 def constant(number: Any, kind: str = INT) -> Value:
-    """A Python number as a `Value`, in `kind` if that can hold it. A `Value` stays as it is."""
+    """Returns a Python number as a `Value`, of `kind` if that can hold it. A `Value` is kept."""
     if isinstance(number, Value):
         return number
     if kind not in _SUFFIXES and not isinstance(number, float):
@@ -173,7 +173,7 @@ floor, ceil, popcount = _intrinsic("floor"), _intrinsic("ceil"), _intrinsic("ctp
 
 
 def lowest_bit(bits: Value) -> Value:
-    """The position of the lowest bit that is set."""
+    """Returns the position of the lowest bit that is set."""
     return call("llvm.cttz.i64", INT, bits, "i1 0")
 
 
@@ -188,7 +188,7 @@ def where(condition: Value, chosen: Any, otherwise: Any) -> Value:
 
 
 def maximum(value: Value, *others: Any) -> Value:
-    """The largest of some numbers. A NaN in the first is kept, so that overflows stay visible."""
+    """Returns the largest of some numbers. A NaN in the first is kept, to show an overflow."""
     return reduce(lambda best, other: where(best < other, other, best), others, value)
 
 
@@ -201,7 +201,7 @@ def clip(value: Value, low: Any, high: Any) -> Value:
 
 
 def exp(power: Value) -> Value:
-    """e to a float32 power of at most 0. Powers under -60 count as -60, to avoid denormals."""
+    """Returns e to a float32 power of at most 0. Powers are raised to -60, to avoid denormals."""
     power = maximum(power, -60.0)
     twos = floor(fma(power, 1.442695041, 0.5))
     rest = fma(twos, 2.12194440e-4, fma(twos, -0.693359375, power))  # ln 2, in two parts
@@ -263,13 +263,13 @@ class Array:
         call("llvm.prefetch.p0", "void", f"ptr {self._place(index)}", "i32 0", "i32 2", "i32 1")
 
     def unless(self, condition: Value, other: "Array") -> "Array":
-        """This row of numbers, or `other` if the condition holds."""
+        """Returns this row of numbers, or `other` if the condition holds."""
         pointer = emit(f"select {condition}, ptr {other.pointer}, ptr {self.pointer}")
         return Array(pointer, self.kind)
 
 
 def scratch(kind: str, length: int) -> Array:
-    """A short array on the thread's stack, with undefined contents."""
+    """Returns a short array on the thread's stack, with undefined contents."""
     stack = _listings[-1].stack
     name = f"%s{len(stack)}"
     stack.append(f"{name} = alloca [{length} x {kind}], align 64")

@@ -30,6 +30,8 @@ NativeKernel = ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_int64] * 3)
 
 
 class Team:
+    """A fixed number of threads, the caller included, that run one kernel at a time."""
+
     def __init__(self, size: int) -> None:
         self.size, self._in_use = size, Lock()
         self._job, self._members = np.zeros(ROW, np.int64), np.zeros((size, ROW), np.int64)
@@ -80,7 +82,7 @@ def _lead(
 
 
 def _follow(span: Span, job: Array, members: Array) -> None:
-    """Joins in each job that is still open when it is seen, for ever."""
+    """Joins in each job that is still open when it is seen. It never returns."""
     own, seen, looks = members[span.thread], Variable(0), Variable(0)
     with cl.forever():
         latest = job.atomic("load", LATEST)
@@ -103,6 +105,7 @@ def _follow(span: Span, job: Array, members: Array) -> None:
 
 
 def _work(job: Array, members: Array, thread: Value) -> None:
+    """Runs the chunks that are left: first of the thread's own share, and then of the others'."""
     kernel, arguments = (
         cl.emit(f"inttoptr {job[column]} to ptr") for column in (KERNEL, ARGUMENTS)
     )
@@ -118,7 +121,7 @@ def _work(job: Array, members: Array, thread: Value) -> None:
 
 
 def _wake_two(members: Array, thread: Value) -> None:
-    """Threads wake each other along a binary tree, since each waking is a slow system call."""
+    """Wakes a thread's two children in a binary tree, since each waking is a slow system call."""
     for other in cl.loop(2 * thread + 1, cl.minimum(2 * thread + 3, members.shape[0])):
         with cl.when(members.atomic("load", (other, ASLEEP)) != 0):
             members.atomic("xchg", (other, ASLEEP), 0)

@@ -57,7 +57,7 @@ def takes_layout(path: str) -> bool:
 
 
 def reader_for(path: str, layout: str | None) -> ModuleType:
-    """A file of unknown suffix is headerless binary if a layout is declared for it."""
+    """Returns a file's format module. With a layout, an unknown suffix means bare records."""
     ending = suffix(path)
     if ending in (".zstd", ".zst", ".gz", ".zip", ".bz2", ".xz"):
         raise InputError("it is compressed as a whole. Decompress it first")
@@ -78,7 +78,7 @@ def _module(name: str) -> ModuleType:
 
 
 def unreadable(path: str, error: BaseException) -> PointdetError:
-    """The error to report for a file. Raises one that is not the file's fault.
+    """Returns the error to report for a file, and raises any that is not the file's fault.
 
     Parsers meet damaged files with errors of every kind, and Rust ones with a BaseException.
     """

@@ -57,7 +57,10 @@ def _check_chunk_table(content: bytes, start: int, points: int) -> None:
 
 
 def _check_layers(content: bytes, start: int, header: Any) -> None:
-    """A LAS 1.4 chunk begins with a raw point, a count, and the size of each of its layers."""
+    """Refuses a LAS 1.4 chunk whose layers are larger than itself.
+
+    A chunk begins with a raw point, a count, and the size of each of its layers.
+    """
     lazrs = require("lazrs", "formats", "Reading LAZ files")
     point = header.point_format
     if point.id not in _LAYERS:

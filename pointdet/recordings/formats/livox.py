@@ -21,7 +21,7 @@ _POINT = (
 
 
 def is_custom_message(message_type: str) -> bool:
-    """Each driver has its own package: livox_ros_driver, livox_ros_driver2, livox_interfaces."""
+    """Returns whether a type is the CustomMsg of livox_ros_driver(2) or livox_interfaces."""
     return message_type.startswith("livox") and message_type.endswith("/CustomMsg")
 
 
@@ -37,8 +37,9 @@ def decode(data: memoryview, encoding: str) -> Frame:
     (count,) = struct.unpack_from(f"{order}16xI", data, at)
     check_points(count, len(_POINT))
     point = np.dtype([(name, order + kind) for name, kind in _POINT])
-    stride, body = point.itemsize + cdr, data[at + 20 :]  # CDR pads all but the last to 4 bytes
-    if not count * stride - cdr <= len(body) <= count * stride + 3:
+    padding = 1 if cdr else 0  # CDR pads each point but the last to a multiple of 4 bytes.
+    stride, body = point.itemsize + padding, data[at + 20 :]
+    if not count * stride - padding <= len(body) <= count * stride + 3:
         raise InputError(f"its Livox message has {len(body):,} bytes for {count:,} points")
     frame = frame_from_records(np.ndarray(count, point, body, strides=(stride,)))
     return stamped(frame, seconds * 10**9 + nanoseconds, tf_frame)

@@ -22,7 +22,7 @@ from pointdet.recordings.container import Place, Topic
 from pointdet.recordings.formats.point_cloud2 import FOXGLOVE
 from pointdet.recordings.formats.ros import Bag, Serialized
 from pointdet.recordings.limits import MAX_BYTES, MAX_HEADER_BYTES, check_bytes, decompress
-from pointdet.recordings.records import Bytes, Extent, read_bytes, read_packed
+from pointdet.recordings.records import Bytes, Extent, read_bytes, read_compressed
 
 _MAGIC_BYTES = 8
 _RECORD = struct.Struct("<BQ")  # opcode, length
@@ -147,7 +147,7 @@ def _is_complete(summary: Any) -> bool:
 
 
 def _walk(stream: BinaryIO, position: int) -> Iterator[tuple[int, int]]:
-    """Each record's opcode and position, with `stream` at its content."""
+    """Yields each record's opcode and position, with `stream` at its content."""
     end = stream.seek(0, SEEK_END)
     while position < end:
         stream.seek(position)
@@ -159,7 +159,7 @@ def _walk(stream: BinaryIO, position: int) -> Iterator[tuple[int, int]]:
 
 
 def _chunk_header(path: str, position: int) -> tuple[str, int, int, int, int]:
-    """Compression, decompressed size, CRC, and the stored records' start and size."""
+    """Returns a chunk's compression, unpacked size and CRC, and its data's start and size."""
     position += _RECORD.size
     size, crc, length = _CHUNK.unpack(read_bytes(path, position, _CHUNK.size).data)
     length = min(length, MAX_HEADER_BYTES)
@@ -171,7 +171,7 @@ def _chunk_header(path: str, position: int) -> tuple[str, int, int, int, int]:
 def _open_chunk(path: str, position: int) -> bytes:
     compression, size, crc, start, stored = _chunk_header(path, position)
     check_bytes(size)
-    data = read_packed(path, start, stored)
+    data = read_compressed(path, start, stored)
     records = decompress(data, compression, size) if compression else data
     if crc and zlib.crc32(records) != crc:
         raise InputError(f"its chunk at byte {position:,} is damaged: the checksum differs")

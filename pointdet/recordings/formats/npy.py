@@ -22,7 +22,7 @@ def decode(data: Bytes, path: str, layout: str | None) -> Frame:
 
 
 def parse_array(data: Bytes) -> np.ndarray:
-    """Not np.load, which sets aside whatever size the header declares."""
+    """Returns a .npy file's array. np.load would allocate whatever size the header declares."""
     header = BytesIO(data[:MAX_HEADER_BYTES].tobytes())
     if npy_format.read_magic(header) == (1, 0):
         shape, by_column, dtype = npy_format.read_array_header_1_0(header)
@@ -37,7 +37,7 @@ def parse_array(data: Bytes) -> np.ndarray:
 
 
 def frame_from_array(array: np.ndarray, layout: str | None) -> Frame:
-    """Named records, (points, columns), or an organised (rows, points, columns)."""
+    """Returns the frame in named records, (points, columns) or (rows, points, columns)."""
     if array.dtype.names:
         return frame_from_records(array)
     if array.ndim not in (2, 3) or array.dtype.kind not in "iuf" or not array.shape[-1]:

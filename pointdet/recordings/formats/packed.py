@@ -49,7 +49,7 @@ class Reader(Container):
             return _unpack(self)
 
     def _reading(self, file: "_TemporaryFile") -> Container:
-        """The index made earlier, for a copy that may have been unpacked again since."""
+        """Returns the indexed bag, pointed at `file`, since it may have been unpacked again."""
         if (bag := self._bag).path != file.path:
             bag = copy.copy(bag)
             bag.path = file.path
@@ -58,7 +58,7 @@ class Reader(Container):
 
 
 class _TemporaryFile:
-    """Removed when its last user lets go of it, or at exit."""
+    """A file that is removed when its last user lets go of it, or at exit."""
 
     def __init__(self) -> None:
         self.descriptor, self.path = mkstemp(prefix="pointdet-split-")
@@ -67,9 +67,10 @@ class _TemporaryFile:
 
 @lru_cache(maxsize=2)
 def _unpack(split: Reader) -> _TemporaryFile:
-    """rosbag2 leaves the zstd frame unended if the file's size is a multiple of 128 KiB.
+    """Decompresses a split to a temporary file.
 
-    So an open end is accepted here. A file that was really cut short fails as a bag.
+    An unended zstd frame is accepted, because rosbag2 leaves one if the file's size is a multiple
+    of 128 KiB. A file that was really cut short fails when it is read as a bag.
     """
     zstandard = require("zstandard", "formats", "Reading compressed ROS 2 bags")
     stream = zstandard.ZstdDecompressor().decompressobj(read_across_frames=True)

@@ -62,7 +62,7 @@ class Reader(Container):
         with _CONFIGURING:
             if topic not in self._configs:
                 self._configs[topic] = self._configure(topic)
-        config, payloads = self._configs[topic], self._from(topic, position, count)
+        config, payloads = self._configs[topic], self._payloads(topic, position, count)
         if config.model == library.Model.VLP16:
             payloads = [(stamp, body[:-1] + bytes([_VLP16_ID])) for stamp, body in payloads]
         packets = [library.VelodynePacket(stamp, body) for stamp, body in payloads]
@@ -74,13 +74,14 @@ class Reader(Container):
         return Frame("", points, _FIELDS, stamp.host)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Another process makes its own configurations, which cannot be pickled."""
+        """Leaves out the decoders' configurations, which cannot be pickled."""
         return vars(self) | {"_configs": {}}
 
-    def _from(self, topic: str, position: int, count: int) -> list[tuple[float, bytes]]:
+    def _payloads(self, topic: str, position: int, count: int) -> list[tuple[float, bytes]]:
         with _Capture(FileIO(self.path)) as file:
-            own = (p for p in _packets(file, position) if _name(p[2]) == topic)
-            return [(stamp, payload) for _, stamp, _, payload in islice(own, count)]
+            packets = _packets(file, position)
+            own = ((stamp, body) for _, stamp, sender, body in packets if _name(sender) == topic)
+            return list(islice(own, count))
 
     def _configure(self, topic: str) -> Any:
         library = _decoders()
@@ -90,7 +91,7 @@ class Reader(Container):
                 f"A capture's layout is the Velodyne model. {suggestion(self.layout, models)}"
             )
         _, position, count = self.frames[topic][0]
-        payloads = [payload for _, payload in self._from(topic, position, min(count, 20))]
+        payloads = [payload for _, payload in self._payloads(topic, position, min(count, 20))]
         model, calibration = models.get(self.layout), None
         if len({payload[-2:] for payload in payloads}) > 1:
             # An HDL-64E sends its calibration a byte at a time, where others send their model.
@@ -114,7 +115,7 @@ class _Turn:
         self.count = self.covered = 0
 
     def advance(self, position: int, azimuth: int) -> Place | None:
-        """Add a packet. Returns the turn before it, if it starts a new one."""
+        """Adds a packet. If that starts a new turn, it returns the finished one's place."""
         covered, finished = (azimuth - self.origin) % _FULL_TURN, None
         if covered < self.covered - _FULL_TURN // 50:  # a smaller step back is a late packet
             finished, self.position, self.count = self.place(), position, 0
@@ -139,7 +140,7 @@ class _Capture(BufferedReader):
 
 
 def _packets(file: BinaryIO, start: int = 0) -> Iterator[tuple[int, float, bytes, bytes]]:
-    """Each data packet's position, time, sender and payload, whatever the link layer."""
+    """Yields each data packet's position, time, sender and payload, whatever the link layer."""
     from dpkt.pcap import UniversalReader
 
     capture = UniversalReader(file)
@@ -155,7 +156,7 @@ def _packets(file: BinaryIO, start: int = 0) -> Iterator[tuple[int, float, bytes
 
 
 def _last_azimuth(payload: bytes) -> int:
-    """That of the last block in use: with dual returns, a VLS-128 leaves four of twelve empty."""
+    """Returns the last used block's azimuth. With dual returns a VLS-128 uses eight of twelve."""
     start = 11 * _BLOCK
     while start and (payload[start] != 0xFF or not any(payload[start + 2 : start + _BLOCK])):
         start -= _BLOCK

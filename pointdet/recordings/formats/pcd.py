@@ -2,7 +2,6 @@
 
 import re
 import struct
-from codecs import BOM_UTF8
 from functools import lru_cache
 
 import numpy as np
@@ -24,9 +23,7 @@ _LAST_LINE = re.compile(rb"^DATA[ \t]+(\w+)[ \t\r]*(\n|\Z)", re.MULTILINE)
 def decode(data: Bytes, path: str, layout: str | None) -> Frame:
     if not (end := _LAST_LINE.search(data.data, 0, MAX_HEADER_BYTES)):
         raise InputError("it has no PCD header that ends in a DATA line")
-    lines = (
-        data[: end.start()].tobytes().removeprefix(BOM_UTF8).decode(errors="replace").splitlines()
-    )
+    lines = data[: end.start()].tobytes().decode("utf-8-sig", "replace").splitlines()
     record, count = _parse_header(lines)
     encoding, body = end[1].decode().lower(), data[end.end() :]
     if encoding == "binary" or count == 0:
@@ -51,24 +48,21 @@ def _parse_header(lines: list[str]) -> tuple[np.dtype, int]:
     else:
         count = int(header["WIDTH"][0]) * int(header.get("HEIGHT", ["1"])[0])
     check_points(count, len(names))
-    described = names, header["TYPE"], header["SIZE"], repeats
-    return _record(*map(tuple, described)), count
+    fields = zip(names, header["TYPE"], header["SIZE"], repeats, strict=True)
+    return _record(tuple(fields)), count
 
 
 @lru_cache(maxsize=16)
-def _record(*described: tuple[str, ...]) -> np.dtype:
-    names, types, sizes, repeats = described
+def _record(fields: tuple[tuple[str, str, str, str], ...]) -> np.dtype:
+    """Returns the type of one point, given each field's name, TYPE, SIZE and COUNT."""
     record = []
-    for index, name in enumerate(names):
-        kind = f"<{types[index].lower()}{sizes[index]}"
-        if (
-            not re.fullmatch(r"<([iu][1248]|f[248])", kind)
-            or not 0 <= int(repeats[index]) < 1 << 16
-        ):
+    for index, (name, letter, size, count) in enumerate(fields):
+        kind = f"<{letter.lower()}{size}"
+        if not re.fullmatch(r"<([iu][1248]|f[248])", kind) or not 0 <= int(count) < 1 << 16:
             raise InputError(f"its field {name!r:.40} has an impossible TYPE, SIZE or COUNT")
-        if int(repeats[index]) == 0:  # it takes no room
+        if int(count) == 0:  # it takes no room
             continue
-        shape = () if int(repeats[index]) == 1 else (int(repeats[index]),)
+        shape = () if int(count) == 1 else (int(count),)
         record.append((f"_{index}" if name == "_" else name, kind, shape))
     return np.dtype(record)
 

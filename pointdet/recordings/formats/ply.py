@@ -36,7 +36,7 @@ class _Element:
     properties: list[list[str]] = field(default_factory=list)  # the words after "property"
 
     def record(self, byte_order: str, length_at: Callable[[np.dtype, str], int]) -> np.dtype:
-        """A list, which is how PCL writes padding, is taken to be as long as in the first row.
+        """Returns the type of one row. A list, as in PCL's padding, has its first row's length.
 
         `length_at` reads that length, given the fields before it and its own type.
         """
@@ -79,9 +79,10 @@ def decode(data: Bytes, path: str, layout: str | None) -> Frame:
 
 
 def _before_padding(body: Bytes, vertices: _Element, order: str) -> np.ndarray:
-    """PCL's binary writer gives a padding's length without its bytes.
+    """Returns the fields before the padding, in a file from PCL's faulty binary writer.
 
-    It also takes each later field from the wrong place in memory, so those are not read.
+    That gives a padding's length without its bytes, and takes each later field from the wrong place
+    in memory.
     """
     record = vertices.record(order, lambda *_: 0)
     records = records_in(body, record, vertices.count)
@@ -113,14 +114,14 @@ def _text_columns(body: Bytes, vertices: _Element, above: int, skip: int) -> dic
 
 
 def _check_lists(columns: Any) -> None:
-    """`columns` is a record array or a dictionary."""
+    """Refuses lists of changing length. `columns` is a record array or a dictionary."""
     for name in columns if isinstance(columns, dict) else columns.dtype.names:
         if name.startswith(_LENGTH) and (columns[name] != columns[name][:1]).any():
             raise InputError(_UNEVEN)
 
 
 def _parse_header(lines: list[str]) -> tuple[str, list[_Element]]:
-    """The encoding, and the elements up to and including the vertices."""
+    """Returns the encoding, and the elements up to and including the vertices."""
     encoding = ""
     elements: list[_Element] = []
     for line in lines:

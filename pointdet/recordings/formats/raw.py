@@ -40,7 +40,7 @@ def decode(data: Bytes, path: str, layout: str | None) -> Frame:
 
 
 def advice_for(path: str) -> str:
-    """What would make a file of unknown suffix readable."""
+    """Returns advice on how to make a file of unknown suffix readable."""
     start = read_bytes(path, 0, min(Path(path).stat().st_size, 1 << 16))
     with suppress(InputError):
         if _evident_width(start, _float_size(start)):
@@ -75,7 +75,7 @@ def _check_whole(data: Bytes, record_size: int) -> None:
 
 
 def _top_bytes(data: Bytes, size: int, runs: int, length: int) -> Bytes:
-    """(runs, length) from runs of consecutive floats spread over the file; fewer if it is short."""
+    """Returns (runs, length) the top bytes of runs of floats. A short file gives one run."""
     top = data[size - 1 :: size]
     if (step := len(top) // runs) < length:
         return top.reshape(1, -1)
@@ -83,7 +83,7 @@ def _top_bytes(data: Bytes, size: int, runs: int, length: int) -> Bytes:
 
 
 def _plainly_four_floats(data: Bytes) -> bool:
-    """A quick test that a scan in firing order passes, and a file of another width cannot."""
+    """Returns whether a quick test shows four floats a point, as in a scan in firing order."""
     if len(data) < 4096:
         return False
     top = _top_bytes(data, 4, 8, 128).ravel()
@@ -103,7 +103,7 @@ def _float_size(data: Bytes) -> int:
 
 
 def _evident_width(data: Bytes, size: int) -> int | None:
-    """The shortest distance at which values clearly repeat, if there is one."""
+    """Returns the fewest floats after which values clearly repeat, or None."""
     top = _top_bytes(data, size, 32, 512)
     if top.size < 64:
         return None
@@ -120,7 +120,7 @@ def _evident_width(data: Bytes, size: int) -> int | None:
 
 
 def _repeats(top: Bytes) -> list[int]:
-    """For each lag from 1 to `_WIDEST`, how many values come again so much later in their run."""
+    """Counts, for each lag from 1 to `_WIDEST`, the values that recur at that lag in their run."""
     line = top.tobytes() + bytes(_WIDEST)  # Runs are compared in one go, and their ends left out.
     lagged = np.ndarray((_WIDEST + 1, top.size), np.uint8, line, strides=(1, 1))
     same = lagged[1:] == lagged[0]
@@ -129,7 +129,7 @@ def _repeats(top: Bytes) -> list[int]:
 
 
 def _usual_width(data: Bytes, size: int) -> int:
-    """A file too short or too even to show its width is KITTI's if it can be nothing else."""
+    """Returns KITTI's four for a file that shows no width, or refuses it if another may fit."""
     fitting = [width for width in (3, 4, 5, 6) if len(data) % (width * size) == 0]
     if fitting in ([], [4]):
         return 4

@@ -46,7 +46,7 @@ def decode(data: Bytes, path: str, layout: str | None) -> Frame:
 
 
 def read_table(data: Bytes) -> tuple[NDArray[np.float64], list[str] | None]:
-    """The columns that hold numbers, and their names if a header gives them."""
+    """Returns the columns that hold numbers, and their names if a header gives them."""
     lines = text_lines(data)
     first, delimiter = _first_row(lines)
     if first == len(lines):
@@ -81,7 +81,7 @@ def text_lines(data: Bytes) -> list[str]:
 
 
 def _check_line_count(data: Bytes) -> None:
-    """Counted in the bytes, because a list of the lines would take ten times the memory."""
+    """Refuses too many lines. It counts bytes, as a list of lines takes ten times the memory."""
     if len(data) < MAX_FILE_POINTS:
         return
     filled = ends = 0
@@ -97,7 +97,7 @@ def _check_line_count(data: Bytes) -> None:
 def parse_rows(
     rows: list[str], delimiter: str | None, used: Sequence[int] | None = None, above: int = 0
 ) -> NDArray[np.float64]:
-    """(rows, columns), without blank rows. `above` is how many lines precede them in the file."""
+    """Returns the table of the rows that are not blank. `above` lines precede them in the file."""
 
     def load(rows: list[str], **options: Any) -> NDArray[np.float64]:
         check_points(len(rows), len(_cells(rows[0], delimiter)))
@@ -125,7 +125,7 @@ def values_in(record: np.dtype) -> int:
 def declared_columns(
     data: Bytes, record: np.dtype, count: int, header_lines: int, skip: int = 0
 ) -> dict[str, np.ndarray]:
-    """The single-valued fields of `count` rows that a header declared, after `skip` other rows."""
+    """Returns the single-valued fields of a header's `count` rows, which follow `skip` others."""
     width = values_in(record)
     check_points(count, width)
     rows = [*filter(str.strip, text_lines(data))][skip : skip + count]
@@ -140,7 +140,7 @@ def declared_columns(
 
 
 def _first_row(lines: list[str]) -> tuple[int, str | None]:
-    """The first line with three numbers, and what separates them (None for spaces)."""
+    """Returns the first line that has three numbers, and its delimiter, or None for spaces."""
     for index, line in enumerate(lines[:_LINES_ABOVE]):
         delimiter = next((mark for mark in ";\t|," if mark in line.strip()), None)
         if _is_spaced(line[:_LONGEST_LINE]):
@@ -158,20 +158,20 @@ def _first_row(lines: list[str]) -> tuple[int, str | None]:
 
 
 def _is_data(line: str) -> bool:
-    """Not blank, and not a comment. A spreadsheet's #N/A is data, and is refused."""
+    """Returns whether a line is neither blank nor a comment. A spreadsheet's #N/A is data."""
     line = line.lstrip(_BLANK)
     return bool(line) and (line[0] != "#" or bool(re.match(r"#[A-Z]+(/A|/0!|!|\?)", line)))
 
 
 def _is_spaced(line: str) -> bool:
-    """Whether a line is numbers aligned with spaces or runs of tabs; any commas are decimal."""
+    """Returns whether a line is numbers aligned by spaces or tabs, so that commas are decimal."""
     words = line.split()
     numbers = all(word[-1] != "," and _is_number(word.replace(",", ".")) for word in words)
     return numbers and len(words) > 2 and (" " in line.strip() or "\t\t" in line.strip())
 
 
 def _header(lines: list[str], delimiter: str | None, width: int) -> list[str] | None:
-    """The last line that names x, y and z, or else a last line with a name for each column."""
+    """Returns the names in the last line that has x, y and z, or else one for each column."""
     filled = [line for line in lines if line.strip(_BLANK)]
     for line in reversed(filled):
         for mark in (delimiter, ",", ";", None):
@@ -197,7 +197,7 @@ def _cells(line: str, delimiter: str | None) -> list[str]:
 
 
 def _is_numeric(rows: list[list[str]], column: int) -> bool:
-    """Judged on several rows, so that one empty or stray cell does not lose a whole column."""
+    """Returns whether most of a column's cells are numbers, so that a stray one loses nothing."""
     cells = [row[column] for row in rows if column < len(row) and row[column]]
     return bool(cells) and 2 * sum(map(_is_number, cells)) >= len(cells)
 

@@ -1,4 +1,4 @@
-"""Boxes in the lidar's frame to KITTI objects in the camera's, and back."""
+"""Converts boxes in the lidar's frame to KITTI's objects in the camera's, and back."""
 
 from dataclasses import replace
 from itertools import product

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from pointdet.backends.cuda.arena import Arena
-from pointdet.backends.cuda.c_library.capacities import fixed_capacities, for_each_pass
+from pointdet.backends.cuda.c_library import fixed_capacities, for_each_pass
 from pointdet.backends.cuda.frames import FramePlans, tables
 from pointdet.backends.cuda.program import Program
 from pointdet.backends.engine import load_engine

@@ -1,21 +1,24 @@
-"""An engine as a C library: the sources in `files`, and the tables that they replay."""
+"""Writes an engine as a C library: the sources in `files`, and tables of the launches to replay."""
 
+import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from pointdet.backends.cuda.c_library.capacities import fixed_capacities, for_each_pass
 from pointdet.backends.cuda.c_library.declarations import driver_header
 from pointdet.backends.cuda.c_library.inputs import tables_header
 from pointdet.backends.cuda.c_library.tables import engine_files
 from pointdet.backends.cuda.frames import FramePlans
-from pointdet.backends.cuda.program import Program
+from pointdet.backends.cuda.program import LaunchPlan, Program
 from pointdet.backends.engine import Engine
-from pointdet.errors import ConfigError
+from pointdet.errors import ConfigError, suggestion
 from pointdet.frames import FrameInput
 
 FILES = Path(__file__).with_name("files")
+# Times the model's starting capacities, which suit its own data set and little more.
+DEFAULT_FACTOR = 2
+MAX_FACTOR = 64
 
 
 def write_library(
@@ -45,3 +48,35 @@ def write_library(
     (generated / "engine.c").write_text(source, "ascii")
     (generated / "engine.bin").write_bytes(binary)
     return rows
+
+
+def fixed_capacities(plan: LaunchPlan, asked: Mapping[str, float]) -> dict[str, int]:
+    """Returns the rows of each buffer that a frame can outgrow, in the order they are filled.
+
+    `asked` has rows by name, and under "" a factor for the starting capacities of the rest.
+    """
+    axes = {name: rows for name, rows in plan.variable_axes.items() if rows.limit}
+    for name, value in asked.items():
+        if not name and not 0.01 <= value <= MAX_FACTOR:
+            raise ConfigError(
+                f"--capacity {value:g} is a factor for all buffers; expected 0.01 to {MAX_FACTOR}. "
+                "Give one buffer's rows by its name, as in point_size=500000."
+            )
+        if name and name not in axes:
+            raise ConfigError(f"The model has no capacity {name!r}. {suggestion(name, axes)}")
+        if name and not (1 <= value <= axes[name].limit and value == int(value)):
+            raise ConfigError(
+                f"The capacity {name} is {value:g}; expected a whole number from 1 to "
+                f"{axes[name].limit:,}."
+            )
+    factor = asked.get("", DEFAULT_FACTOR)
+    return {
+        name: int(asked.get(name) or min(max(factor * rows.capacity, 1), rows.limit))
+        for name, rows in axes.items()
+    }
+
+
+def for_each_pass(plan: LaunchPlan, capacities: Mapping[str, int]) -> dict[str, int]:
+    """Returns the capacities of a whole frame's plan: the model's, repeated for each pass."""
+    names = [name for name, rows in plan.variable_axes.items() if rows.limit]
+    return {name: capacities[re.sub(r" of pass \d+$", "", name)] for name in names}

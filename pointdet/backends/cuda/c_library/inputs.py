@@ -1,4 +1,4 @@
-"""What the C needs to fill in the tables of `cuda.frames`, and those tables' first contents."""
+"""The C library's side of `cuda.frames`: its tables' declarations, offsets and first contents."""
 
 from typing import Any
 
@@ -6,8 +6,13 @@ import numpy as np
 
 from pointdet.backends import input_checks
 from pointdet.backends.cuda.arena import Arena
-from pointdet.backends.cuda.c_library.declarations import HEADER_START, struct_lines
-from pointdet.backends.cuda.c_library.literals import ABSENT, Array, counted
+from pointdet.backends.cuda.c_library.declarations import (
+    ABSENT,
+    HEADER_START,
+    Array,
+    counted,
+    struct_lines,
+)
 from pointdet.backends.cuda.frames import tables
 from pointdet.backends.engine import Header
 from pointdet.errors import ConfigError
@@ -17,6 +22,7 @@ from pointdet.specs import ModelInfo
 
 
 def tables_header(info: ModelInfo) -> str:
+    """Returns the text of tables.h."""
     numbers = {
         "SWEEPS": info.sweeps,
         "OLDEST": MAX_SWEEP_AGE,
@@ -36,7 +42,7 @@ def tables_header(info: ModelInfo) -> str:
 
 
 def first_inputs(header: Header, fixed: FrameInput, arena: Arena) -> bytes:
-    """The start of the arena for a frame of one empty sweep."""
+    """Returns the bytes at the start of the arena for a frame of one empty sweep."""
     sweep, plan = fixed.sweeps[0], arena.plan
     if (rules := tables.rules_of(sweep, sweep.frame.records)) is None:
         raise ConfigError(
@@ -56,6 +62,7 @@ def first_inputs(header: Header, fixed: FrameInput, arena: Arena) -> bytes:
 
 
 def input_members(info: ModelInfo, fixed: FrameInput, arena: Arena) -> dict[str, Any]:
+    """Returns the members of engine.h's `Engine` that say where a cloud's description goes."""
     rows, placing, thresholds = (arena.places[arena.plan.tensors[n]] for n in arena.plan.inputs)
     sources = [
         # Only their values would tell the ages of stacked sweeps from a driver's time of each beam.
@@ -67,7 +74,7 @@ def input_members(info: ModelInfo, fixed: FrameInput, arena: Arena) -> dict[str,
         "thresholds": thresholds.offset,
         "placing": placing.offset,
         "rows": rows.offset,
-        "sources": Array("Source", sources),
+        "sources": Array("FeatureFields", sources),
         "time_feature": fixed.setup.time_feature or ABSENT,
         "intensity_feature": ABSENT,
     }

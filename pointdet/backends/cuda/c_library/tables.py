@@ -5,8 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from pointdet.backends.cuda.arena import Arena, align
+from pointdet.backends.cuda.c_library.declarations import ABSENT, Name, counted, literal
 from pointdet.backends.cuda.c_library.inputs import first_inputs, input_members
-from pointdet.backends.cuda.c_library.literals import ABSENT, Name, counted, literal
 from pointdet.backends.cuda.launcher import arguments_of, constant_offsets, grid_of
 from pointdet.backends.cuda.program import Pointer, Program
 from pointdet.backends.cuda.slot import overflow_message
@@ -21,7 +21,7 @@ _BOX_WIDTH = 9  # without a velocity
 def engine_files(
     header: Header, program: Program, fixed: FrameInput, capacities: Mapping[str, int]
 ) -> tuple[str, bytes]:
-    """The text of engine.c, and the bytes of engine.bin: constants, kernels and first inputs."""
+    """Returns engine.c's text, and engine.bin's bytes: constants, kernels and first inputs."""
     plan = program.plan
     arena = Arena(plan, program.constants, capacities)
     offsets, size = constant_offsets(program)
@@ -93,7 +93,7 @@ def _model(header: Header, program: Program, fixed: FrameInput, box_width: int) 
 
 def _launches(program: Program, arena: Arena, capacities: Mapping[str, int]) -> list[Any]:
     launches, (offsets, _) = program.plan.launches, constant_offsets(program)
-    awaited = {index for launch in launches for index in launch.after}
+    last = program.plan.last_launches
 
     def argument(value: Any) -> tuple[Name, int]:
         if not isinstance(value, Pointer):
@@ -118,7 +118,7 @@ def _launches(program: Program, arena: Arena, capacities: Mapping[str, int]) -> 
                 [argument(value) for value in arguments_of(launch, capacities)],
             ),
             **counted("after", "after_count", "size_t", list(launch.after)),
-            "last": index not in awaited,
+            "last": index in last,
         }
         for index, launch in enumerate(launches)
     ]

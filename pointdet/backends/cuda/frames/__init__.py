@@ -19,7 +19,7 @@ def plans_as_arrays(plans: Mapping[int, LaunchPlan]) -> dict[str, NDArray]:
 
 
 class FramePlans:
-    """An engine's launch plans for whole frames, by their number of passes. Format 1 has none."""
+    """An engine's launch plans for whole frames, by number of passes. Engine format 1 has none."""
 
     def __init__(self, arrays: Mapping[str, NDArray]) -> None:
         names = [name for name in arrays if name.startswith((_PREFIX, _FORMAT_2_PREFIX))]

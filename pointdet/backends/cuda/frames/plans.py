@@ -24,7 +24,7 @@ PROGRAMS, BLOCK, BOX_BLOCK = 256, 512, 32
 def record_frame_plans(
     model: Recorder, all_round: bool, drop_own_vehicle: bool = False
 ) -> dict[int, LaunchPlan]:
-    """By their number of passes. Their further kernels are added to `model.sources`.
+    """Returns the plans by their number of passes, and adds their kernels to `model.sources`.
 
     There are none unless the model gives a list of boxes whose length has a bound.
     """
@@ -42,7 +42,7 @@ def record_frame_plans(
 
 class _FrameRecorder(Recorder):
     def __init__(self, model: Recorder) -> None:
-        """The first pass keeps the model's own buffers, so that its constants keep their places."""
+        """Starts with the model's buffers, so that its constants keep their indices."""
         super().__init__(model.target, model.precision, sources=model.sources)
         self._model = model
         self.plan.buffers.extend(model.plan.buffers)
@@ -76,12 +76,13 @@ class _FrameRecorder(Recorder):
         return self.plan
 
     def _named(self, tensor: str, buffers: Mapping[int, int] | None = None) -> Buffer:
+        """Returns a model tensor's buffer. `buffers` maps the model's indices to a pass's."""
         index = self._model.plan.tensors[tensor]
         index = buffers[index] if buffers else index
         return Buffer(index, self.plan.buffers[index].shape, self.plan.buffers[index].dtype)
 
     def _unpack(self, clouds: Sequence[Buffer]) -> Buffer:
-        """Returns the table `placing`."""
+        """Records the kernels that fill each pass's cloud, and returns the table `placing`."""
         features = clouds[0].sizes[1]
         shapes = {
             "/sweeps": (MAX_SWEEPS, tables.row_type(features).itemsize // 4),
@@ -105,7 +106,7 @@ class _FrameRecorder(Recorder):
         return placing.read_only
 
     def _add_pass(self, number: int, cloud: Buffer) -> dict[str, Buffer]:
-        """Repeats the model's launches on buffers of the pass's own, which grow on their own."""
+        """Repeats the model's launches on one pass's buffers, and returns its outputs."""
         model, suffix = self._model.plan, f" of pass {number + 1}" if number else ""
         shared = {*self._model.constants, self._thresholds.index, self._point_size.index}
         buffers = {model.tensors["point_data"]: cloud.index}
@@ -114,25 +115,23 @@ class _FrameRecorder(Recorder):
                 buffers[index] = index
             elif index not in buffers:
                 buffers[index] = len(self.plan.buffers)
-                self.plan.buffers.append(replace(storage, shape=_own(storage.shape, suffix)))
+                self.plan.buffers.append(replace(storage, shape=_for_pass(storage.shape, suffix)))
         for name, index in model.tensors.items():
             self.plan.tensors[name if index in shared else name + suffix] = buffers[index]
         self.plan.flags.update({buffers[flag]: layer for flag, layer in model.flags.items()})
 
-        first = len(self.plan.launches)
-        awaited = {earlier for launch in self.plan.launches for earlier in launch.after}
-        last = tuple(index for index in range(first) if index not in awaited)
+        first, last = len(self.plan.launches), self.plan.last_launches
         for launch in model.launches:
             after = tuple(first + earlier for earlier in launch.after) or last
             arguments = tuple(
                 Pointer(buffers[a.buffer]) if isinstance(a, Pointer) else a
-                for a in _own(launch.arguments, suffix)
+                for a in _for_pass(launch.arguments, suffix)
             )
             # Whichever launch names a buffer last comes after all that write it.
             for index in set(launch.buffers) - shared:
                 self._writer[buffers[index]] = len(self.plan.launches)
             self._ancestors.append(set(after).union(*(self._ancestors[n] for n in after)))
-            grid = _own(launch.grid, suffix)
+            grid = _for_pass(launch.grid, suffix)
             self.plan.launches.append(replace(launch, grid=grid, arguments=arguments, after=after))
 
         rows = self._named(model.outputs["boxes"]).shape[0]
@@ -142,6 +141,7 @@ class _FrameRecorder(Recorder):
         return {role: self._named(name, buffers).read_only for role, name in names.items()}
 
     def _merge(self, found: Sequence[dict[str, Buffer]], placing: Buffer) -> dict[str, Buffer]:
+        """Records the kernels that join the passes' boxes, and returns the merged outputs."""
         each, columns = found[0]["boxes"].sizes
         capacity = each * len(found)
         joined, others, kept = (self.scratch([capacity, columns], "float32") for _ in range(3))
@@ -166,8 +166,8 @@ class _FrameRecorder(Recorder):
         return {"boxes": kept, "count": kept_count, "voxel_num": kept_count}
 
 
-def _own(sizes: tuple[Any, ...], suffix: str) -> tuple[Any, ...]:
-    """`sizes` by a pass's own counts. All passes have the same number of points."""
+def _for_pass(sizes: tuple[Any, ...], suffix: str) -> tuple[Any, ...]:
+    """Renames the counts in `sizes` to one pass's. All passes share the number of points."""
 
     def renamed(size: Any) -> Any:
         if isinstance(size, Scaled):

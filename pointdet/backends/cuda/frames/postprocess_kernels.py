@@ -1,4 +1,4 @@
-"""The passes' boxes to a frame's. The reference is `frames.postprocess`."""
+"""Kernels that make a frame's boxes from its passes'. Their reference is `frames.postprocess`."""
 
 import math
 
@@ -19,7 +19,7 @@ YAW, SCORE, VELOCITY = tl.constexpr(6), tl.constexpr(7), tl.constexpr(9)
 
 @triton.jit
 def _found(count: tl.tensor, voxel_num: tl.tensor, capacity: tl.tensor) -> tl.tensor:
-    """A pass with no point in range has no boxes, as in `Boxes.from_outputs`."""
+    """Returns a pass's number of boxes. As in `Boxes.from_outputs`, it is 0 with no voxels."""
     return tl.where(tl.load(voxel_num) == 0, 0, rows_in_use(count, capacity))
 
 
@@ -54,7 +54,7 @@ def join_passes(
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """A box's place is the number of better ones. Ties go by pass, then by row."""
+    """Joins the passes' boxes by falling score. Ties go by pass, and then by row."""
     await_inputs(OVERLAP)
     row, total = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), 0
     for turn in tl.static_range(len(passes)):
@@ -83,7 +83,7 @@ def join_passes(
 
 @triton.jit
 def _covers(box: tl.tensor, live: tl.tensor, placing: tl.tensor) -> tl.tensor:
-    """Whether each footprint covers the sensor."""
+    """Returns whether each box's footprint covers the sensor."""
     x, y, half_x, half_y, cos, sin = load_footprint(box, live)
     dx, dy = number(placing + TO_MODEL + 3) - x, number(placing + TO_MODEL + 7) - y
     return live & (tl.abs(dx * cos + dy * sin) <= half_x) & (tl.abs(dy * cos - dx * sin) <= half_y)
@@ -131,7 +131,7 @@ def drop_own_vehicle(
 
 @triton.jit
 def _projected(matrix: tl.tensor, x: tl.tensor, y: tl.tensor) -> tl.tuple:
-    """A level direction after the matrix, seen from above."""
+    """Returns the x and y of a level direction after the matrix."""
     return (
         number(matrix) * x + number(matrix + 1) * y,
         number(matrix + 4) * x + number(matrix + 5) * y,
@@ -140,7 +140,7 @@ def _projected(matrix: tl.tensor, x: tl.tensor, y: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _angle(x: tl.tensor, y: tl.tensor) -> tl.tensor:
-    """atan2, which the interpreter lacks: from the nearest axis, each step cubes the error."""
+    """Computes atan2, which Triton's interpreter lacks. Each step cubes the first guess's error."""
     upright = tl.where(y > 0, PI / 2, -PI / 2)
     angle = tl.where(tl.abs(x) >= tl.abs(y), tl.where(x >= 0, 0.0, 2 * upright), upright)
     for _ in range(4):

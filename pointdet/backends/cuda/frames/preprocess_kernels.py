@@ -1,4 +1,4 @@
-"""Records to clouds. The reference is `frames.preprocess`, and `tables` has the tables' layout.
+"""Kernels that unpack records, as `frames.preprocess` does. `tables` has their inputs' layout.
 
 Sweeps are cut into blocks, and each program takes a run of blocks. One kernel counts the points
 that each program keeps, so that the next can write them side by side in their own order.
@@ -31,7 +31,7 @@ RULES, RULE = (
 
 @triton.jit
 def number(address: tl.tensor) -> tl.tensor:
-    """A float32 in a table of int32."""
+    """Loads a float32 from a table of int32."""
     return tl.load(address).to(tl.float32, bitcast=True)
 
 
@@ -47,7 +47,7 @@ def moved(matrix: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor) -> tl.tup
 
 @triton.jit
 def _four_bytes(words: tl.tensor, at: tl.tensor, size: tl.tensor, live: tl.tensor) -> tl.tensor:
-    """The uint32 at any byte, from aligned loads. Only its first `size` bytes are sure."""
+    """Loads the uint32 at any byte `at`, by aligned loads. Its first `size` bytes are valid."""
     first = tl.load(words + (at >> 2), live, 0).to(tl.uint64)
     second = tl.load(words + (at >> 2) + 1, live & ((at & 3) + size > 4), 0).to(tl.uint64)
     return ((first | second << 32) >> ((at & 3) * 8).to(tl.uint64)).to(tl.uint32)
@@ -55,6 +55,7 @@ def _four_bytes(words: tl.tensor, at: tl.tensor, size: tl.tensor, live: tl.tenso
 
 @triton.jit
 def _feature(row: tl.tensor, index: tl.tensor, point: tl.tensor, live: tl.tensor) -> tl.tensor:
+    """Returns one feature of some points, by the rule in their sweep's row."""
     rule = row + RULES + index * RULE
     words = tl.load(row.to(tl.pointer_type(tl.int64))).to(tl.pointer_type(tl.uint32))
     at, kind = point * tl.load(row + STRIDE) + tl.load(rule), tl.load(rule + 1)
@@ -93,7 +94,7 @@ def _in_crop(row: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor) -> tl.ten
 def _blocks(
     sweeps: tl.tensor, placing: tl.tensor, FEATURES: tl.constexpr, BLOCK: tl.constexpr
 ) -> tl.tuple:
-    """The blocks of each sweep, and the first and the end of this program's run."""
+    """Returns each sweep's number of blocks, and the range of blocks that this program takes."""
     sweep = tl.arange(0, SWEEPS)
     counts = tl.load(
         sweeps + sweep * (RULES + FEATURES * RULE) + COUNT, sweep < tl.load(placing), 0
@@ -113,7 +114,11 @@ def _read_block(
     FEATURES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> tl.tuple:
-    """A block's sweep and row; its points' indices, x, y and z; those kept; those with no echo."""
+    """Reads a block of points.
+
+    Returns its sweep's number and row, its points' indices, their x, y and z, which of them are
+    kept, and which had no echo.
+    """
     passed = tl.cumsum(blocks) <= block
     sweep = tl.sum(passed.to(tl.int32))
     row = sweeps + sweep * (RULES + FEATURES * RULE)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
 from pointdet.errors import ConfigError, PrecisionError
-from pointdet.graph import Arrays, Buffer, Gpu, Rows, Spec, Weights, ceil_div
+from pointdet.graph import Arrays, Buffer, Buffers, Gpu, Rows, Spec, Weights, ceil_div
 from pointdet.graph.layer import expect_inputs, expect_spec
 from pointdet.graph.tensors import DType
 from pointdet.graph.wiring import expect_count, expect_index, index_of
@@ -81,7 +81,7 @@ class GatherConv(Linear):
         return {"rows": Spec((rows, self.channels), "float32" if self.wide else "float")}
 
     def _check_rows(self, sources: Sequence[Spec], indexed: Spec) -> None:
-        """`indexed` is the table or, without one, the first source."""
+        """Checks that the sources' rows fit `indexed`: the table, or else the first source."""
         if not self.table and not indexed.rows and indexed.kind is not None:
             raise ConfigError(f"its input has the fixed shape {indexed}; expected sparse features.")
         what = "a neighbour table, as from sparse_neighbours"
@@ -109,7 +109,7 @@ class GatherConv(Linear):
         return Product(weights["weight"], weights.get("bias"), self.relu)
 
     def cpu(self, inputs: Arrays, weights: Weights) -> Arrays:
-        """The plain convolution, which the GPU's kernels and `prepare_cpu` are checked against."""
+        """Computes the plain convolution, against which the faster kernels are checked."""
         sources, count, table, residual = self.operands(inputs)
         taps = len(weights["weight"]) // sum(self.widths)
         blocks = np.split(weights["weight"], np.cumsum(np.repeat(self.widths, taps))[:-1])
@@ -121,9 +121,7 @@ class GatherConv(Linear):
             total += residual[:count]
         return [np.maximum(total, 0) if self.relu else total]
 
-    def gpu(
-        self, gpu: Gpu, inputs: Sequence[Buffer], outputs: Sequence[Buffer], weights: Weights
-    ) -> None:
+    def gpu(self, gpu: Gpu, inputs: Buffers, outputs: Buffers, weights: Weights) -> None:
         from pointdet.layers.primitives.gather_conv import kernels
 
         sources, widths, weight = tuple(inputs[: len(self.widths)]), self.widths, weights["weight"]
@@ -186,7 +184,8 @@ class GatherConv(Linear):
             stages=tiles.stages,
         )
 
-    def _splits(self, sources: Sequence[Buffer], output: Buffer) -> bool:
+    def _splits(self, sources: Buffers, output: Buffer) -> bool:
+        """Returns whether the source is a few FP32 features that `halves` should split."""
         first = sources[0]
         narrows = (first.dtype, output.dtype) == ("float32", "float16") and first.count is not None
         return narrows and self.widths == first.sizes[1:] and self.widths[0] <= MOST_FEATURES

@@ -24,9 +24,8 @@ def in_panels(weight: NDArray) -> NDArray:
     """
     processor, (*outer, depth, channels) = compiler.processor(), weight.shape
     columns = processor.lanes * processor.registers // 8
-    while columns > processor.lanes and -channels % columns > max(
-        channels // 8, processor.lanes - 1
-    ):
+    most_padding = max(channels // 8, processor.lanes - 1)
+    while columns > processor.lanes and -channels % columns > most_padding:
         columns //= 2
     panels = ceil(channels / columns)
     packed = compiled.empty((*outer, panels, depth, columns))
@@ -44,7 +43,7 @@ def padded_to(values: NDArray, channels: int) -> NDArray:
 
 
 def tiles_of(count: Value, columns: int) -> Iterator[tuple[Value, list[Value]]]:
-    """A compiled loop over `count` rows, as many at once as have room for their sums in registers.
+    """Makes a compiled loop over `count` rows, in tiles whose sums just fit the registers.
 
     Yields a tile's number and its rows. The last tile is filled up with copies of the last row.
     """
@@ -77,7 +76,7 @@ def multiply_tile(
 
 
 class Product:
-    """`bias + rows @ weight`, on all cores. With a table, an output's rows lie side by side."""
+    """Computes `bias + rows @ weight` on all cores. A table gathers one row for each tap."""
 
     def __init__(self, weight: NDArray, bias: NDArray | None = None, relu: bool = False) -> None:
         self.channels, self.relu, self.weight = weight.shape[1], relu, in_panels(weight)
@@ -121,7 +120,7 @@ def _convolve(
     relu: Value,
     COLUMNS: int,
 ) -> None:
-    """A task is one panel of some output rows, in which the taps' products are added up."""
+    """Runs tasks, each of which adds up the taps' products for one panel of some output rows."""
     reads, writes = cl.scratch(cl.INT32, TASK_ROWS + 1), cl.scratch(cl.INT32, TASK_ROWS + 1)
     lowest = cl.where(relu != 0, 0.0, -np.inf)
     # A plain product needs no passes of its own for the bias and the ReLU.

@@ -16,7 +16,7 @@ BLOCK = 128
 
 
 def split_features(gpu: Gpu, source: Buffer, weight: NDArray) -> tuple[Buffer, NDArray]:
-    """The new rows, and their weights: (taps * features, channels) to (taps * WIDTH, channels)."""
+    """Splits a source's rows, and returns them with weights (taps * WIDTH, channels) to match."""
     from pointdet.layers.primitives.gather_conv import kernels
 
     capacity, features = source.shape[0], source.sizes[1]

@@ -1,7 +1,8 @@
-"""How the sm_90 kernel takes on a layer. The rules come from timing every layer on an H100."""
+"""Chooses the sm_90 kernel's tiles and warps for a layer, by rules from timings on an H100."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,24 +39,21 @@ class Schedule:
 
     @property
     def launch_registers(self) -> int:
-        """What each thread starts with, before the producer gives its spare ones away."""
-        return (
-            -(-(self.consumers * self.registers + PRODUCER_REGISTERS) // (8 * (self.consumers + 1)))
-            * 8
-        )
+        """The registers that each thread starts with, before the producer gives some away."""
+        mean = (self.consumers * self.registers + PRODUCER_REGISTERS) / (self.consumers + 1)
+        return 8 * ceil(mean / 8)
 
     def packed(self, weight: NDArray) -> NDArray:
-        """From (taps * width, channels) to (across, steps, columns, depth)."""
+        """Rearranges weights from (taps * width, channels) to (across, steps, columns, depth)."""
         padded = np.zeros((self.steps * self.depth, self.across * self.columns), weight.dtype)
         padded[: len(weight), : self.channels] = weight
         tiles = padded.reshape(self.steps, self.depth, self.across, self.columns)
-        return tiles[:, interleaved(self.depth)][..., interleaved(self.columns)].transpose(
-            2, 0, 3, 1
-        )
+        tiles = tiles[:, interleaved(self.depth)][..., interleaved(self.columns)]
+        return tiles.transpose(2, 0, 3, 1)
 
 
 def interleaved(length: int) -> NDArray:
-    """For each place in the tensor cores' order, the place in memory.
+    """Returns the position in memory of each of `length` values in the tensor cores' order.
 
     They give a thread pairs of values eight apart. Reordering the weights instead lets it load
     and store 16 bytes at once.
@@ -72,7 +70,7 @@ def choose_schedule(
     dtype: str,
     dense: bool = False,
 ) -> Schedule | None:
-    """None for the layers that the portable kernel takes. `dense` rows are the cells of a map."""
+    """Returns a layer's schedule, or None to use the portable kernel. `dense` rows are a map's."""
     load = capacity / target.multiprocessors  # rows for each, in a full buffer
     if (target.arch, dtype) != (90, "float16") or is_short_list(load, channels):
         return None
@@ -82,11 +80,11 @@ def choose_schedule(
         columns = 256
     consumers, registers, deepest = _consumers(load, width, columns)
     depths = [depth for depth in {64, deepest} if _divides(depth, taps, widths)]
-    across = -(-channels // columns)
+    across = ceil(channels / columns)
     if not depths or across > FEWEST_MULTIPROCESSORS:
         return None
     depth = min(depths) if taps * sum(widths) <= 64 else max(depths)
-    steps, step_bytes = -(-taps * sum(widths) // depth), 2 * columns * depth
+    steps, step_bytes = ceil(taps * sum(widths) / depth), 2 * columns * depth
     streamed = max(STREAMED_BYTES // step_bytes, 2)
     return Schedule(
         taps=taps * len(widths),
@@ -104,7 +102,7 @@ def choose_schedule(
 
 
 def _consumers(load: float, width: int, columns: int) -> tuple[int, int, int]:
-    """Consumer warpgroups, their registers and the depth of a step.
+    """Returns the number of consumer warpgroups, their registers and the depth of a step.
 
     With few rows, it pays to leave registers for the kernels that build the later tables.
     """
@@ -118,7 +116,7 @@ def _consumers(load: float, width: int, columns: int) -> tuple[int, int, int]:
 
 
 def _divides(depth: int, taps: int, widths: Sequence[int]) -> bool:
-    """Whether each step reads a share of one tap or whole taps, and only one source."""
+    """Returns whether each step would read part of one tap or whole taps, from one source."""
     width = widths[0]
     if set(widths) != {width} or (len(widths) > 1 and taps * width % depth):
         return False

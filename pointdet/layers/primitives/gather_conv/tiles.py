@@ -7,6 +7,7 @@ The rules come from timing every layer of the shipped models on an H100. The com
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from math import ceil
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,18 +30,18 @@ class Tiles:
         return 2 * (self.rows + self.columns) * self.depth
 
     def padded(self, width: int) -> int:
-        """The depth that one tap takes: a share of one step, or whole steps."""
+        """Returns the depth that one tap is padded to: a part of one step, or whole steps."""
         return power_of_two(width) if width < self.depth else self._whole_steps(width)
 
     def starts(self, taps: int, widths: Sequence[int]) -> tuple[int, ...]:
-        """Where each source's weights begin, and where the last one's end."""
+        """Returns where each source's weights begin, and where the last one's end."""
         depths = (self._whole_steps(taps * self.padded(width)) for width in widths)
         return tuple(accumulate(depths, initial=0))
 
     def packed(self, weight: NDArray, taps: int, widths: Sequence[int]) -> NDArray:
-        """(channels, depth), padded with zeros to whole tiles so that no load needs a mask."""
+        """Returns weights (channels, depth), padded to whole tiles so that no load needs a mask."""
         starts, channels = self.starts(taps, widths), weight.shape[1]
-        packed = np.zeros((-(-channels // self.columns) * self.columns, starts[-1]), weight.dtype)
+        packed = np.zeros((ceil(channels / self.columns) * self.columns, starts[-1]), weight.dtype)
         parts = np.split(weight, np.cumsum(widths[:-1], dtype=int) * taps)
         for part, width, start in zip(parts, widths, starts, strict=False):
             places = np.arange(taps)[:, None] * self.padded(width) + np.arange(width)
@@ -48,7 +49,7 @@ class Tiles:
         return packed
 
     def _whole_steps(self, depth: int) -> int:
-        return -(-depth // self.depth) * self.depth
+        return ceil(depth / self.depth) * self.depth
 
 
 # Each of these was the quickest for some layer of the shipped models.
@@ -67,7 +68,10 @@ def tile_columns(channels: int) -> int:
 
 
 def is_short_list(load: float, channels: int) -> bool:
-    """Such as one of candidates. `load` is a full buffer's rows for each multiprocessor."""
+    """Returns whether a layer is narrow and has few rows, as on a list of candidate boxes.
+
+    `load` is a full buffer's rows for each multiprocessor.
+    """
     return channels <= 64 and load <= 32
 
 

@@ -32,7 +32,7 @@ _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])
 
 
 def _evaluation(coefficients: int) -> NDArray:
-    """The matrix that takes a polynomial's coefficients to its six values."""
+    """Returns the matrix that takes a polynomial's coefficients to its six values."""
     return np.vstack([np.vander(_POINTS, coefficients, increasing=True), np.eye(coefficients)[-1]])
 
 
@@ -158,7 +158,7 @@ def _place_tiles(
 
 
 def _tile_rows(corner: Value, cell_rows: Array, background: Value) -> Array:
-    """The output rows of a tile's 16 cells, or -1 for those that are not active."""
+    """Returns the output rows of a tile's 16 cells, with -1 for those that are not active."""
     (height, width), rows = cell_rows.shape, cl.scratch(cl.INT32, TILE * TILE)
     top, left = corner // width * TILE, corner % width
     for cell in cl.loop(TILE * TILE):
@@ -193,7 +193,7 @@ def _transform_inputs(span: Span, tiles: Array, cells: tuple, reading: tuple, te
 def _multiply(
     span: Span, terms: Array, weight: Array, count: Value, products: Array, COLUMNS: int
 ) -> None:
-    """An item is one panel of one term, for `count` tiles."""
+    """Multiplies the terms of `count` tiles by their weights. An item is a panel of one term."""
     _, panels, depth, _ = weight.shape
     for item in span:
         term, panel = item // panels, item % panels
@@ -235,7 +235,10 @@ def _all_stages(
     buffers: tuple[Array, Array],  # each thread's terms and products
     COLUMNS: int,
 ) -> None:
-    """The span is one of the `blocks`, which have nearly equal numbers of whole groups of tiles."""
+    """Takes one block of tiles through both transforms and the product.
+
+    The span is one of the `blocks`, which have nearly equal numbers of whole groups of tiles.
+    """
     groups = (tiles.shape[0] + GROUP - 1) // GROUP
     start, stop = (groups * block // blocks * GROUP for block in (span.start, span.stop))
     own, count = tiles[start:], cl.minimum(stop, tiles.shape[0]) - start

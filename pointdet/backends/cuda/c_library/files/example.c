@@ -5,7 +5,7 @@
 
 #include "pointdet.h"
 
-/* The file's bytes, which the caller frees, or NULL. */
+/* Returns a file's bytes, which the caller frees, or NULL. */
 static void *read_file(const char *path, size_t *size) {
     FILE *file = fopen(path, "rb");
     if (!file) return NULL;

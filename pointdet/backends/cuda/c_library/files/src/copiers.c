@@ -3,7 +3,7 @@
 #include <string.h>
 
 #define PIECE ((size_t)1 << 18)
-#define SHARED (3 * PIECE) /* A smaller cloud is copied before a thread has woken. */
+#define SHARED (3 * PIECE) /* A smaller cloud would be copied before a thread had woken. */
 
 void pointdet_open_copiers(Copiers *copiers, Handle context) {
     copiers->context = context;

@@ -20,13 +20,13 @@ typedef struct {
     bool overlaps; /* it waits for its inputs itself, so it may start early */
 } Kernel;
 
-/* A value of four bytes is in the low half, as on every machine that CUDA runs on. */
+/* A kernel's argument. One of four bytes is the low half of `value`, as CUDA is little-endian. */
 typedef struct {
     enum { PLAIN, IN_ARENA, IN_CONSTANTS } base;
     uint64_t value;
 } Argument;
 
-/* ceil(multiprocessors * times / per) blocks, or just `times` if `per` is 0. */
+/* One axis of a grid: ceil(multiprocessors * times / per) blocks, or just `times` if `per` is 0. */
 typedef struct {
     unsigned times, per;
 } Extent;
@@ -57,7 +57,7 @@ typedef struct {
     const char *const *names; /* the first of these that it has */
     size_t name_count;
     bool optional; /* a constant stands in */
-} Source;
+} FeatureFields;
 
 typedef struct {
     pointdet_model model;
@@ -78,9 +78,9 @@ typedef struct {
     const Overflow *overflows;
     size_t overflow_count;
 
-    Span inputs; /* the start of the arena, ready for a cloud with no fields but for its sweep */
+    Span inputs; /* the arena's first bytes, filled in for an empty cloud that names no fields */
     size_t thresholds, placing, rows;
-    const Source *sources;
+    const FeatureFields *sources;
     size_t time_feature, intensity_feature; /* the second only if it is not clipped */
     double intensity_limit;                 /* in the cloud's own units */
 

@@ -9,7 +9,7 @@ typedef struct {
     Address constants, arena;
     Address report; /* a pinned copy of the arena's downloaded part */
     Handle stream, done, graph, executable;
-    bool cleared; /* the arena's zeroed part; not so after a frame that failed midway */
+    bool cleared; /* whether the arena's zeroed part holds zeros; not after a failed frame */
 } Graph;
 
 /* Call these with `context` current. `graph` starts as zeros, and is freed even after a failure. */
@@ -19,7 +19,7 @@ void pointdet_free_graph(Graph *graph);
 /* Runs a frame on the inputs that the stream has brought, and waits for its report. */
 pointdet_status pointdet_run_graph(Graph *graph);
 
-/* Where an offset in the arena lies in the report. */
+/* Returns the host's copy of what lies at an offset in the arena's downloaded part. */
 const void *pointdet_reported(const Graph *graph, size_t offset);
 
 #endif

@@ -1,5 +1,6 @@
 #include "input.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "records.h"
@@ -31,7 +32,8 @@ static pointdet_status reserve(Memory *memory, size_t size, bool pinned) {
     return POINTDET_OK;
 }
 
-static pointdet_status bring(Input *input, const pointdet_cloud *cloud, size_t size, Handle stream) {
+static pointdet_status upload_records(Input *input, const pointdet_cloud *cloud, size_t size,
+                                      Handle stream) {
     Memory *records = &input->kept[0].records;
     TRY(reserve(records, size, false));
     if (cloud->on_device && size)
@@ -41,7 +43,7 @@ static pointdet_status bring(Input *input, const pointdet_cloud *cloud, size_t s
     return pointdet_upload(&input->copiers, upload);
 }
 
-/* An entry of inverse(now) * then, for rigid transforms. */
+/* Returns the entry (i, j) of inverse(now) * then, for rigid transforms. */
 static double motion(const double *now, const double *then, int i, int j) {
     double sum = 0;
     for (int k = 0; k < 3; k++)
@@ -67,7 +69,7 @@ static pointdet_status check_pose(const pointdet_cloud *cloud, const Row *row) {
         const int i = entry / 4, j = entry % 4;
         const double error = motion(cloud->pose, cloud->pose, i, j) - (i == j);
         if (!(error * error < 0.005 * 0.005) || mirrors(cloud->pose) ||
-            cloud->time - cloud->time != 0)
+            !isfinite(cloud->time))
             return pointdet_fail(POINTDET_ERROR_INPUT,
                                  "`pose` must be three rows of a rotation and a translation, and "
                                  "`time` finite. Is the matrix stored by columns?");
@@ -105,7 +107,7 @@ pointdet_status pointdet_send(Input *input, const Graph *graph, const pointdet_c
     const Memory records = newest[staying].records;
     memmove(newest + 1, newest, staying * sizeof *newest);
     *newest = (Kept){.records = records, .row = row, .time = cloud->time};
-    TRY(bring(input, cloud, cloud->count * (size_t)row.crop.stride, graph->stream));
+    TRY(upload_records(input, cloud, cloud->count * (size_t)row.crop.stride, graph->stream));
     newest->row.sweep.address = newest->records.address;
     const bool stacked = SWEEPS > 1 && cloud->pose;
     if (stacked) memcpy(newest->pose, cloud->pose, sizeof newest->pose);

@@ -6,12 +6,13 @@
 #include "engine.h"
 #include "graph.h"
 
-/* It grows to the largest cloud so far. */
+/* An allocation that grows to hold the largest cloud so far. */
 typedef struct {
     Address address;
     size_t size;
 } Memory;
 
+/* A sweep that is kept on the GPU. */
 typedef struct {
     Memory records; /* on the device */
     Row row;
@@ -27,10 +28,11 @@ typedef struct {
     Kept kept[SWEEPS]; /* newest first */
 } Input;
 
-/* Call these in the context. `input` starts as zeros, and is freed even after a failure. */
+/* Call these with the context current.
+ * `input` starts as zeros, and is freed even after a failure. */
 pointdet_status pointdet_open_input(Input *input, Handle context);
 pointdet_status pointdet_send(Input *input, const Graph *graph, const pointdet_cloud *cloud);
-/* After a frame that gave boxes. A refused cloud must not spoil the frames after it. */
+/* Lets later frames stack the latest cloud. Call it only if that gave boxes. */
 void pointdet_accept(Input *input, const pointdet_cloud *cloud);
 void pointdet_free_input(Input *input);
 

@@ -12,7 +12,7 @@ static size_t size_of(int datatype) {
     return datatype <= POINTDET_FLOAT64 ? sizes[datatype] : 0;
 }
 
-static const pointdet_field *field_for(const Source *source, const pointdet_cloud *cloud) {
+static const pointdet_field *field_for(const FeatureFields *source, const pointdet_cloud *cloud) {
     for (size_t name = 0; name < source->name_count; name++)
         for (size_t i = 0; i < cloud->field_count; i++)
             if (cloud->fields[i].name && !strcasecmp(cloud->fields[i].name, source->names[name]))
@@ -25,7 +25,7 @@ static pointdet_status take_fields(const pointdet_cloud *cloud, Row *row) {
         return pointdet_fail(POINTDET_ERROR_ARGUMENT,
                              "A cloud with a `field_count` needs `fields` and `point_step`.");
     for (size_t i = 0; i < engine->model.feature_count; i++) {
-        const Source *source = &engine->sources[i];
+        const FeatureFields *source = &engine->sources[i];
         const pointdet_field *field = field_for(source, cloud);
         if (!field && !source->optional)
             return pointdet_fail(POINTDET_ERROR_INPUT,
@@ -48,7 +48,7 @@ pointdet_status pointdet_describe_records(const pointdet_cloud *cloud, Row *row)
     memcpy(row, pointdet_engine_bin + engine->inputs.offset + engine->rows, sizeof *row);
     if (cloud->count == 0) return POINTDET_OK;
     if (cloud->field_count) TRY(take_fields(cloud, row));
-    /* The newest of a stack has no age, whatever a driver wrote there. */
+    /* The newest sweep of a stack has no age, whatever a driver wrote in its time field. */
     if (SWEEPS > 1 && cloud->pose && engine->time_feature != ABSENT)
         row->features[engine->time_feature].offset = row->features[engine->time_feature].kind = 0;
     const size_t step = cloud->point_step ? cloud->point_step : engine->model.point_step;
@@ -85,7 +85,7 @@ static double value_at(const void *bytes, int datatype) {
 }
 
 typedef struct {
-    size_t lit, beyond; /* intensities that are not zero, and those of them that are too high */
+    size_t nonzero, beyond; /* how many intensities are not zero, and how many are too high */
     double example;
 } Tally;
 
@@ -95,8 +95,11 @@ static Tally tally(const char *first, size_t pitch, size_t count, int datatype) 
         const double value = value_at(first + i * pitch, datatype);
         const double size = value < 0 ? -value : value;
         if (size > FLT_MAX) continue; /* The model drops such a point. */
-        found.lit += size > 0;
-        if (size > engine->intensity_limit) found.beyond++, found.example = value;
+        found.nonzero += size > 0;
+        if (size > engine->intensity_limit) {
+            found.beyond++;
+            found.example = value;
+        }
     }
     return found;
 }
@@ -133,12 +136,12 @@ static pointdet_status tally_every(size_t step, const pointdet_cloud *cloud, con
 pointdet_status pointdet_check_intensity(const pointdet_cloud *cloud, const Row *row,
                                          Handle stream) {
     if (engine->intensity_feature == ABSENT || cloud->count <= FEW) return POINTDET_OK;
-    /* A few points, then all if those are suspect. An odd step does not keep to one beam. */
+    /* Check a sample, and then all points if it is suspect. An odd step visits every beam. */
     const size_t steps[] = {cloud->count / SAMPLED | 1, 1};
     Tally found = {0};
     for (int i = 0; i < 2; i++) {
         TRY(tally_every(steps[i], cloud, row, stream, &found));
-        if (2 * found.beyond <= found.lit) return POINTDET_OK;
+        if (2 * found.beyond <= found.nonzero) return POINTDET_OK;
     }
     if (found.beyond <= FEW) return POINTDET_OK;
     return pointdet_fail(POINTDET_ERROR_INPUT,

@@ -5,7 +5,7 @@
 #include "driver.h"
 #include "engine.h"
 
-/* Fills in all but the records' address, or refuses the cloud. */
+/* Fills in all of `row` but the records' address, or refuses the cloud. */
 pointdet_status pointdet_describe_records(const pointdet_cloud *cloud, Row *row);
 
 /* Refuses intensity on another scale than the model's, which gives confident and wrong boxes. */
