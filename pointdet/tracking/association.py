@@ -35,15 +35,17 @@ SENSOR_SPEED = 10.0  # more in any direction, until it is known how the others m
 
 GATE = 9.0  # the highest cost of the distance alone
 MATCH_GAIN = 2.0  # what a match saves over a new track
-CONFIDENT_GAIN = 3.0  # and more, for the confidence of either box
+CONFIDENT_GAIN = 3.5  # and more, for the confidence of either box
 FIRST_GAIN = 0.5  # and for a track's first two boxes, if confident: their match is never sharp
 # Between slow frames every match is less sharp, and still better than a new track.
 SLOW_GAIN = 1.0  # times the logarithm of the step, in `USUAL_STEP`s
 MISS_COST = 0.5  # for each frame since the track's last box
+MOST_COUNTED_MISSES = 3  # an object that stays away longer is hidden, which is no less likely
 TURN_COST = 2.0  # of a quarter turn
 CLASS_COST = 3.5
-HIGHEST_SHAPE_COST = 10.0  # one badly shaped box need not end a track
-MOST_MISSES = 5  # frames; offline, `linking` bridges longer gaps
+HIGHEST_SHAPE_COST = 6.0  # one badly shaped box need not end a track
+MOST_PROVEN_MISSES = 20  # frames, for a track with `LIVE_PROOF`; offline, `linking` bridges more
+MOST_MISSES = 5
 MOST_FIRST_MISSES = 2  # for a track of one box, which could be anywhere soon after
 LONGEST_STEP = 2.5  # seconds
 USUAL_STEP = 0.1
@@ -52,12 +54,19 @@ _BID_STEP = 0.02  # the assignment's cost is within this of the lowest, for each
 # The evidence that a track is an object. A box gives any log-odds above 0, and the following.
 BOX_EVIDENCE = 1.75
 TURN_EVIDENCE = -6.0  # for a quarter turn since the last box: a false box has no steady axis
-MISS_EVIDENCE = -3.0  # for a gap, and again for each frame of it: false tracks flicker
+SIZE_EVIDENCE = -4.0  # for each factor of e by which a side changes: nor has it a steady size
+MISS_EVIDENCE = -3.5  # for a gap, and again for each frame of it: false tracks flicker
 MOTION_EVIDENCE, WALKING = 1.0, 1.0  # from this many m/s over the ground, unlike a post or a hedge
 # The blind spot around a lidar gives weak false boxes that travel with it, so there they prove
-# nothing.
+# nothing, unless they pass it by. A true box changes its size there, since it is partly seen.
 BLIND_SPOT = 1.5  # box lengths from the sensor
+PASSING = 3.0  # m/s, relative to the sensor
+LIVE_PROOF = 7.0  # confirms a track frame by frame; less than offline, since boxes cannot wait
 ESTABLISHED = 60.0  # a track with this much loses no more, however it fades
+
+# A track's box is its last one, steadied by the earlier ones.
+SIZE_MEMORY = 3.0  # the weight of the track's size against that of a box which is as confident
+SHORT_MEMORY = 0.11  # seconds, for the height and the axis, which really change
 
 # A constant-velocity filter, whose covariance is the same on both axes.
 FILTER = np.dtype(
@@ -80,7 +89,7 @@ FILTER = np.dtype(
 
 
 class Associator:
-    """Holds the open tracks, as a filter and the last box of each."""
+    """Holds the open tracks, as a filter and the steadied last box of each."""
 
     def __init__(self) -> None:
         self.filters, self.last_boxes = np.zeros(0, FILTER), np.zeros(0, ROW)
@@ -143,10 +152,15 @@ def _step(
     _mark_duplicates(boxes, new_filters)
     for index, box in enumerate(boxes):
         new_boxes[index] = box
+    for index, match in enumerate(matches):
+        if match >= 0:
+            _steady(new_boxes[index], last_boxes[match], time - filters[match]["time"])
 
     count = len(boxes)
     for index, state in enumerate(filters):
         allowed = MOST_MISSES if state["hits"] > 1 else MOST_FIRST_MISSES
+        if state["evidence"] >= LIVE_PROOF and state["hits"] > 1:
+            allowed = MOST_PROVEN_MISSES
         if missed[index] and state["misses"] < allowed:
             state["misses"] += 1
             new_filters[count], new_boxes[count] = state, last_boxes[index]
@@ -188,6 +202,18 @@ def _update(state: Any, last: Any, box: Any, time: float, posed: bool) -> None:
     state["position_variance"], state["covariance"] = position_gain * noise, velocity_gain * noise
     state["velocity_variance"] = velocity_variance - velocity_gain * covariance
     state["time"], state["hits"], state["misses"] = time, state["hits"] + 1, 0
+
+
+@register_jitable
+def _steady(box: Any, last: Any, dt: float) -> None:
+    """Moves a box's size, height and axis towards its track's."""
+    weight = SIZE_MEMORY * ((confidence(last) + 0.05) / (confidence(box) + 0.05)) ** 2
+    for side in range(3):
+        box["size"][side] += (last["size"][side] - box["size"][side]) * weight / (weight + 1)
+    share = np.exp(-dt / SHORT_MEMORY)
+    box["z"] += share * (last["z"] - box["z"])
+    turn = last["heading"] * box["heading"].conjugate()
+    box["heading"] *= np.exp(1j * share * turn.real * turn.imag)  # front and back count alike
 
 
 @register_jitable
@@ -255,7 +281,8 @@ def _candidates(
             gain += SLOW_GAIN * np.log(max(dt / (state["misses"] + 1) / USUAL_STEP, 1))
             if state["hits"] == 1 and last["confident"] and box["confident"]:
                 gain += FIRST_GAIN
-            gain -= distance + np.log(along * across) / 2 + MISS_COST * state["misses"]
+            gain -= distance + np.log(along * across) / 2
+            gain -= MISS_COST * min(state["misses"], MOST_COUNTED_MISSES)
             gain -= _appearance_cost(last, box)
             if gain > 0:
                 tracks.append(index)
@@ -270,11 +297,16 @@ def _appearance_cost(last: Any, box: Any) -> float:
     cost = ((box["z"] - last["z"]) / HEIGHT_NOISE) ** 2 / 2
     cost += TURN_COST * (box["heading"] * last["heading"].conjugate()).imag ** 2
     for side in range(3):
-        ratio = max(box["size"][side], 0.01) / max(last["size"][side], 0.01)
-        cost += (np.log(ratio) / SIZE_NOISE) ** 2 / 2
+        cost += (_growth(last, box, side) / SIZE_NOISE) ** 2 / 2
     return min(cost, HIGHEST_SHAPE_COST) + (
         CLASS_COST if box["class_id"] != last["class_id"] else 0
     )
+
+
+@register_jitable
+def _growth(last: Any, box: Any, side: int) -> float:
+    """The logarithm of the factor by which a side has grown."""
+    return np.log(max(box["size"][side], 0.01) / max(last["size"][side], 0.01))
 
 
 @register_jitable
@@ -304,12 +336,17 @@ def _evidence(state: Any, last: Any, box: Any, posed: bool) -> float:
     """What a box, and the gap before it, add to its track's evidence."""
     turn = abs((box["heading"] * last["heading"].conjugate()).imag)
     evidence = TURN_EVIDENCE * turn
-    if box["confident"] or box["range"] > BLIND_SPOT * box["size"][0]:
+    near = box["range"] <= BLIND_SPOT * box["size"][0]
+    speed = abs(state["velocity"] + last["velocity"]) if state["hits"] > 3 else 0.0
+    if not near:
+        for side in range(3):
+            evidence += SIZE_EVIDENCE * abs(_growth(last, box, side))
+    if box["confident"] or not near or (not posed and speed > PASSING):
         evidence += BOX_EVIDENCE + max(box["log_odds"], 0)
-        if posed and state["hits"] > 3 and abs(state["velocity"] + last["velocity"]) > WALKING:
+        if posed and speed > WALKING:
             evidence += MOTION_EVIDENCE
     if state["misses"]:
-        evidence += MISS_EVIDENCE * (state["misses"] + 1)
+        evidence += MISS_EVIDENCE * (min(state["misses"], MOST_COUNTED_MISSES) + 1)
     return evidence if state["evidence"] < ESTABLISHED else max(evidence, 0)
 
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pointdet.boxes import NO_TRACK, Boxes, turned_velocities
+from pointdet.boxes import NO_TRACK, Boxes, turned_velocities, wrap_yaw
 from pointdet.errors import InputError
 from pointdet.specs import CONFIDENT_SCORE
-from pointdet.tracking.association import LONGEST_STEP, Associator
+from pointdet.tracking.association import LIVE_PROOF, LONGEST_STEP, Associator
 from pointdet.tracking.table import (
     as_pairs,
     check_confident_score,
@@ -18,8 +18,6 @@ from pointdet.tracking.table import (
     to_table,
     transform,
 )
-
-LIVE_PROOF = 9.0  # the evidence that confirms a track; less than offline, since boxes cannot wait
 
 
 class Tracker:
@@ -47,6 +45,7 @@ class Tracker:
     def update(self, boxes: Boxes, time: float, pose: ArrayLike | None = None) -> Boxes:
         """Returns the same boxes in the same order, with `track_ids` and `velocities`.
 
+        A confirmed object's box is steadied in size, height and yaw by its earlier ones.
         `time` is in seconds; if it goes back, or far ahead, every track ends. `pose` (4, 4) leads
         from the boxes' frame to a fixed one that does not jump.
         """
@@ -72,8 +71,15 @@ class Tracker:
             self._last_id += 1
             tracks["id"][index] = self._last_id
         velocities = tracks["velocity"] + table["velocity"]
+        steady = self._associator.last_boxes[: len(boxes)]
+        rises = np.where(confirmed, steady["z"] - table["z"], 0)
+        turns = np.where(confirmed, np.angle(steady["heading"] / table["heading"]), 0)
+        up = self._pose[2, :3].astype(np.float32)
         return replace(
             boxes,
+            centers=boxes.centers + rises[:, None] * up,
+            sizes=np.where(confirmed[:, None], steady["size"], boxes.sizes),
+            yaws=wrap_yaw(boxes.yaws + turns * np.sign(np.linalg.det(turn))),
             velocities=turned_velocities(as_pairs(velocities), turn.T).astype(np.float32),
             track_ids=np.where(numbered, tracks["id"], NO_TRACK),
             filled=np.zeros(len(boxes), bool),

@@ -31,11 +31,13 @@ def test_each_object_keeps_one_id_and_gets_its_speed(rate, velocities):
     assert max(np.median(speed_errors(frames, thing, SENSOR)) for thing in THINGS) < 0.4
 
 
-def test_boxes_come_back_at_once_and_unmoved_and_the_confident_ones_have_ids():
+def test_boxes_come_back_at_once_and_in_place_and_the_confident_ones_have_ids():
     given = drive(THINGS, clutter=6)
     frames = live(given)
     for before, after in zip(given, frames, strict=True):
-        np.testing.assert_array_equal(after.boxes.array, before.boxes.array)
+        np.testing.assert_array_equal(after.boxes.centers[:, :2], before.boxes.centers[:, :2])
+        others = after.boxes.unconfirmed | (after.boxes.track_ids == NO_TRACK)
+        np.testing.assert_allclose(after.boxes.array[others], before.boxes.array[others], atol=1e-6)
         assert (after.boxes.track_ids[before.boxes.scores >= 0.5] != NO_TRACK).all()
         assert (after.boxes.track_ids == NO_TRACK).sum() == (before.boxes.scores < 0.5).sum()
     first, last = frames[0].boxes[:4], frames[-1].boxes[:4]
@@ -43,6 +45,20 @@ def test_boxes_come_back_at_once_and_unmoved_and_the_confident_ones_have_ids():
     assert first.track_ids.tolist() == last.track_ids.tolist() == [1, 2, 3, 4]
     strict = Tracker(confident_score=0.9).update(given[0].boxes, 0)
     assert (strict.track_ids == NO_TRACK).all()
+
+
+@pytest.mark.parametrize("mirror", [1, -1])
+def test_an_objects_size_height_and_yaw_are_steadier_than_its_boxes(mirror):
+    flip = np.diag([1.0, mirror, 1, 1])
+    frames = drive([PARKED], np.arange(100) / 10, poses=True)
+    given = [replace(r, boxes=r.boxes.transformed(flip), pose=flip) for r in frames]
+    before, after = (np.std([r.boxes.array[0, 2:] for r in f[5:]], 0) for f in (given, live(given)))
+    assert (after < 0.8 * before).all()
+
+
+def test_an_object_that_hides_for_over_a_second_keeps_its_id():
+    car = straight(10 + 5j, 8, seen=lambda index: not 15 <= index < 30)
+    assert ids_of(live(drive([car], poses=True))[5:], car) == [1] * 20
 
 
 @pytest.mark.parametrize("jump", [-2, -1e9, 60])
