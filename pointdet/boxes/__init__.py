@@ -109,6 +109,13 @@ class Boxes:
         turned = (local[..., 0] + 1j * local[..., 1]) * np.exp(1j * self.yaws)[:, None]
         return np.stack([turned.real, turned.imag, local[..., 2]], -1) + self.centers[:, None]
 
+    def objects(self) -> "Boxes":
+        """Returns the boxes of tracked objects, without weak and unconfirmed ones."""
+        if self.track_ids is None:
+            return self[:0]
+        unconfirmed = np.False_ if self.unconfirmed is None else self.unconfirmed
+        return self[(self.track_ids != NO_TRACK) & ~unconfirmed]
+
     def transformed(self, matrix: ArrayLike, levels: bool = False) -> "Boxes":
         """Returns the boxes in the frame that a (4, 4) rigid transform takes points to.
 

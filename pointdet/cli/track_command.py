@@ -44,8 +44,15 @@ def command(
         ),
     ] = None,
     confident_score: Annotated[
-        float, Option(metavar="SCORE", help="The score from which the model is mostly right.")
-    ] = 0.5,
+        float | None,
+        Option(
+            metavar="SCORE",
+            help="The score from which the model is mostly right. [default: the model's, or 0.5]",
+        ),
+    ] = None,
+    objects_only: Annotated[
+        bool, Option("--objects-only", help="Leave weak and unconfirmed boxes out of the file.")
+    ] = False,
     as_json: Annotated[bool, Option("--json", help="Print the objects as JSON.")] = False,
     partial: options.Partial = False,
     overwrite: options.Overwrite = False,
@@ -83,6 +90,7 @@ def command(
             clouds=clouds,
             rate=rate,
             confident_score=confident_score,
+            objects_only=objects_only,
             partial=partial,
             overwrite=overwrite,
         )

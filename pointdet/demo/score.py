@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pointdet.boxes import NO_TRACK, Boxes
+from pointdet.boxes import Boxes
 
 MIN_SCORE = 0.3
 MIN_OVERLAP = 0.5
@@ -33,9 +33,7 @@ def score_frame(frame: str, found: Boxes, placed: Boxes) -> FrameScore:
 
 def speed_errors(tracked: Boxes, placed: Boxes) -> list[float]:
     """Returns the error in m/s of the speed of each placed car that was tracked as an object."""
-    if tracked.track_ids is not None and tracked.unconfirmed is not None:
-        tracked = tracked[(tracked.track_ids != NO_TRACK) & ~tracked.unconfirmed]
-    ours, theirs = (boxes.velocities for boxes in _pairs(tracked, placed))
+    ours, theirs = (boxes.velocities for boxes in _pairs(tracked.objects(), placed))
     if ours is None or theirs is None:
         return []
     return np.abs(np.hypot(*ours.T) - np.hypot(*theirs.T)).tolist()

@@ -14,12 +14,11 @@ from pointdet.errors import InputError
 from pointdet.frames import Frame, Setup, Transform
 from pointdet.recordings.arrays import frame_of_stream
 from pointdet.recordings.container import Message
-from pointdet.results import FrameResult
+from pointdet.results import FrameResult, pose_of
 from pointdet.specs import RecordingSpec
 from pointdet.streaming import Feed
 from pointdet.streaming.pipeline import Observation
 from pointdet.tracking.live import Tracker
-from pointdet.tracking.stretches import pose_of
 from pointdet.tracking.table import check_poses
 
 

@@ -47,7 +47,8 @@ def track(
     poses: Path | str | None = None,
     clouds: "Paths | None" = None,
     rate: float | None = None,
-    confident_score: float = CONFIDENT_SCORE,
+    confident_score: float | None = None,
+    objects_only: bool = False,
     partial: bool = False,
 ) -> Tracked:
     """Track a results file, or `FrameResult`s, `(frame, boxes)` pairs or `Boxes` in order.
@@ -55,11 +56,14 @@ def track(
     `poses` is a file of the sensor's poses, in place of the results' own. Otherwise `clouds`, by
     default those that the run's record names, check the results' poses or give new ones. `rate` is
     the number of frames a second, for those without timestamps. Every box from `confident_score`
-    up gets an id. A file from a run that stopped early is refused, unless `partial` is set.
+    up gets an id; by default that is the model's, from the run's record, or else 0.5.
+    `objects_only` leaves out the boxes that belong to no object. A file from a run that stopped
+    early is refused, unless `partial` is set.
     """
     record = record_of_finished(Path(results), partial) if isinstance(results, Path | str) else None
-    summary = _new_summary(rate, confident_score)
-    frames = _tracked(open_results(results, poses, clouds, summary.pose_notes), summary)
+    summary = _new_summary(rate, confident_score, record)
+    given = open_results(results, poses, clouds, summary.pose_notes)
+    frames = _tracked(given, summary, objects_only)
     return Tracked(list(frames), summary, record)
 
 
@@ -70,14 +74,16 @@ def track_file(
     poses: Path | str | None = None,
     clouds: "Paths | None" = None,
     rate: float | None = None,
-    confident_score: float = CONFIDENT_SCORE,
+    confident_score: float | None = None,
+    objects_only: bool = False,
     partial: bool = False,
     overwrite: bool = False,
 ) -> Summary:
     """As `track`, holding one recording at a time. Without `out`, objects are only counted."""
     record = record_of_finished(Path(results), partial)
-    summary = _new_summary(rate, confident_score)
-    frames = _tracked(open_results(results, poses, clouds, summary.pose_notes), summary)
+    summary = _new_summary(rate, confident_score, record)
+    given = open_results(results, poses, clouds, summary.pose_notes)
+    frames = _tracked(given, summary, objects_only)
     if out is None:
         for _ in frames:
             pass
@@ -90,21 +96,27 @@ def check_options(
     out: Path | None,
     sources: list[Path],
     rate: float | None,
-    confident_score: float,
+    confident_score: float | None,
     overwrite: bool,
 ) -> None:
     """Refuses the options that `track_file` would, before a long detection rather than after it."""
-    _new_summary(rate, confident_score)
+    _new_summary(rate, confident_score, None)
     if out:
         _check_output(out, sources, overwrite)
 
 
-def _new_summary(rate: float | None, confident_score: float) -> Summary:
+def _new_summary(
+    rate: float | None, confident_score: float | None, record: Record | None
+) -> Summary:
+    if confident_score is None:
+        confident_score = (record.confident_score if record else None) or CONFIDENT_SCORE
     checked_rate = None if rate is None else RecordingSpec(rate=rate).rate
     return Summary(checked_rate, check_confident_score(confident_score))
 
 
-def _tracked(results: Iterable[FrameResult], summary: Summary) -> Iterator[FrameResult]:
+def _tracked(
+    results: Iterable[FrameResult], summary: Summary, objects_only: bool
+) -> Iterator[FrameResult]:
     for recording in recordings(results):
         summary.add_recording(recording)
         # Two sensors' frames may alternate, so each frame takes its boxes from its own stretch.
@@ -113,6 +125,8 @@ def _tracked(results: Iterable[FrameResult], summary: Summary) -> Iterator[Frame
             sources |= dict.fromkeys(stretch.indices, track_stretch(stretch, summary))
         for index, result in enumerate(recording):
             boxes = next(sources[index]) if index in sources else Boxes.empty()
+            if objects_only:
+                boxes = boxes.objects()
             if result.boxes.dropped_points:
                 boxes = replace(boxes, dropped_points=result.boxes.dropped_points)
             yield replace(result, boxes=boxes)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pointdet.boxes import NO_TRACK, Boxes
+from pointdet.boxes import Boxes
 from pointdet.results import FrameResult, encode_result
 
 CAR, PERSON, CONE = (4.2, 1.8, 1.5), (0.7, 0.7, 1.7), (0.4, 0.4, 0.7)
@@ -75,10 +75,6 @@ def drive(
     return frames
 
 
-def objects_in(boxes):
-    return boxes[(boxes.track_ids != NO_TRACK) & ~boxes.unconfirmed] if len(boxes) else boxes
-
-
 def changed(frames, change):
     """`change` gives new fields for a frame's boxes, from its index and the old boxes."""
     return [replace(r, boxes=replace(r.boxes, **change(i, r.boxes))) for i, r in enumerate(frames)]
@@ -88,7 +84,7 @@ def followed(frames, thing, sensor=STANDING):
     """For each frame with an object on the thing: its index, time, and that box in the world."""
     for index, result in enumerate(frames):
         time = index / 10 if result.timestamp is None else result.timestamp
-        boxes = objects_in(result.boxes).transformed(pose_of(sensor, time))
+        boxes = result.boxes.objects().transformed(pose_of(sensor, time))
         distances = np.abs(boxes.centers[:, :2] @ (1, 1j) - thing.path(time))
         if len(boxes) and distances.min() < 0.5:
             yield index, time, boxes[int(distances.argmin())]

@@ -12,6 +12,7 @@ from pointdet.boxes import Boxes
 from pointdet.cli import make_app
 from pointdet.errors import PointdetError
 from pointdet.frames import XYZ, Frame
+from pointdet.host.record import Record, write_record
 from pointdet.results import read_results
 from pointdet.runs import Job
 from pointdet.specs import RecordingSpec
@@ -273,6 +274,21 @@ def test_a_recording_is_detected_first_and_gives_the_tracks_of_its_results(folde
     printed = run("drive --no-auto-setup")
     assert printed.exit_code == 3 and "Frame 000007 failed" in printed.stderr
     assert "1 object in 20 frames" in printed.stdout
+
+
+def test_the_models_confident_score_comes_from_the_runs_record(folder):
+    write(folder / "in.jsonl", drive([CAR, straight(9j, score=0.4)]))
+    assert len(track("in.jsonl").objects) == 1
+    write_record(folder / "in.jsonl", Record(confident_score=0.35))
+    assert run("in.jsonl --out out.jsonl").stdout.startswith("2 objects")
+    assert track("out.jsonl").summary.confident_score == 0.35
+    assert run("in.jsonl --confident-score 0.5").stdout.startswith("1 object ")
+
+
+def test_objects_only_leaves_out_weak_and_unconfirmed_boxes(folder):
+    write(folder / "in.jsonl", drive([CAR], clutter=5))
+    run("in.jsonl --objects-only --out out.jsonl")
+    assert [r.boxes.track_ids.tolist() for r in read_results("out.jsonl")] == [[1]] * 40
 
 
 def test_a_detectors_stream_and_plain_boxes_are_taken():

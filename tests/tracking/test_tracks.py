@@ -11,7 +11,6 @@ from tests.tracking.drives import (
     drive,
     followed,
     ids_of,
-    objects_in,
     speed_errors,
     straight,
 )
@@ -200,7 +199,7 @@ def test_no_box_is_lost_and_every_confident_one_has_an_id(rate):
         ids = boxes.track_ids[boxes.track_ids != NO_TRACK].tolist()
         assert len(set(ids)) == len(ids)
         assert (boxes.track_ids[boxes.scores >= 0.5] != NO_TRACK).all()
-        assert set(objects_in(boxes).track_ids.tolist()) == set(ids) & object_ids
+        assert set(boxes.objects().track_ids.tolist()) == set(ids) & object_ids
         others = boxes[~np.isin(boxes.track_ids, list(object_ids))]
         assert (others.unconfirmed == (others.scores >= 0.5)).all()
         np.testing.assert_allclose(others.iou(before.boxes).max(axis=1), 1, atol=1e-4)
