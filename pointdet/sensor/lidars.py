@@ -87,7 +87,8 @@ def merged_frame(sweeps: Sequence[Sweep]) -> Frame:
     if main.refusal:
         return replace(main.frame, error=str(main.refusal))
     header = {one.name: getattr(main.frame, one.name) for one in fields(Frame) if one.init}
-    frame = _MergedFrame(**header | {"fields": tuple(c.name for c in main.setup.features)})
+    header["fields"] = tuple(column.name for column in main.setup.features)
+    frame = _MergedFrame(**header)
     del frame.records
     frame.sweeps = [replace(sweep) for sweep in (main, *others)]  # Copies hold no GPU memory.
     return frame
