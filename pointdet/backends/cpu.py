@@ -91,6 +91,7 @@ class CpuRuntime:
     def start(self, points: NDArray, thresholds: NDArray) -> Callable[[], Outputs]:
         """Runs a lone frame at once on all cores, and those that follow it side by side."""
         job = partial(self._outputs, frame(points, thresholds))
+        wait: Callable[[], Outputs]
         if self._unclaimed and compiled.small_team_count() > 1:
             wait = compiled.small_teams(os.getpid()).submit(job).result
         else:
