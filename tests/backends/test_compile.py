@@ -19,7 +19,7 @@ import pointdet
 from pointdet.backends.building import build_engine, build_options
 from pointdet.backends.cuda.device import Device
 from pointdet.backends.cuda.program import Program
-from pointdet.backends.cuda.recorder import record_graph
+from pointdet.backends.cuda.recorder import KernelSource, record_graph
 from pointdet.errors import ConfigError
 from pointdet.model import read_config, shipped_models
 from pointdet.model.network import Network
@@ -28,6 +28,7 @@ from tests.model.samples import ANCHOR_MODEL, MODELS, shapes_only
 from tests.support.networks import VOXELS, small_model
 
 triton = pytest.importorskip("triton")
+tl = triton.language
 compiler = import_module("pointdet.backends.cuda.compiler")
 
 PACKAGE = Path(pointdet.__file__).parent
@@ -156,6 +157,20 @@ def test_turing_multiplies_every_convolution_of_halves_on_its_tensor_cores():
         assert set(re.findall(r"mma\.sync\.aligned\.(\w+)", ptx.decode())) == {"m16n8k8"}
         assert kernel.shared_memory <= 64 << 10
         assert compiler.compile_kernel(target, source)[1].startswith(b"\x7fELF")
+
+
+@triton.jit
+def product_at_largest_index(halves, indices, output):
+    cell = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    tile, offset = tl.load(halves + cell), tl.max(tl.load(indices + tl.arange(0, 128)))
+    tl.store(output + offset + cell, tl.dot(tile, tile))
+
+
+def test_a_kernel_that_needs_more_of_ampere_still_compiles_for_turing():
+    """Ampere reduces integers with an instruction that Turing lacks."""
+    source = KernelSource(product_at_largest_index, ("*fp16", "*i32", "*fp32"), (), 4, 2, None)
+    assert compiler.compile_kernel(compiler.target_for(75), source)[1].startswith(b"\x7fELF")
+    assert b"redux" not in compiler.compile_kernel(compiler.target_for(75), source, ptx=True)[1]
 
 
 @pytest.mark.parametrize(

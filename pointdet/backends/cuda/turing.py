@@ -2,7 +2,7 @@
 
 A kernel that multiplies halves is compiled for Ampere instead, without the asynchronous copies of
 a pipeline. Its PTX then has only a few instructions that Turing lacks, and each is written out here
-in Turing's own. ptxas refuses the result if any other remains.
+in Turing's own. A kernel with any other is compiled for Turing, and has no tensor cores.
 """
 
 import re
@@ -14,6 +14,7 @@ _HALF_PRODUCT = re.compile(
     r"(\{[^}]*\}),\s*\{([^,]*,[^,]*),([^}]*)\},\s*\{([^,]*),([^}]*)\},\s*(\{[^}]*\});"
 )
 _SHORT_PRODUCT = "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
+_AMPERE_ONLY = re.compile(r"redux\.sync|cp\.async|mbarrier\.|\.(bf16|tf32|NaN\.)|\b(max|min)\.f16")
 _REWRITES = (
     (re.compile(rf"\.target sm_{AMPERE}\b"), f".target sm_{ARCH}"),
     # A product of depth 16 is two of depth 8, of which the second adds to the first.
@@ -37,9 +38,9 @@ _REWRITES = (
 
 
 def from_ampere(ptx: str) -> str | None:
-    """Returns Ampere's PTX rewritten for Turing, or None unless its products are all of halves."""
+    """Returns Ampere's PTX rewritten for Turing, or None if it does more than Turing can."""
     if not 0 < len(_HALF_PRODUCT.findall(ptx)) == ptx.count("mma.sync"):
         return None
     for pattern, replacement in _REWRITES:
         ptx = pattern.sub(replacement, ptx)
-    return ptx
+    return None if _AMPERE_ONLY.search(ptx) else ptx
