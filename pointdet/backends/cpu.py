@@ -38,7 +38,8 @@ class CpuRuntime:
 
     def __init__(self, graph: Graph, reference: bool = False) -> None:
         self.graph = graph
-        self._unclaimed: set[object] = set()  # a ticket for each frame that nobody has waited for
+        # For each frame that is yet to be waited for, the function that waits.
+        self._unclaimed: weakref.WeakSet[Callable[[], Outputs]] = weakref.WeakSet()
         self._nodes = graph.nodes if reference else tile_convolutions(graph)
         self.steps = [
             partial(node.layer.cpu, weights=node.weights)
@@ -96,13 +97,12 @@ class CpuRuntime:
             wait = compiled.small_teams(os.getpid()).submit(job).result
         else:
             wait = job().copy
-        self._unclaimed.add(ticket := object())
+        self._unclaimed.add(wait)
+        return partial(self._claim, wait)
 
-        def finish() -> Outputs:
-            self._unclaimed.discard(ticket)
-            return wait()
-
-        return finish
+    def _claim(self, wait: Callable[[], Outputs]) -> Outputs:
+        self._unclaimed.discard(wait)
+        return wait()
 
     def _outputs(self, inputs: Mapping[str, NDArray]) -> Outputs:
         tensors = self.evaluate(inputs, set(self.graph.outputs.values()))

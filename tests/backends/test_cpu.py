@@ -223,6 +223,7 @@ def test_frames_in_flight_run_side_by_side_with_the_same_bits(monkeypatch):
     started = [runtime.start(points, thresholds_of(model)) for points in clouds]
     for finish, expected in zip(started, alone, strict=True):
         assert_same_bits(finish(), expected)
+    runtime.start(POINTS, thresholds_of(model))  # Dropped, as a frame's passes are after an error.
     runtime.start(POINTS, thresholds_of(model))()
-    assert [team is compiled._team() for team in teams] == [True, *[False] * 4, True]
+    assert [team is compiled._team() for team in teams] == [True, *[False] * 4, True, True]
     assert {team.size for team in teams[1:5]} == {1}
