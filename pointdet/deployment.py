@@ -161,6 +161,12 @@ def _source_of(column: Column, record: np.dtype) -> int | None:
 
 
 def _require_complete(stated: Sensor, info: ModelInfo) -> None:
+    """Refuses settings that do not fully describe one lidar."""
+    if len(stated.topics) > 1:
+        raise ConfigError(
+            f"The sensor settings describe {len(stated.topics)} lidars, and a C library takes one "
+            "cloud. Give one lidar's settings, or those of a cloud that your program has merged."
+        )
     intensity = stated.intensity or Intensity()
     unscaled = intensity.full_scale is None and intensity.constant is None
     missing = {

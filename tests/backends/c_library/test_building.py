@@ -63,6 +63,7 @@ def test_a_model_with_no_boxes_is_refused(build, tmp_path):
         ("units: m, intensity: {full_scale: 9}, layout: 'x,y,z,i:f2'", "types of a ROS"),
         ("units: m, intensity: {full_scale: 255, wrap: 256}", "cannot unwrap"),
         ("units: m, intensity: {constant: 0}, crop: {camera_view: .}", "one calibration"),
+        ("units: m, intensity: {constant: 0}, lidars: {a: {units: mm}, b: {}}", "2 lidars"),
     ],
 )
 def test_sensor_settings_must_need_no_recording(build, tmp_path, settings, message):
