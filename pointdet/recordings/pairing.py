@@ -4,6 +4,7 @@ from bisect import bisect_left, insort
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
+from statistics import median_low
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +44,7 @@ def pair_times(times: Sequence[Sequence[float]]) -> list[Row]:
 
     The first lidar's sweeps set the frames' times, and they go on at its rate where it drops out.
     """
-    periods = [float(np.median(np.diff(own))) if len(own) > 1 else USUAL_PERIOD for own in times]
+    periods = [float(median_low(np.diff(own))) if len(own) > 1 else USUAL_PERIOD for own in times]
     frames = list(times[0])
     period = periods[0] or USUAL_PERIOD
     for time in chain.from_iterable(times[1:]):

@@ -62,6 +62,12 @@ def merged_setup(
     notes = [f"{len(setups)} lidars are merged.", *whole.notes]
     for setup in setups:
         notes += [f"{setup.topic}: {note}" for note in setup.notes if note not in whole.notes]
+    notes += [
+        f"{other.topic}'s points are in the same frame as {main.topic}'s, so they are not moved."
+        for other in setups[1:]
+        if other.coordinate_frame == main.coordinate_frame
+        if other.to_main is not None and other.to_vehicle is None
+    ]
     main = replace(main, to_model=whole.to_model, ground=whole.ground, passes=whole.passes)
     return replace(main, others=tuple(setups[1:]), notes=tuple(notes))
 
@@ -146,14 +152,16 @@ class _MergedInputs(Inputs):
 
 
 def _to_main(lidar: Setup, main: Setup, frames: Sequence[Frame], tree: FrameTree) -> Transform:
+    """Returns the transform from a lidar to the main one, by their mounts or else by the bag."""
     if lidar.to_vehicle is not None and main.to_vehicle is not None:
         return np.asarray(np.linalg.solve(main.to_vehicle, lidar.to_vehicle), float)
-    chain = tree.chains(lidar.coordinate_frame).get((main.coordinate_frame or "").strip("/"))
-    for frame in frames:
-        if chain and (transform := chain.at(frame.timestamp)) is not None:
-            return transform
+    chain = tree.chains(frames[0].tf_frame).get((main.coordinate_frame or "").strip("/"))
+    if chain and lidar.to_vehicle is None:  # Otherwise its stated mount would be ignored.
+        for frame in frames:
+            if (transform := chain.at(frame.timestamp)) is not None:
+                return transform
     unplaced = lidar if lidar.to_vehicle is None else main
     raise InputError(
-        f"The bag's transforms do not say where {unplaced.topic} is on the vehicle, so its points "
+        f"The recording does not say where {unplaced.topic} is on the vehicle, so its points "
         "cannot be merged. Give each lidar's `mount` under `lidars` in a sensor file."
     )

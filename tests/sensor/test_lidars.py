@@ -35,7 +35,7 @@ def message(points, frame, seconds, delay=0.001):
     return stamp + round(delay * 1e9), cloud_message(as_records(points), 2, stamp, frame)
 
 
-def split_bag(path, points, frames=1, without=(), static=STATIC, speed=0):
+def split_bag(path, points, frames=1, without=(), static=STATIC, speed=0, tf_frame=None):
     """The rear lidar has the points behind the roof's, in millimetres and bytes, 30 ms later."""
     behind = points[:, 0] < 0
     topics = {"/roof": [], "/rear": []}
@@ -48,7 +48,8 @@ def split_bag(path, points, frames=1, without=(), static=STATIC, speed=0):
             if topic == "/rear":
                 seen = seen_from(REAR_TO_ROOF, seen, 1000) * np.float32([1, 1, 1, 255])
             if (topic, index) not in without:
-                topics[topic].append(message(seen, topic[1:], seconds))
+                name = topic[1:] if tf_frame is None else tf_frame
+                topics[topic].append(message(seen, name, seconds))
     moves = [tf(2, "odom", "base_link", (speed * t, 0, 0), 0, t) for t in np.arange(-1, 12) / 20]
     transforms = {"/tf_static": static, "/tf": moves if speed else []}
     write_mcap(path, topics | {name: found for name, found in transforms.items() if found})
@@ -113,6 +114,20 @@ def test_a_sensor_file_gives_each_lidar_its_mount(tmp_path):
     )
 
 
+def test_lidars_that_name_no_frame_are_not_taken_to_be_in_one_place(tmp_path):
+    bag = split_bag(tmp_path / "a.mcap", marked(AHEAD, BEHIND), static=[], tf_frame="")
+    with pytest.raises(InputError, match="where /rear is on the vehicle"):
+        results(bag, topic=TOPICS)
+
+
+def test_lidars_that_share_a_frame_are_noted_and_a_lone_mount_is_not_ignored(tmp_path):
+    bag = split_bag(tmp_path / "a.mcap", marked(AHEAD, BEHIND), static=[], tf_frame="velodyne")
+    assert any("same frame as /roof's" in note for note in playback(bag, topic=TOPICS).notes)
+    rear = {"lidars": {"/rear": {"mount": {"translation": REAR}}}}
+    with pytest.raises(InputError, match="where /roof is on the vehicle"):
+        results(bag, topic=TOPICS, sensor=rear)
+
+
 def test_inspect_takes_several_lidars_and_writes_each_ones_settings(tmp_path):
     bag, file = split_bag(tmp_path / "a.mcap", marked(AHEAD, BEHIND)), tmp_path / "s.yaml"
     topics = "--topic", "/roof", "--topic", "/rear"
@@ -135,6 +150,15 @@ def test_a_bag_with_several_lidars_asks_and_prints_the_command_that_merges_them(
         playback(bag, KITTI, topic=["/roof", "roof"])
     with pytest.raises(InputError, match="named /front"):
         playback(bag, KITTI, topic=["/roof", "/front"])
+
+
+def test_a_sweep_that_the_main_lidar_misses_in_a_short_bag_loses_no_frame():
+    assert pair_times([[0, 0.1, 0.3], [0.03, 0.13, 0.23, 0.33]]) == [
+        [0, 0],
+        [1, 1],
+        [None, 2],
+        [2, 3],
+    ]
 
 
 def test_lidars_of_other_rates_and_phases_make_no_extra_frames():
