@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.errors import InputError
-from pointdet.frames import XYZ, Frame, FrameInput, Setup, Sweep, Transform
+from pointdet.frames import MAX_SWEEP_AGE, XYZ, Frame, FrameInput, Setup, Sweep, Transform
 from pointdet.frames.preprocess import model_cloud
 from pointdet.recordings import Inputs, Paths, Recording
 from pointdet.recordings.records import Bytes
 from pointdet.sensor.estimate import Estimator
 from pointdet.sensor.frame_tree import FrameTree
+from pointdet.sensor.motion import FromBag, Motion
 from pointdet.sensor.sampling import InputsInMetres, sampled_frames, spread
 from pointdet.sensor.settings import Intensity, stated_sensor
 from pointdet.sensor.sweeps import sweep_of
@@ -127,6 +128,16 @@ def usable_sweeps(sweeps: Sequence[Sweep]) -> list[Sweep]:
     return [main, *others]
 
 
+def compensate_motion(sweeps: Sequence[Sweep], index: int, motion: Motion) -> None:
+    """Adds to each further lidar's `to_main` the vehicle's motion between the two sweeps."""
+    main, *others = usable_sweeps(sweeps)
+    for sweep in others:
+        now, then = (motion.at(index, one.frame).to_smooth for one in (main, sweep))
+        same_clock = abs((sweep.frame.timestamp or 0) - (main.frame.timestamp or 0)) < MAX_SWEEP_AGE
+        if same_clock and now is not None and then is not None and sweep.to_main is not None:
+            sweep.to_main = np.asarray(np.linalg.solve(now, then @ sweep.to_main), float)
+
+
 def open_without_model(paths: Paths, spec: RecordingSpec, setups: Sequence[Setup] = ()) -> Inputs:
     """Opens frames in metres, to look at or to export. Several lidars come as one cloud.
 
@@ -143,12 +154,16 @@ class _MergedInputs(Inputs):
         self._setups = cache(self._estimated)
 
     def read(self, index: int, data: Bytes | None = None) -> Frame:
-        frames = [lidar[index] for lidar in self.lidars]
-        return merged_frame([*map(sweep_of, frames, self._setups(self.recording_of(index)))])
+        setups, motion = self._setups(self.recording_of(index))
+        sweeps = [*map(sweep_of, (lidar[index] for lidar in self.lidars), setups)]
+        compensate_motion(sweeps, index, motion)
+        return merged_frame(sweeps)
 
-    def _estimated(self, recording: Recording) -> list[Setup]:
+    def _estimated(self, recording: Recording) -> tuple[list[Setup], Motion]:
         samples = [sampled_frames(lidar, recording) for lidar in self.lidars]
-        return lidar_setups(self._estimator, samples, FrameTree(recording))
+        tree = FrameTree(recording, self._estimator.stated.odometry)
+        setups = lidar_setups(self._estimator, samples, tree)
+        return setups, FromBag(tree, setups[0])
 
 
 def _to_main(lidar: Setup, main: Setup, frames: Sequence[Frame], tree: FrameTree) -> Transform:

@@ -13,7 +13,7 @@ from pointdet.frames import MAX_SWEEP_AGE, Frame, FrameInput, Setup, Sweep, Tran
 from pointdet.frames.preprocess import has_points_in_range, model_cloud
 from pointdet.results import FrameResult
 from pointdet.sensor.geometry import LEAST_POINTS
-from pointdet.sensor.lidars import usable_sweeps
+from pointdet.sensor.lidars import compensate_motion, usable_sweeps
 from pointdet.sensor.motion import Motion, Pose
 from pointdet.sensor.sweeps import is_stacked, sweep_of
 from pointdet.specs import RecordingSpec
@@ -168,20 +168,10 @@ class Pipeline:
 
 
 def observation(sweeps: Sequence[Sweep], index: int, motion: Motion) -> Observation:
-    """Returns the frame at `index` with its time and pose.
-
-    Each further lidar's sweep is also moved by the way that the vehicle made since its own stamp.
-    """
-    main, *others = usable_sweeps(sweeps)
-    pose = motion.at(index, main.frame)
-    for sweep in others:
-        then = motion.at(index, sweep.frame).to_smooth
-        same_clock = abs((sweep.frame.timestamp or 0) - (main.frame.timestamp or 0)) < MAX_SWEEP_AGE
-        if same_clock and then is not None and pose.to_smooth is not None:
-            sweep.to_main = np.asarray(
-                np.linalg.solve(pose.to_smooth, then @ _to_main(sweep)), float
-            )
-    return Observation(sweeps, motion.time(index, main.frame), pose)
+    """Returns the frame at `index` with its time and pose, and its lidars moved to that time."""
+    main = usable_sweeps(sweeps)[0].frame
+    compensate_motion(sweeps, index, motion)
+    return Observation(sweeps, motion.time(index, main), motion.at(index, main))
 
 
 def _no_pose(setup: Setup, purpose: str) -> InputError:

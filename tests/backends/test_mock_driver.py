@@ -10,7 +10,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from pointdet.backends.cuda import copiers, driver, launcher, libcuda, runtime, upload
+from pointdet.backends.cuda import driver, launcher, libcuda, runtime, upload
 from pointdet.backends.cuda.arena import Placed
 from pointdet.backends.cuda.device_points import await_producer
 from pointdet.backends.cuda.launcher import BoundLaunch
@@ -107,7 +107,7 @@ def shared_upload(mock, monkeypatch):
     )
     monkeypatch.setattr(upload, "SHARED_SECONDS", 0)
     # Threads of its own, so that no other test gets those that have the mock's context.
-    monkeypatch.setattr(copiers, "_queues", cache(copiers._queues.__wrapped__))
+    monkeypatch.setattr(upload, "_copier_queues", cache(upload._copier_queues.__wrapped__))
     memory, streams = np.full((1 + 100_001, 4), -1, np.float32), iter(range(1, 9))
     resources = SimpleNamespace(
         pinned_memory=lambda size, write_only=False: np.zeros(size, "u1"),

@@ -85,6 +85,15 @@ def test_sweeps_are_moved_by_the_vehicles_motion_and_stacked(tmp_path):
         np.testing.assert_allclose(marks[:, 4], np.repeat([0, 0.1, 0.2], 2), atol=1e-6)
 
 
+def test_the_cloud_to_view_or_export_is_moved_as_the_models_was(tmp_path):
+    bag = split_bag(tmp_path / "a.mcap", marked(AHEAD, BEHIND), frames=3, speed=10)
+    points = open_without_model(bag, RecordingSpec(topic=TOPICS))[2].points
+    boxes = results(bag, topic=TOPICS, frame="sensor")[2]
+    np.testing.assert_allclose(
+        sorted(points[points[:, 3] == 1, :3].tolist()), centers(boxes), atol=0.01
+    )
+
+
 def test_a_lidar_that_drops_out_is_named_and_the_other_goes_on(tmp_path):
     without = [("/rear", 1), ("/roof", 3), ("/roof", 4)]
     bag = split_bag(tmp_path / "a.mcap", marked(AHEAD, BEHIND), frames=7, without=without)

@@ -1,9 +1,17 @@
-"""Uploads a cloud and its thresholds to the start of an arena."""
+"""Uploads a cloud and its thresholds to the start of an arena.
 
+Copier threads share a large cloud, since one core copies more slowly than the bus. They are not a
+ThreadPoolExecutor, whose locks cost 45 us a cloud.
+"""
+
+import os
 from collections import deque
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, cached_property
+from queue import SimpleQueue
 from statistics import median_low
+from threading import Thread
 from time import perf_counter
 from typing import Any
 
@@ -11,9 +19,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.backends.cuda.arena import Placed
-from pointdet.backends.cuda.copiers import COPIERS, meanwhile
 from pointdet.backends.cuda.device_points import copy_rows
-from pointdet.backends.cuda.driver import Resources
+from pointdet.backends.cuda.driver import Resources, context
 from pointdet.backends.cuda.libcuda import cu
 from pointdet.backends.device_array import DeviceArray
 
@@ -24,7 +31,7 @@ STAGED_BYTES = 1 << 19
 # and hosts differ fourfold in how much one core copies meanwhile.
 SHARED_SECONDS = 250e-6
 SHARE_ROWS = 256  # A share is a multiple of this, since aligned copies are faster.
-COPIER_SHARE = 0.225
+COPIERS, COPIER_SHARE = 2, 0.225  # those threads, and the share of the cloud that each takes
 
 
 class Upload:
@@ -93,7 +100,7 @@ class Upload:
             cu.cuMemcpyHtoDAsync(target, staging.ctypes.data, size, stream)
             cu.cuStreamSynchronize(stream)
 
-        with meanwhile(send_share):
+        with _on_copiers(send_share):
             self._send_direct(points, COPIERS * share)
 
     @cached_property
@@ -127,3 +134,41 @@ class Upload:
         points = np.empty((int(self.point_size), self._points.shape[1]), np.float32)
         cu.cuMemcpyDtoH(points.ctypes.data, self._base + self._first, points.nbytes)
         return points, self._thresholds.copy()
+
+
+@contextmanager
+def _on_copiers(job: Callable[[int], None]) -> Iterator[None]:
+    """Has each copier thread call `job` with its number. Leaving the block waits for them."""
+    done: SimpleQueue[Exception | None] = SimpleQueue()
+    for number, jobs in enumerate(_copier_queues(os.getpid())):
+        jobs.put((job, number, done))
+    try:
+        yield
+    finally:
+        errors = [done.get() for _ in range(COPIERS)]
+    for error in filter(None, errors):
+        raise error
+
+
+@cache
+def _copier_queues(process: int) -> Sequence[SimpleQueue]:
+    """Starts a process's copier threads, since none survives a fork, and returns their queues."""
+    queues: list[SimpleQueue] = [SimpleQueue() for _ in range(COPIERS)]
+    for jobs in queues:
+        Thread(target=_serve, args=[jobs], name="pointdet-copier", daemon=True).start()
+    return queues
+
+
+def _serve(jobs: SimpleQueue) -> None:
+    with context():
+        while True:
+            _run(*jobs.get())
+
+
+def _run(job: Callable[[int], None], number: int, done: SimpleQueue) -> None:
+    try:
+        job(number)
+    except Exception as error:
+        done.put(error)
+    else:
+        done.put(None)
