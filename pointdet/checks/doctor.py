@@ -37,6 +37,7 @@ EXTRAS = {
     "parquet": ("writing Parquet files", ["pyarrow.dataset", "pyarrow.parquet"]),
     "plot": ("precision-recall plots", ["matplotlib.figure"]),
     "ray": ("running on a cluster", ["ray"]),
+    "ros": ("the ROS 2 node", ["cyclonedds.core", "rosbags.typesys"]),
 }
 # A model that needs no weights and compiles in a few seconds.
 _TRIAL_LAYER = {

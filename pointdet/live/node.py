@@ -267,7 +267,10 @@ def _content_of(message: Received) -> Any:
 def _frame_of(message: Received) -> Frame:
     """Returns a cloud's frame, or a failed one. Its points stay in the message's own bytes."""
     try:
-        frame = point_cloud2.decode(_content_of(message))
+        cloud = _content_of(message)
+        if cloud.header.stamp.nanosec >= 10**9:
+            raise InputError("its stamp has more than a second of nanoseconds")
+        frame = point_cloud2.decode(cloud)
     except (InputError, LimitError, ValueError) as error:
         frame = Frame.failed("", InputError(f"A cloud on {message.topic} is damaged: {error}."))
     frame.logged_ns = message.arrived_ns

@@ -44,11 +44,12 @@ class _Console:
     """Keeps one status line up to date on a terminal, and elsewhere prints one now and then."""
 
     def __init__(self) -> None:
-        self._clear = "\r\x1b[K" if sys.stderr.isatty() else ""
         self._shown, self._last = 0, ""
+        self._width = 0  # of the status line that is on the terminal
 
     def say(self, text: str) -> None:
-        print(self._clear + text, file=sys.stderr, flush=True)
+        self._overwrite(text, "\n")
+        self._width = 0
 
     def show(self, status: Status) -> None:
         news = status.problem or (str(status) if status.waiting_for else "")
@@ -57,7 +58,13 @@ class _Console:
         self._shown, self._last = self._shown + 1, news
         if status.waiting_for:
             return
-        if self._clear:
-            print(f"{self._clear}{status}", end="", file=sys.stderr, flush=True)
+        if sys.stderr.isatty():
+            self._overwrite(line := str(status), "")
+            self._width = len(line)
         elif self._shown % _LOGGED_EVERY == 0:
             self.say(str(status))
+
+    def _overwrite(self, text: str, end: str) -> None:
+        if self._width:
+            text = "\r" + text.ljust(self._width)
+        print(text, end=end, file=sys.stderr, flush=True)

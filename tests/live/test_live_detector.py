@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pointdet import Detector, LiveDetector
+from pointdet import LiveDetector
 from pointdet.detector import with_sensor
 from pointdet.errors import ConfigError, InputError
 from pointdet.scenes import street_drive
@@ -24,6 +24,11 @@ BAD_OPENINGS = {
     "50 far points": [FAR],
     "no echoes": [np.zeros((900, 4))],
 }
+
+
+class WithoutVelocities(MarkerDetector):
+    def _find(self, cloud):
+        return replace(super()._find(cloud), velocities=None)
 
 
 def xs(boxes):
@@ -77,8 +82,7 @@ def test_calls_of_a_ten_sweep_model_are_stacked_as_a_stream_is():
 
 @pytest.mark.parametrize("source", ["given", "transforms", "late transforms", "odometry"])
 def test_a_parked_car_keeps_its_id_and_stands_still(source):
-    live, found = LiveDetector(MarkerDetector(), track=True, all_round=False), []
-    live._feed.pipeline._engine.runtime.start = _without_velocities(live._feed.pipeline._engine)
+    live, found = LiveDetector(WithoutVelocities(), track=True, all_round=False), []
     for index, points in enumerate(drive(12)):
         if source == "transforms" or (source == "late transforms" and index >= 3):
             for t in (index / 10 - 0.06, index / 10 - 0.03, index / 10):
@@ -90,12 +94,12 @@ def test_a_parked_car_keeps_its_id_and_stands_still(source):
     assert live.setup.lidar_odometry == (source == "odometry")
 
 
-def _without_velocities(engine):
-    def start(*arguments, start=engine.runtime.start):
-        outputs = start(*arguments)()
-        return lambda: outputs | {"boxes": outputs["boxes"][:, :9]}
-
-    return start
+def test_a_fixed_sensor_is_tracked_without_odometry():
+    live = LiveDetector(WithoutVelocities(), track=True, static=True)
+    for index in range(10):
+        boxes = live(marked((12 + index / 2, 2, -1)))
+    assert boxes.track_ids.tolist() == [1] and not live.setup.lidar_odometry
+    np.testing.assert_allclose(boxes.velocities, [[5, 0]], atol=0.3)
 
 
 def test_stacked_messages_give_what_their_bag_does_in_every_pass_of_a_loop(tmp_path):
@@ -112,6 +116,15 @@ def test_stacked_messages_give_what_their_bag_does_in_every_pass_of_a_loop(tmp_p
                 live.skip(cloud)
             else:
                 np.testing.assert_array_equal(live(cloud).array, expected[index].boxes.array)
+
+
+def test_stacking_goes_over_from_odometry_to_transforms_that_start_late():
+    live, found = LiveDetector(MarkerDetector(NUSCENES)), []
+    for index, points in enumerate(drive(7)):
+        for t in np.array([-0.06, -0.03, 0]) + index / 10 if index >= 5 else ():
+            live.add_transforms(tf(2, "odom", "lidar", (50 + 7 * t, 9, 0), 0, t)[1])
+        found.append(xs(live(message(points, "lidar", index / 10)[1])))
+    assert [*map(len, found)] == [1, 2, 3, 4, 5, 1, 2] and found[-1] == [15.8, 15.8]
 
 
 def test_a_late_calibration_turns_the_sensor():
@@ -155,7 +168,7 @@ def test_pairs_carry_their_time_and_other_forms_are_refused_in_words():
     assert "a pair (seconds, points)" in frame.error
     for poses in (iter([np.eye(4)]), np.eye(4)[None]):
         with pytest.raises(ConfigError, match="LiveDetector"):
-            Detector.stream(detector, [WHOLE], poses=poses)
+            detector.stream([WHOLE], poses=poses)
     live = LiveDetector(detector)
     for wrong in ({"pose": np.eye(3)}, {"pose": 2 * np.eye(4)}, {"time": np.nan}):
         with pytest.raises(InputError, match=r"[Ee]xpected"):

@@ -122,13 +122,14 @@ def test_it_outlives_damage_restarts_late_transforms_and_a_looping_bag(network, 
             assert answer(seconds + step / 10) == ("base_link", [[12 + x, 2, 0.73]])
     right = "base_link", [[14, 2, 0.73]]
 
-    whole = cloud(points, 5.9)
+    whole, past_the_end = cloud(points, 5.9), ros.message_types().Time(2**31 - 1, 2**32 - 1)
     rclpy.ask("publish", "/points", ros.serialize(whole)[:1000].hex(), True)
     assert answer(6) == right
     for damaged, words in (
         (replace(whole, data=whole.data[:100]), "truncated"),
         (replace(whole, fields=whole.fields[1:]), "needs fields x, y and z"),
         (replace(whole, point_step=3), "damaged"),
+        (replace(whole, header=replace(whole.header, stamp=past_the_end)), "its stamp"),
     ):
         rclpy.publish("/points", damaged)
         assert diagnosed(rclpy, words)[0].status[0].level > 0
@@ -140,7 +141,7 @@ def test_it_outlives_damage_restarts_late_transforms_and_a_looping_bag(network, 
     assert answer(0) == right and answer(0.1) == right
     network.interrupt(node)
     results = read_results(tmp_path / "live.jsonl")
-    assert [bool(result.error) for result in results] == [False] * 9 + [True] * 3 + [False] * 3
+    assert [bool(result.error) for result in results] == [False] * 9 + [True] * 4 + [False] * 3
     assert [result.recording for result in results[-3:]] == ["live_0", "live_1", "live_1"]
 
 

@@ -1,12 +1,17 @@
 """The parts of the node that need no network."""
 
+import sys
+
 import numpy as np
 import pytest
 
 from pointdet.errors import ConfigError
 from pointdet.frames import XYZ, Frame
+from pointdet.host.terminal import escaped_output
 from pointdet.live.environment import RosArguments, dds_config, domain_id
 from pointdet.live.inbox import Pairing
+from pointdet.live.program import _Console
+from pointdet.live.status import Status
 from pointdet.recordings.pairing import pair_times
 
 
@@ -87,3 +92,15 @@ def test_frames_go_on_while_either_lidar_is_silent():
     without_main = paired_live([gapped, steady + 0.03])
     assert all([None, number] in without_main for number in range(10, 19))
     assert without_main[-1] == [19, 29] and len(without_main) <= 30
+
+
+def test_the_status_line_rewrites_itself_on_a_terminal(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with escaped_output():
+        console = _Console()
+        console.show(Status(detected=1000, rate=10, latencies=[0.002]))
+        console.show(Status(detected=1000))
+        console.show(Status(waiting_for="clouds."))
+    lines = [line.rstrip(" ") for line in capsys.readouterr().err.replace("\n", "").split("\r")]
+    counts = "1,000 frames, 0 skipped, 0 failed"
+    assert lines == [f"10.0 Hz, latency 2.0 ms; {counts}", counts, "Waiting for clouds."]
