@@ -62,7 +62,7 @@ def test_a_played_bag_gives_the_boxes_that_detect_does(network, tmp_path):
     assert run("detect", tmp_path / "drive.mcap", *shared, "--out", tmp_path / "bag.jsonl")[0] == 0
     expected = read_results(tmp_path / "bag.jsonl")
 
-    node = network.node(*shared, "--track", "--out", "live.jsonl")
+    node = network.node(*shared, "--out", "live.jsonl")
     rclpy, dds = listeners(network)
     diagnosed(rclpy, "Waiting for a PointCloud2 topic")
     rclpy.advertise("/lidar/points", CLOUD)
@@ -70,7 +70,6 @@ def test_a_played_bag_gives_the_boxes_that_detect_does(network, tmp_path):
     for _, message in poses:
         rclpy.publish("/odom", message)
         time.sleep(0.05)
-    ids = []
     for message, result in zip(clouds, expected, strict=True):
         rclpy.publish("/lidar/points", message)
         (clear, *drawn), found = rclpy.next(MARKERS).markers, dds.next(DETECTIONS)
@@ -85,8 +84,6 @@ def test_a_played_bag_gives_the_boxes_that_detect_does(network, tmp_path):
         guesses = [one.results[0].hypothesis for one in found.detections]
         assert [guess.class_id for guess in guesses] == result.boxes.labels.tolist()
         np.testing.assert_array_equal(np.float32([g.score for g in guesses]), result.boxes.scores)
-        ids.append({one.id for one in found.detections} - {""})
-    assert len(set.intersection(*ids)) >= 5
     ours, theirs = rclpy.ask("type_hashes", MARKERS)
     assert ours == theirs
 
@@ -100,14 +97,15 @@ def test_a_played_bag_gives_the_boxes_that_detect_does(network, tmp_path):
 
 def test_it_outlives_damage_restarts_late_transforms_and_a_looping_bag(network, tmp_path):
     arguments = "--topic", "/points", "--frame", "base_link", "--out", "live.jsonl"
-    node = network.node(*arguments, "--no-all-round", marker_model="KITTI")
+    node = network.node(*arguments, "--no-all-round", "--track", "--static", marker_model="KITTI")
     rclpy, dds = listeners(network)
-    points = marked(AHEAD)[-1::-4]
+    points, ids = marked(AHEAD)[-1::-4], []
 
     def answer(seconds):
         rclpy.publish("/points", cloud(points, seconds))
         found = dds.next(DETECTIONS)
         assert nanoseconds(found.header.stamp) == START_NS + round(seconds * 1e9) + 122
+        ids.extend(int(one.id) for one in found.detections)
         return found.header.frame_id, centers(found)
 
     diagnosed(rclpy, "Waiting for a publisher of PointCloud2 on /points")
@@ -139,6 +137,7 @@ def test_it_outlives_damage_restarts_late_transforms_and_a_looping_bag(network, 
     diagnosed(rclpy, "Waiting for a publisher")
     rclpy.advertise("/points", CLOUD, reliable=False)
     assert answer(0) == right and answer(0.1) == right
+    assert len(set(ids[:4])) == 1 and max(ids[:-2]) < ids[-2] == ids[-1]
     network.interrupt(node)
     results = read_results(tmp_path / "live.jsonl")
     assert [bool(result.error) for result in results] == [False] * 9 + [True] * 4 + [False] * 3
