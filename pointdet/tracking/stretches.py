@@ -71,7 +71,7 @@ def stretches_of(recording: Sequence[FrameResult], rate: float | None) -> Iterat
         sound = np.array([recording[index].error is None for index in stream])
         indices, times = np.array(stream)[sound].tolist(), times[sound]
         frames = [recording[index] for index in indices]
-        posed = np.array([pose_of(result) is not None for result in frames])
+        posed = np.array([pose_of(result) is not None for result in frames], bool)
         cuts = np.flatnonzero((np.diff(times) <= 0) | np.diff(posed)) + 1
         for start, stop in pairwise([0, *cuts.tolist(), len(frames)] if frames else []):
             own = slice(start, stop)

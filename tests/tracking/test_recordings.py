@@ -176,6 +176,13 @@ def test_a_box_takes_little_memory(folder, monkeypatch):
     assert peak / summary.tracked < 1.3e9 / 6e6
 
 
+def test_a_recording_whose_frames_all_failed_does_not_stop_the_others():
+    good = [replace(result, recording="good") for result in drive([CAR])]
+    cut = replace(good[0], recording="cut", boxes=Boxes.empty(), error="Cut.")
+    tracked = track([cut, *good])
+    assert tracked.frames[0].error == "Cut." and ids_of(tracked.frames[1:], CAR) == [1] * 40
+
+
 def test_a_failed_frame_takes_its_time_and_stays_failed():
     frames = each(drive([CAR]), timestamp=lambda *_: None, coordinate_frame=lambda *_: "top")
     for index in (0, 9, 10, 39):
