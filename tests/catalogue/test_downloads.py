@@ -207,6 +207,7 @@ ARGUMENTS = {
     "build": ["--backend", "cpu", "--out", "a.engine"],
     "detect": ["cloud.bin", "--out", "a.jsonl"],
     "export": ["--out", "a.onnx"],
+    "ros": [],
     "view": ["cloud.bin", "--out", "a.png"],
 }
 
