@@ -21,7 +21,6 @@ from pointdet.host.record import (
     Record,
     checksum,
     hidden_record_path,
-    lines_if_stopped,
     read_record,
     starts_as_recorded,
     write_record,
@@ -45,9 +44,8 @@ def refuse_foreign(path: Path) -> None:
     record = _record_or_blank(path)
     if path.is_file() and record.checksums.get("") == checksum(path):
         return
-    # A run's results get their checksum only when it ends, and may have been cut short since.
-    still_open = not record.checksums and starts_as_recorded(path, record)
-    if not still_open and lines_if_stopped(path, record) is None:
+    # A run's results get their checksum only when it ends.
+    if record.checksums or not starts_as_recorded(path, record):
         raise _foreign(path, "" in record.checksums)
 
 

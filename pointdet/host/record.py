@@ -94,28 +94,36 @@ def read_record(output: Path) -> Record | None:
         ) from None
 
 
+def matching_record(output: Path) -> Record | None:
+    """Returns an output's record, unless that was left by results which have been written over."""
+    record = read_record(output)
+    if record and record.starts_with is not None and not starts_as_recorded(output, record):
+        return None
+    return record
+
+
 def record_of_finished(results: Path, partial: bool = False) -> Record | None:
     """Returns the record for what is made from `results`.
 
     It refuses the results of a run that stopped early, unless the user asks for the `partial` run.
     """
-    if (record := read_record(results)) is None:
+    if (record := matching_record(results)) is None:
         return None
-    if (lines := lines_if_stopped(results, record)) is not None:
+    if (lines := _lines_if_stopped(results, record)) is not None:
         record = replace(record, stopped_at=lines)
     if record.stopped_at is not None and not partial:
         raise InputError(
             f"{results} holds only {record.stopped_at:,} of its run's "
-            f"{record.identity.get('frames')} frames. Finish the run with `pointdet detect "
-            "--resume`, or add --partial to use this part."
+            f"{record.identity.get('frames')} frames. If the run stopped early, finish it with "
+            "`pointdet detect --resume`. To use the frames that are there, add --partial."
         )
     return record
 
 
-def lines_if_stopped(results: Path, record: Record) -> int | None:
+def _lines_if_stopped(results: Path, record: Record) -> int | None:
     """Returns the number of whole lines in a run's results, if they are only the start of it."""
     frames = record.identity.get("frames")
-    if not isinstance(frames, int) or not starts_as_recorded(results, record):
+    if not isinstance(frames, int) or record.starts_with is None:
         return None
     lines, last = 0, b""
     with results.open("rb") as file:

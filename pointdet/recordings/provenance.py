@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pointdet.errors import InputError, PointdetError
-from pointdet.host.record import Record, read_record, record_path
+from pointdet.host.record import Record, matching_record, record_path
 from pointdet.recordings.inputs import Inputs, open_recording
 from pointdet.recordings.names import unique_names
 
@@ -49,7 +49,7 @@ def require_same_recording(boxes: Path, inputs: Inputs) -> None:
 
     The inputs may be only a part of the run's, and may have moved.
     """
-    if (record := read_record(boxes)) is None:
+    if (record := matching_record(boxes)) is None:
         return
     stated = record.identity.get("sensor", {}).get("topic")  # All that format 1 knows of topics.
     topics = record.topics or ([stated] if stated else [])

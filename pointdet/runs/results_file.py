@@ -5,13 +5,21 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
 from pointdet.errors import ConfigError, InputError
 from pointdet.host.files import atomic_path
-from pointdet.host.outputs import open_locked, refuse_foreign
-from pointdet.host.record import FIRST_BYTES, Record, checksum, read_record, write_record
+from pointdet.host.outputs import open_locked
+from pointdet.host.record import (
+    FIRST_BYTES,
+    Record,
+    checksum,
+    read_record,
+    starts_as_recorded,
+    write_record,
+)
 from pointdet.results import MAX_LINE_LENGTH, frame_of, printable
 from pointdet.runs.identity import differences
 from pointdet.runs.job import Outline
@@ -64,8 +72,6 @@ class ResultsFile:
         with self.path.open("rb") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH), b""), 1):
                 if not line.endswith(b"\n") and len(line) < MAX_LINE_LENGTH:
-                    if number == 1:  # No whole line shows that these are results.
-                        refuse_foreign(self.path)
                     break
                 where = f"Cannot resume: {self.path}, line {number}"
                 found, due = frame_of(line, where), next(expected, None)
@@ -84,6 +90,9 @@ class ResultsFile:
 
     def replace_lines(self, lines: Mapping[int, bytes]) -> None:
         """Replaces lines by index. It works on a copy, so that a kill leaves the file whole."""
+        if 0 in lines:  # The record must fit the file both before and after.
+            shared = commonprefix([self._record.starts_with or "", _start_of(lines[0])])  # noqa: RUF071
+            self._update(self._record, starts_with=shared)
         with (
             atomic_path(self.path.resolve(), locked=True) as temporary,
             temporary.open("wb") as copy,
@@ -128,6 +137,11 @@ def record_to_resume(path: Path) -> Record:
         )
     if record.starts_with is None:
         raise _holds_no_run(path)
+    if not starts_as_recorded(path, record):
+        raise ConfigError(
+            f"Cannot resume {path}: it does not start as its record says, so it has been edited or "
+            "written over. Name another file, or remove that one."
+        )
     return record
 
 

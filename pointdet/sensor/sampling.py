@@ -10,7 +10,7 @@ import numpy as np
 
 from pointdet.errors import InputError
 from pointdet.frames import Frame, Setup
-from pointdet.host.record import read_record
+from pointdet.host.record import matching_record
 from pointdet.host.threads import on_all_cores
 from pointdet.recordings import Inputs, Paths, Recording
 from pointdet.recordings.formats import is_container
@@ -56,7 +56,7 @@ class InputsInMetres(Inputs):
 
 def recorded_setups(results: Path | str | None) -> list[Setup]:
     """Returns the set-ups of the run that made these results, if its record has any."""
-    record = read_record(Path(results)) if results else None
+    record = matching_record(Path(results)) if results else None
     return [Setup.from_dict(one) for one in (record.setups if record else ()) if one]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from pointdet.errors import InputError, PointdetError
 from pointdet.frames import Setup, Transform
-from pointdet.host.record import Record, read_record
+from pointdet.host.record import Record, matching_record
 from pointdet.recordings import Inputs, Paths
 from pointdet.recordings.provenance import require_same_recording
 from pointdet.results import FrameResult, pose_of, printable
@@ -28,7 +28,7 @@ def with_trusted_poses(
     """
     record, source, problem = None, None, None
     try:
-        record = read_record(path) if path else None
+        record = matching_record(path) if path else None
         stated = record and (record.identity.get("poses") or record.identity.get("static"))
         if clouds or (record and record.identity and not stated):
             source = _Clouds(clouds, record, path)

@@ -13,7 +13,7 @@ from typing import Literal
 from pointdet.errors import ConfigError, PointdetError
 from pointdet.evaluation.labels import clouds_in, open_labels
 from pointdet.host.outputs import check_output
-from pointdet.host.record import read_record
+from pointdet.host.record import matching_record
 from pointdet.specs import DetectorSpec, RecordingSpec
 from pointdet.viewer.birds_eye import DEFAULT_SIZE, Area
 from pointdet.viewer.display import play, require_window
@@ -113,7 +113,7 @@ def view_command(
     the command has the word RECORDING in their place if they are not found.
     """
     recordings = [open_labels(results, calib, as_results=True).read(frames[0]).recording]
-    if record := read_record(results.absolute()):
+    if record := matching_record(results.absolute()):
         stated = record.identity.get("sensor", record.identity)  # format 1 nests these
         topic, layout = spec.topic or stated.get("topic"), spec.layout or stated.get("layout")
         spec = replace(spec, topic=topic, layout=layout)

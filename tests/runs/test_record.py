@@ -61,10 +61,30 @@ def test_a_record_that_was_left_behind_vouches_for_no_other_file(frames, out, fi
     out.write_text(text)
     with pytest.raises(ConfigError, match="pointdet's own"):
         detect(fake_job(frames), out, overwrite=True)
-    if text != LABELS:
-        with pytest.raises(ConfigError, match="pointdet's own"):
-            detect(fake_job(frames), out, resume=True)
+    with pytest.raises(ConfigError, match="does not start as its record"):
+        detect(fake_job(frames), out, resume=True)
     assert out.read_text() == text
+
+
+def test_results_piped_over_an_earlier_runs_are_not_taken_for_that_runs(frames, out, tmp_path):
+    other = write_frames(tmp_path / "other", 40, seed=1)
+    detect(fake_job(frames), out)
+    detect(fake_job(other), piped := out.with_name("piped.jsonl"))
+    piped.replace(out)
+    assert len(open_scenes(other, results=out)) == 40
+    track_file(out, tracks := out.with_name("tracks.jsonl"))
+    assert not read_record(tracks).paths
+    with pytest.raises(ConfigError, match="does not start as its record"):
+        detect(fake_job(frames), out, resume=True)
+
+
+def test_results_that_lost_a_line_by_hand_are_not_replaced(frames, out):
+    detect(fake_job(frames), out)
+    lines = out.read_text().splitlines(True)
+    out.write_text(edited := "".join(lines[:5] + lines[6:]))
+    with pytest.raises(ConfigError, match="it has changed"):
+        detect(fake_job(frames), out, overwrite=True)
+    assert out.read_text() == edited
 
 
 def test_results_that_were_corrected_in_place_are_not_replaced(frames, out):
@@ -123,10 +143,11 @@ def test_tracks_and_exports_know_their_recording(frames, out, tmp_path):
 def test_tracks_do_not_pass_for_a_finished_run(frames, out, keeps_the_runs_record):
     detect(fake_job(frames), first := out.with_name("first.jsonl"))
     detect(fake_job(frames), out)
-    record = record_path(out).read_bytes()
+    record = json.loads(record_path(out).read_text())
+    del record["starts_with"], record["checksums"]
     track_file(first, out, overwrite=True)
     if keeps_the_runs_record:  # as release 0.1 left it
-        record_path(out).write_bytes(record)
+        record_path(out).write_text(json.dumps(record))
     with pytest.raises(ConfigError, match="holds tracks"):
         detect(fake_job(frames), out, resume=True)
 
@@ -197,6 +218,7 @@ def test_a_full_disk_is_reported_with_the_users_path(frames, tmp_path, name):
         pointdet("view", frames, "--points-only", "--stop", 3, "--out", folder / name),
         capture_output=True,
         text=True,
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},  # The limit would cut .pyc files.
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000)),
     )
     assert process.stderr == f"error: Cannot use {folder / name}: File too large.\n"

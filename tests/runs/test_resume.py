@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import resource
 import signal
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 from pointdet.errors import ConfigError, EngineError, InputError
-from pointdet.host.record import record_path
+from pointdet.host.record import read_record, record_path, write_record
 from pointdet.recordings.provenance import format_1_digest
 from pointdet.runs import Output, open_run
 from pointdet.specs import RecordingSpec
@@ -59,6 +60,7 @@ def test_a_full_disk(frames, out, undisturbed):
         command_line(frames, "--out", out),
         capture_output=True,
         text=True,
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},  # The limit would cut .pyc files.
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000)),
     )
     assert process.returncode == 1
@@ -150,6 +152,7 @@ def test_the_file_stays_locked_after_its_lines_are_replaced(frames, out):
     out_of_reach = b'{"frame":"000000","boxes":[],"error":"away"}\n'
     detect(fake_job(frames), out)
     out.write_bytes(out_of_reach)
+    write_record(out, replace(read_record(out), starts_with=out_of_reach.decode()))
     with open_run(fake_job(frames), Output(out, resume=True)) as run:
         list(islice(run, 3))
         with pytest.raises(ConfigError, match="Another process"):
