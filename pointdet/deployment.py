@@ -85,14 +85,14 @@ def deploy(
 ) -> Iterator[str]:
     """Builds the model and writes the targets. Yields a line for the user on each."""
     library = targets.c_library
+    options = _for_this_gpu(options) if targets.tune else options
     with output_folder(library, overwrite=True) if library else nullcontext() as folder:
         loaded = load_model(model_file(model, weights), weights)
         info = with_sensor(loaded.info, targets.sensor) if targets.sensor else loaded.info
         fixed = fixed_input(info, targets.all_round) if folder else None
         engine = build_engine(loaded, options).with_info(info)
         if targets.tune:
-            clouds, device = _tuning_clouds(engine, targets.tune_on), usable_device()
-            options = replace(options, tune_on=clouds, multiprocessors=device.multiprocessors)
+            options = replace(options, tune_on=_tuning_clouds(engine, targets.tune_on))
             engine = build_engine(loaded, options).with_info(info)
         if folder and fixed:
             capacities = write_library(engine, fixed, targets.capacities, folder)
@@ -112,6 +112,16 @@ def deploy(
     if targets.plan:
         save_plan(engine, targets.plan)
         yield f"Wrote {targets.plan}: the plain TensorRT plan"
+
+
+def _for_this_gpu(options: BuildOptions) -> BuildOptions:
+    device = usable_device()
+    if options.arch != device.arch and not options.ptx:
+        raise ConfigError(
+            f"--tune times the kernels on this GPU, which is sm_{device.arch} and not "
+            f"sm_{options.arch}. Tune on the GPU that will run the engine, or leave out --arch."
+        )
+    return replace(options, multiprocessors=device.multiprocessors)
 
 
 def _tuning_clouds(engine: Engine, recording: Path | None) -> list[Cloud]:
