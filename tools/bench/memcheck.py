@@ -49,12 +49,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--precision", default="fp16")
+    parser.add_argument("--arch", help="such as compute_75, for another GPU's kernels")
     add_data_option(parser)
     options = parser.parse_args()
     config = read_config(options.model)
     trained = list(options.data.glob(f"weights/{options.model}.*"))
     model = build_model(config, read_weights(trained[0]) if trained else seeded_weights(config))
-    engine = build_engine(model, build_options("cuda", options.precision))
+    engine = build_engine(model, build_options("cuda", options.precision, options.arch))
 
     width, bounds = len(config.point_features), model.info.point_cloud_range
     name = "kitti/velodyne/000001.bin" if width == 4 else "nuscenes/nuscenes_10sweeps.bin"
