@@ -5,12 +5,10 @@ python -m tools.bench.compare [--backend cpu] [--data ../shared]
 
 import argparse
 import os
-import re
 import subprocess
 import sys
 import tempfile
 import time
-from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -26,12 +24,12 @@ from tools.reference import Reference
 
 KITTI, DRIVE = "kitti/velodyne/*.bin", "kitti_drive/*.bin"
 CASES = (
+    ("centerpoint_street", DRIVE),
     ("second_kitti", KITTI),
     ("second_kitti", DRIVE),
     ("pointpillars_kitti", KITTI),
     ("centerpoint_nuscenes", "nuscenes/nuscenes_10sweeps.bin"),
 )
-FOLDER_FRAMES = 20_000
 
 
 def gpu_milliseconds(peer: Reference, clouds: list[np.ndarray]) -> float:
@@ -43,7 +41,7 @@ def gpu_milliseconds(peer: Reference, clouds: list[np.ndarray]) -> float:
 
 
 def compare(data: Path, model: str, pattern: str, backend: str, seconds: float) -> None:
-    weights = data / f"weights/{model}.pth"
+    weights = next(data.glob(f"weights/{model}.pth"), None) or Path(read_config(model).weights[0])
     config, on_gpu = read_config(model, weights), backend != "cpu"
     files = sorted((data / "data").glob(pattern))[:: 1 if on_gpu else 8]
     clouds = [np.fromfile(file, "<f4").reshape(-1, len(config.point_features)) for file in files]
@@ -75,19 +73,12 @@ def run(*arguments: object, **environment: str) -> tuple[float, str]:
 
 
 def time_commands(data: Path, scratch: Path) -> None:
-    files, engine = sorted((data / "data").absolute().glob(KITTI)), scratch / "second.engine"
+    files, engine = sorted((data / "data").absolute().glob(KITTI)), scratch / "default.engine"
     seconds, _ = run("build", "--out", engine, TRITON_CACHE_DIR=str(scratch / "triton"))
     print(f"cold build: {seconds:.1f} s")
     seconds = np.median([run("detect", files[0], "--engine", engine)[0] for _ in range(3)])
     print(f"new process, saved engine, one frame, to exit: {seconds:.2f} s")
     print(f"--help: {np.median([run('--help')[0] for _ in range(3)]):.2f} s")
-    (scratch / "frames").mkdir()
-    for index, file in zip(range(FOLDER_FRAMES), cycle(files)):
-        (scratch / f"frames/{index:06}.bin").symlink_to(file)
-    seconds, _ = run("detect", scratch / "frames", "--engine", engine, "--out", scratch / "r.jsonl")
-    print(f"detect on a folder, start-up included: {FOLDER_FRAMES / seconds:,.0f} frames a second")
-    _, report = run("bench", files[0].parent, "--engine", engine, "--seconds", 0.3)
-    print(*re.findall(r"(?m)^(?:memory|throughput).*", report), sep="\n")
 
 
 def main() -> None:
@@ -97,7 +88,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.backend == "cpu":
         print("| Model | Median ms | 99th | Peer |")
-        for model, pattern in (CASES[0], CASES[2]):
+        for model, pattern in (CASES[1], CASES[3]):
             compare(options.data, model, pattern, "cpu", 15)
         return
     with tempfile.TemporaryDirectory() as scratch:
