@@ -52,6 +52,12 @@ class Estimator:
         InputError if the frames cannot be used.
         """
         info, stated, frames = self.info, self.stated, with_returns_only(frames)
+        if stated.lidars:
+            raise ConfigError(
+                f"The sensor's settings are for several lidars ({', '.join(stated.topics)}), but "
+                "these are single clouds. Give the bag, give `LiveDetector` a dictionary of clouds "
+                "by topic, or use the settings of one lidar."
+            )
         automatic = self.spec.auto_setup is not False
         clouds = judged_clouds(frames) if automatic else {}
         calibration = find_calibration(frames, tree or FrameTree(), stated, automatic)

@@ -11,11 +11,14 @@ from pointdet.errors import InputError
 from pointdet.frames import MAX_SWEEP_AGE, XYZ, Frame, FrameInput, Setup, Sweep, Transform
 from pointdet.frames.preprocess import model_cloud
 from pointdet.recordings import Inputs, Paths, Recording
+from pointdet.recordings.formats import is_container
+from pointdet.recordings.paths import find_files
 from pointdet.recordings.records import Bytes
 from pointdet.sensor.estimate import Estimator
 from pointdet.sensor.frame_tree import FrameTree
-from pointdet.sensor.motion import FromBag, Motion
-from pointdet.sensor.sampling import InputsInMetres, sampled_frames, spread
+from pointdet.sensor.motion import Motion, find_motion
+from pointdet.sensor.pose_file import read_poses
+from pointdet.sensor.sampling import InputsInMetres, sampled_frames, setup_for, spread
 from pointdet.sensor.settings import Intensity, stated_sensor
 from pointdet.sensor.sweeps import sweep_of
 from pointdet.specs import ModelInfo, RecordingSpec
@@ -141,29 +144,40 @@ def compensate_motion(sweeps: Sequence[Sweep], index: int, motion: Motion) -> No
 def open_without_model(paths: Paths, spec: RecordingSpec, setups: Sequence[Setup] = ()) -> Inputs:
     """Opens frames in metres, to look at or to export. Several lidars come as one cloud.
 
-    `setups` are those of the run whose boxes go with the frames.
+    `setups` are those of the run whose boxes go with the frames. Its lidars are merged as they
+    were then, since the boxes would not fit a cloud with another main lidar.
     """
+    merged = next(((setup, *setup.others) for setup in setups if setup.others), ())
+    topics = [setup.topic or "" for setup in merged]
+    stated = {topic.strip("/") for topic in stated_sensor(spec).topics}
+    of_the_run = topics and stated <= {topic.strip("/") for topic in topics}
+    if of_the_run and any(map(is_container, find_files(paths))):
+        spec = replace(spec, topic=topics)
     several = len(stated_sensor(spec).topics) > 1
-    return _MergedInputs(paths, spec) if several else InputsInMetres(paths, spec, setups)
+    return (_MergedInputs if several else InputsInMetres)(paths, spec, setups)
 
 
 class _MergedInputs(Inputs):
-    def __init__(self, paths: Paths, spec: RecordingSpec) -> None:
+    def __init__(self, paths: Paths, spec: RecordingSpec, setups: Sequence[Setup]) -> None:
         self._estimator = Estimator(_NO_MODEL, replace(spec, static=False))
         super().__init__(paths, self._estimator.stated.topics, self._estimator.stated.layout)
-        self._setups = cache(self._estimated)
+        self._spec, self._poses = spec, read_poses(spec.poses) if spec.poses else None
+        self._recorded, self._placing = setups, cache(self._setups_and_motion)
 
     def read(self, index: int, data: Bytes | None = None) -> Frame:
-        setups, motion = self._setups(self.recording_of(index))
+        setups, motion = self._placing(self.recording_of(index))
         sweeps = [*map(sweep_of, (lidar[index] for lidar in self.lidars), setups)]
         compensate_motion(sweeps, index, motion)
         return merged_frame(sweeps)
 
-    def _estimated(self, recording: Recording) -> tuple[list[Setup], Motion]:
+    def _setups_and_motion(self, recording: Recording) -> tuple[list[Setup], Motion]:
         samples = [sampled_frames(lidar, recording) for lidar in self.lidars]
         tree = FrameTree(recording, self._estimator.stated.odometry)
-        setups = lidar_setups(self._estimator, samples, tree)
-        return setups, FromBag(tree, setups[0])
+        if (run := setup_for(recording, self._recorded)) and run.others:
+            setups = [run, *run.others]
+        else:
+            setups = lidar_setups(self._estimator, samples, tree)
+        return setups, find_motion(setups[0], self._spec, samples[0], self._poses, tree, len(self))
 
 
 def _to_main(lidar: Setup, main: Setup, frames: Sequence[Frame], tree: FrameTree) -> Transform:

@@ -194,7 +194,8 @@ class FromRecordedSweeps(FromSweeps):
     def pose(self, index: int, frame: Frame) -> Transform | None:
         if index not in self._poses:
             self.catch_up(index)
-            self._advance(index, frame)
+            # An empty frame may stand in for a refused one, whose points `catch_up` would use.
+            self._advance(index, frame if len(frame.records) else self._inputs[index])
         return self._poses[index]
 
     def catch_up(self, stop: int) -> None:

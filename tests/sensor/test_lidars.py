@@ -15,10 +15,22 @@ from pointdet.results import read_results
 from pointdet.sensor import Mount
 from pointdet.sensor.lidars import open_without_model
 from pointdet.specs import RecordingSpec
+from pointdet.viewer import open_scenes
 from tests.checks.test_inspect import inspect
-from tests.recordings.samples import KITTI, NUSCENES, marked, playback, results, seen_from, street
+from tests.recordings.samples import (
+    KITTI,
+    NUSCENES,
+    MarkerDetector,
+    marked,
+    playback,
+    results,
+    seen_from,
+    street,
+)
 from tests.runs.fakes import FakeJob, FakeSpec, detect
+from tests.sensor.streets import houses, pose, sweeps
 from tests.sensor.test_bags import tf
+from tests.sensor.test_leaning import run as run_markers
 from tests.support.engines import run
 from tests.support.kernel_runner import needs_gpu
 from tools.point_writers import START_NS, as_records, cloud_message, write_mcap
@@ -92,6 +104,60 @@ def test_the_cloud_to_view_or_export_is_moved_as_the_models_was(tmp_path):
     np.testing.assert_allclose(
         sorted(points[points[:, 3] == 1, :3].tolist()), centers(boxes), atol=0.01
     )
+
+
+def test_the_cloud_to_view_is_moved_by_a_pose_file_too(tmp_path):
+    bag = split_bag(tmp_path / "a.mcap", marked(AHEAD, BEHIND), frames=3)
+    rows = [(START_NS / 1e9 + t, 10 * t, 0, 0, 0, 0, 0, 1) for t in np.arange(-1, 5) / 10]
+    np.savetxt(poses := tmp_path / "poses.txt", rows)
+    points = open_without_model(bag, RecordingSpec(topic=TOPICS, poses=poses))[2].points
+    boxes = results(bag, topic=TOPICS, frame="sensor", poses=poses)[2]
+    np.testing.assert_allclose(
+        sorted(points[points[:, 3] == 1, :3].tolist()), centers(boxes), atol=0.01
+    )
+
+
+@pytest.mark.parametrize("topic", [None, "/rear", TOPICS[::-1]])
+def test_results_are_shown_on_the_cloud_that_their_run_merged(topic, tmp_path):
+    bag = split_bag(tmp_path / "a.mcap", marked(AHEAD, BEHIND), static=[])
+    mounts = {"translation": ROOF}, {"translation": REAR, "rotation_deg": (0, 0, 180)}
+    sensor = {"lidars": {t: {"mount": mount} for t, mount in zip(TOPICS, mounts, strict=True)}}
+    found = run_markers(bag, tmp_path / "r.jsonl", sensor=sensor)
+    scene = open_scenes(bag, results=found, recording=RecordingSpec(topic=topic))[0]
+    marks = scene.points[scene.points[:, 3] == 1, :3]
+    np.testing.assert_allclose(marks, [AHEAD, BEHIND], atol=0.01)
+    np.testing.assert_allclose(scene.boxes.centers, [AHEAD], atol=0.01)
+
+
+def test_a_single_cloud_is_refused_where_the_settings_are_several_lidars(tmp_path):
+    points = marked(AHEAD)
+    sensor = {"lidars": {"/roof": {"crop": {"max_range": 10}}, "/rear": {"units": "mm"}}}
+    points.tofile(file := tmp_path / "a.bin")
+    detector = MarkerDetector.from_engine(MarkerDetector().engine, sensor=sensor)
+    with pytest.raises(ConfigError, match="several lidars"):
+        detector(points)
+    for source in [points], file:
+        with pytest.raises(ConfigError, match="several lidars"):
+            list(detector.stream(source))
+    [(_, boxes)] = detector.stream([points], topic="/roof")
+    assert not len(boxes)  # The roof's own crop applies.
+
+
+def test_odometry_is_the_same_from_any_start_when_a_main_sweep_is_refused(tmp_path):
+    course = [pose(0.8 * index + 0.02 * index**2) for index in range(14)]
+    topics = {"/roof": [], "/rear": [], "/tf_static": STATIC}
+    for index, points in enumerate(sweeps(houses(np.random.default_rng(0)), course)):
+        rear = seen_from(REAR_TO_ROOF, points[::8])
+        topics["/rear"].append(message(rear, "rear", index / 10))
+        topics["/roof"].append(message(points, "roof", index / 10))
+    topics["/roof"][2][1].fields.pop()  # It has points, but no intensity.
+    write_mcap(bag := tmp_path / "a.mcap", topics)
+    whole, resumed = (
+        [result for _, result in playback(bag, topic=TOPICS, frame="map").results(start, 5)]
+        for start in (0, 4)
+    )
+    assert whole[2].missing_lidars == ("/roof",)
+    np.testing.assert_array_equal(whole[4].sensor_pose, resumed[0].sensor_pose)
 
 
 def test_a_lidar_that_drops_out_is_named_and_the_other_goes_on(tmp_path):
