@@ -13,6 +13,7 @@ RIGID_LENGTH = 1.2  # metres; a shorter object may be a walker, whose box change
 SIZE_POWER = 8  # of a box's confidence, which gives its weight in the size
 MOVING = 0.5  # m/s
 SLIDE = 0.06  # of its length, by which a parked object's box slides as more of it is seen
+QUICKEST_SLIDE = 0.5  # seconds
 NOISE_FACTORS = (0.002, 0.03, 0.3, 3.0, 30.0)  # of the process noise, from parked to swerving
 LEAST_NOISE = 0.3  # of the measurement noise: a detector's error drifts, and would pass for motion
 HEIGHT_FACTOR = 3.0  # of the process noise, for heights, which a pitching sensor shakes
@@ -103,9 +104,11 @@ def _parked(
 ) -> tuple[NDArray, NDArray]:
     """Positions and velocities, with each slow track that stays within its noise held still."""
     middles = tracks.for_rows(tracks.means(positions, weights))
-    excess = np.abs(positions - middles) ** 2 - (SLIDE * tracks.rows["size"][:, 0]) ** 2 / 2
+    slides = SLIDE * tracks.rows["size"][:, 0]
+    excess = np.abs(positions - middles) ** 2 - slides**2 / 2
     within = tracks.sums(weights * excess) < tracks.sums(np.sign(weights))
-    slow = tracks.sums(np.abs(velocities)) < MOVING * tracks.counts
+    sliding = slides / tracks.for_rows(tracks.durations).clip(QUICKEST_SLIDE)  # m/s
+    slow = tracks.sums(np.abs(velocities) - sliding) < MOVING * tracks.counts
     parked = tracks.for_rows(within & slow)
     return np.where(parked, middles, positions), np.where(parked, 0, velocities)
 

@@ -300,3 +300,9 @@ def test_boxes_with_no_size_or_on_one_spot_give_finite_numbers():
     assert tracked.objects
     assert all(np.isfinite(r.boxes.array).all() for r in tracked.frames)
     assert all(np.isfinite(r.boxes.velocities).all() for r in tracked.frames)
+
+
+def test_a_parked_car_that_is_seen_briefly_is_not_moved_by_its_sliding_box():
+    things = [straight(20 + 5j, 0.75), straight(20 - 5j, 2.5)]
+    frames = drive(things, np.arange(6) / 10, poses=True, noise=0)
+    assert sorted(found.moving for found in track(frames).objects) == [False, True]
