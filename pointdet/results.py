@@ -1,7 +1,7 @@
 """Results as JSON Lines: one line a frame, and nothing else in the file."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -273,16 +273,6 @@ def iter_results(path: Path | str, need_scores: bool = True) -> Iterator[FrameRe
         raise InputError(f"Cannot read the results file {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Expected JSON Lines saved as UTF-8.") from None
-
-
-def unique_frames(results: Iterable[FrameResult], path: Path | str) -> Iterator[FrameResult]:
-    """Yields `results` as they are, but refuses a frame id that comes twice."""
-    seen = set()
-    for result in results:
-        if result.frame in seen:
-            raise InputError(f"{path} holds frame {result.frame!r} twice. Keep one of the lines.")
-        seen.add(result.frame)
-        yield result
 
 
 def read_results(path: Path | str) -> list[FrameResult]:
