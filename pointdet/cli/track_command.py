@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option, echo
 
 from pointdet.cli import options
 from pointdet.cli.detect_command import FRAMES_FAILED, show_progress
-from pointdet.cli.recording_options import with_recording_options
+from pointdet.cli.recording_options import BoxFrame, with_recording_options
 from pointdet.host.head_start import long_lived
 from pointdet.specs import DetectorSpec, RecordingSpec
 
@@ -62,6 +62,7 @@ def command(
     backend: options.Backend = "auto",
     precision: options.Precision = None,
     score_threshold: options.ScoreThreshold = None,
+    frame: BoxFrame = None,
 ) -> None:
     """Follow each object through a recording, and give it a number and a velocity.
 
@@ -78,6 +79,7 @@ def command(
         from pointdet.tracking.sources import results_among
 
     detector = DetectorSpec(model, weights, engine, backend, precision, score_threshold)
+    recording = replace(recording, frame=frame)
     given = results_among(paths, detector, recording)
     check_options(out, paths, rate, confident_score, overwrite)
     recording = replace(recording, rate=rate or recording.rate)

@@ -11,7 +11,7 @@ from pointdet.host.outputs import check_output, output_file
 from pointdet.host.record import Record, record_of_finished
 from pointdet.results import FrameResult, encode_result
 from pointdet.specs import CONFIDENT_SCORE, RecordingSpec
-from pointdet.tracking.inputs import Results, open_results
+from pointdet.tracking.inputs import Results, leans_of, open_results
 from pointdet.tracking.live import Tracker
 from pointdet.tracking.offline import track_stretch
 from pointdet.tracking.stretches import recordings, stretches_of
@@ -63,7 +63,7 @@ def track(
     record = record_of_finished(Path(results), partial) if isinstance(results, Path | str) else None
     summary = _new_summary(rate, confident_score, record)
     given = open_results(results, poses, clouds, summary.pose_notes)
-    frames = _tracked(given, summary, objects_only)
+    frames = _tracked(given, summary, objects_only, record)
     return Tracked(list(frames), summary, record)
 
 
@@ -83,7 +83,7 @@ def track_file(
     record = record_of_finished(Path(results), partial)
     summary = _new_summary(rate, confident_score, record)
     given = open_results(results, poses, clouds, summary.pose_notes)
-    frames = _tracked(given, summary, objects_only)
+    frames = _tracked(given, summary, objects_only, record)
     if out is None:
         for _ in frames:
             pass
@@ -115,13 +115,14 @@ def _new_summary(
 
 
 def _tracked(
-    results: Iterable[FrameResult], summary: Summary, objects_only: bool
+    results: Iterable[FrameResult], summary: Summary, objects_only: bool, record: Record | None
 ) -> Iterator[FrameResult]:
+    leans = leans_of(record) if record else {}
     for recording in recordings(results):
         summary.add_recording(recording)
         # Two sensors' frames may alternate, so each frame takes its boxes from its own stretch.
         sources: dict[int, Iterator[Boxes]] = {}
-        for stretch in stretches_of(recording, summary.rate):
+        for stretch in stretches_of(recording, summary.rate, leans.get(recording[0].recording)):
             sources |= dict.fromkeys(stretch.indices, track_stretch(stretch, summary))
         for index, result in enumerate(recording):
             boxes = next(sources[index]) if index in sources else Boxes.empty()

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pointdet.boxes import Boxes
-from pointdet.results import FrameResult, iter_results
+from pointdet.host.record import Record
+from pointdet.results import FrameResult, iter_results, printable
+from pointdet.tracking.table import Poses
 
 if TYPE_CHECKING:
     from pointdet.recordings import Frame, Paths
@@ -36,6 +38,15 @@ def open_results(
         yield from with_trusted_poses(frames, path, clouds, notes)
     else:
         yield from frames
+
+
+def leans_of(record: Record) -> dict[str | None, Poses]:
+    """Returns, by recording, the rotation that levels each of a run's sensors that leans."""
+    from pointdet.frames import Setup  # the readers are slow to import
+    from pointdet.sensor.scans import levelling
+
+    setups = (Setup.from_dict(one) for one in record.setups if one)
+    return {printable(one.recording or ""): levelling(one) for one in setups if one.leans}
 
 
 def _as_result(item: "FrameResult | tuple[Frame, Boxes] | Boxes", index: int) -> FrameResult:

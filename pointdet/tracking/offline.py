@@ -53,7 +53,7 @@ def track_stretch(stretch: Stretch, summary: Summary) -> Iterator[Boxes]:
     filled = filled.take(np.argsort(filled["frame"], kind="stable"))
     summary.add_stretch(stretch, table, len(filled))
 
-    if posed:
+    if posed or stretch.lean is not None:
         back = np.linalg.inv(poses), poses[:, :2, :2].transpose(0, 2, 1).copy()
         transform(table, *back)
         transform(filled, *back)

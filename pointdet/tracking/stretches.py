@@ -28,6 +28,7 @@ class Stretch:
     times: NDArray[np.float64]  # (F,) seconds from the recording's start, strictly rising
     clock: Clock
     recorded: int  # frames, in this and the other stretches of its sensor and recording
+    lean: Poses | None = None  # (4, 4) which levels the boxes, if they are a leaning sensor's
 
     @property
     def has_poses(self) -> bool:
@@ -35,12 +36,14 @@ class Stretch:
 
     @cached_property
     def poses(self) -> Poses:
-        """(F, 4, 4) from each frame's boxes to a level world; identities where there are none."""
+        """(F, 4, 4) from each frame's boxes to a level world, or else to the sensor made level."""
         if not self.has_poses:
-            return np.tile(np.eye(4), (len(self.frames), 1, 1))
+            return np.tile(np.eye(4) if self.lean is None else self.lean, (len(self.frames), 1, 1))
         poses = np.array([pose_of(result) for result in self.frames], np.float64)
         check_poses(poses, [f"The pose of frame {result.frame}" for result in self.frames])
-        return levelling(poses) @ poses
+        # Poses from an odometry tool lead to the sensor's first frame, which leans as it does.
+        level = levelling(poses) if self.lean is None else self.lean @ np.linalg.inv(poses[0])
+        return level @ poses
 
     @cached_property
     def sensors(self) -> NDArray[np.float64]:
@@ -59,8 +62,15 @@ def recordings(results: Iterable[FrameResult]) -> Iterator[list[FrameResult]]:
     return (list(frames) for _, frames in groupby(results, name))
 
 
-def stretches_of(recording: Sequence[FrameResult], rate: float | None) -> Iterator[Stretch]:
-    """Yields the stretches. A failed frame is in none: it takes its time, and shows nothing."""
+def stretches_of(
+    recording: Sequence[FrameResult], rate: float | None, lean: Poses | None = None
+) -> Iterator[Stretch]:
+    """Yields the stretches. A failed frame is in none: it takes its time, and shows nothing.
+
+    `lean` levels the sensor's own frame.
+    """
+    if any(result.sensor_pose is not None for result in recording):
+        lean = None  # The boxes are in a vehicle's frame, or a map's.
     streams: dict[str | None, list[int]] = {}
     name = next((result.coordinate_frame for result in recording if result.error is None), None)
     for index, result in enumerate(recording):
@@ -75,7 +85,7 @@ def stretches_of(recording: Sequence[FrameResult], rate: float | None) -> Iterat
         cuts = np.flatnonzero((np.diff(times) <= 0) | np.diff(posed)) + 1
         for start, stop in pairwise([0, *cuts.tolist(), len(frames)] if frames else []):
             own = slice(start, stop)
-            yield Stretch(indices[own], frames[own], times[own], clock, len(frames))
+            yield Stretch(indices[own], frames[own], times[own], clock, len(frames), lean)
 
 
 def _times(frames: list[FrameResult], rate: float | None) -> tuple[NDArray[np.float64], Clock]:

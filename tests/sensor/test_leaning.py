@@ -1,5 +1,8 @@
 """A lidar on a pole, pitched by 20 degrees, whose mount is measured from the ground."""
 
+import shutil
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,12 +10,14 @@ from pointdet.results import read_results
 from pointdet.runs import Job
 from pointdet.sensor import Mount
 from pointdet.specs import DetectorSpec, RecordingSpec
-from pointdet.tracking import track_file
+from pointdet.tracking import track, track_file
 from pointdet.viewer import open_scenes
 from tests.recordings.samples import MarkerDetector, marked, results, seen_from
 from tests.runs.fakes import detect
 from tests.sensor.test_bags import tf
 from tests.sensor.test_geometry import saved
+from tests.support.engines import run as command
+from tests.tracking.drives import write
 from tools.point_writers import as_records, write_mcap
 
 POLE = Mount(translation=(0, 0, 3.27), rotation_deg=(0, 20, 0))  # 5 m above the road
@@ -65,6 +70,26 @@ def test_speeds_are_true_in_the_results_the_tracks_and_the_view(frame, tmp_path)
         np.testing.assert_allclose(scene.boxes.velocities, [[SPEED, 0]], atol=0.02)
         np.testing.assert_allclose(scene.boxes.centers, [[13.2, 2, -4.27]], atol=0.06)
         np.testing.assert_allclose(scene.points[-1:, :3], scene.boxes.centers, atol=0.02)
+
+
+@pytest.mark.parametrize("pose", [None, np.eye(4)])  # Odometry tools start from the sensor's frame.
+def test_speeds_are_true_with_no_poses_or_with_those_of_a_leaning_world(pose, tmp_path):
+    found = run(saved(tmp_path / "pole", clouds()), tmp_path / "r.jsonl")
+    shutil.rmtree(tmp_path / "pole")
+    given = [replace(r, boxes=replace(r.boxes, velocities=None)) for r in read_results(found)]
+    write(found, [replace(result, pose=pose) for result in given])
+    tracked = track(found)
+    [car] = tracked.objects
+    assert car.relative == (pose is None) and car.speed == pytest.approx(SPEED, abs=0.02)
+    np.testing.assert_allclose(tracked.frames[4].boxes.array, given[4].boxes.array, atol=0.02)
+
+
+def test_track_takes_the_option_that_it_advises_for_a_leaning_sensor(tmp_path, monkeypatch):
+    monkeypatch.setattr(Job, "open_detector", MarkerJob.open_detector)
+    folder, out = saved(tmp_path / "pole", clouds()), tmp_path / "t.jsonl"
+    assert "add --frame base_link" in command("track", folder)[1]
+    assert command("track", folder, "--frame", "base_link", "--out", out)[0] == 0
+    assert read_results(out)[0].coordinate_frame == "base_link"
 
 
 def test_the_view_takes_its_units_from_the_run(tmp_path):
