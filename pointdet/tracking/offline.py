@@ -101,7 +101,7 @@ def _confirm(table: Table, stretch: Stretch, summary: Summary) -> None:
     proof /= max(step / FULL_PROOF_STEP, 1) ** 0.5
     objects = (np.bincount(tracks, table["evidence"]) >= proof) & (confident > 0)
     objects &= duplicates <= counts / 2
-    objects |= np.bincount(tracks, table["confirmed"]) > counts / 2  # by an earlier tracking
+    objects |= np.bincount(tracks, table["retracked"]) > counts / 2
     objects &= counts >= min(FEWEST_BOXES, stretch.recorded)
     numbered = np.concatenate([np.flatnonzero(objects), np.flatnonzero((confident > 0) & ~objects)])
     ids = np.zeros(len(counts), np.int64)

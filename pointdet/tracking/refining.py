@@ -41,9 +41,10 @@ def refine(seen: Tracks, stretch: Stretch, still: bool) -> Tracks:
     rows["z"] = smooth(tracks, rows["z"], weights, HEIGHT_FACTOR * noise).values.real
     rows["heading"] = _headings(tracks, weights, still)
 
-    # Where frames are far apart, a box's neighbours tell it only which end is its front.
+    # Where frames are far apart, a box's neighbours tell it only which end is its front. The same
+    # holds for a box that was smoothed before, since smoothing it again would blur its course.
     slow = tracks.durations > LONGEST_SMOOTHED_STEP * (tracks.counts - 1)
-    unmoved = np.flatnonzero(tracks.for_rows(slow) & rows["given"])
+    unmoved = np.flatnonzero((tracks.for_rows(slow) | rows["retracked"]) & rows["given"])
     detected["heading"][(detected["heading"] * rows["heading"].conj()).real < 0] *= -1
     for name, values in detected.items():
         rows[name][unmoved] = values[unmoved]

@@ -34,6 +34,7 @@ ROW = np.dtype(
         ("has_velocity", "?"),
         ("given", "?"),  # it came in, and was not made to fill a gap
         ("filled", "?"),  # by this tracking or an earlier one
+        ("retracked", "?"),  # an earlier tracking made it an object's box
         ("confirmed", "?"),  # its track has been shown to be an object
         ("duplicate", "?"),  # it lies on the box of a stronger track
     ]
@@ -87,7 +88,7 @@ def to_table(frames: Sequence[Boxes], classes: dict[str, int], confident_score: 
             own["filled"] = boxes.filled
         if boxes.track_ids is not None:
             unconfirmed = np.False_ if boxes.unconfirmed is None else boxes.unconfirmed
-            own["confirmed"] = (boxes.track_ids != NO_TRACK) & ~unconfirmed
+            own["retracked"] = (boxes.track_ids != NO_TRACK) & ~unconfirmed
         if boxes.velocities is not None:
             own["velocity"] = as_complex(boxes.velocities)
             own["has_velocity"] = True

@@ -215,6 +215,8 @@ def test_tracking_twice_loses_nothing(tmp_path):
         assert_followed(twice, TRAFFIC, TURNING, 0.9)
         assert [len(r.boxes) for r in twice.frames] == [len(r.boxes) for r in once.frames]
         assert twice.summary.filled == once.summary.filled > 0
+        for before, after in zip(once.frames, twice.frames, strict=True):
+            np.testing.assert_allclose(after.boxes.array, before.boxes.array, atol=1e-4)
 
 
 def test_key_frames_keep_their_boxes_as_they_were_detected():
