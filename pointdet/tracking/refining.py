@@ -9,6 +9,7 @@ from pointdet.tracking.stretches import Stretch
 
 LONGEST_FILL = 1.15  # seconds between the two boxes around a gap
 LONGEST_SMOOTHED_STEP = 0.45  # seconds between frames
+LONGEST_PITCH_STEP = 0.15  # the same for heights without poses, since a vehicle pitches faster
 RIGID_LENGTH = 1.2  # metres; a shorter object may be a walker, whose box changes with each stride
 SIZE_POWER = 8  # of a box's confidence, which gives its weight in the size
 MOVING = 0.5  # m/s
@@ -38,13 +39,15 @@ def refine(seen: Tracks, stretch: Stretch, still: bool) -> Tracks:
     weights = np.where(rows["given"], 1 / variances, 0)
     noise = process_noise(rows, stretch.has_poses)
     rows["position"], rows["velocity"] = _parked(tracks, weights, *_course(tracks, weights, noise))
-    rows["z"] = smooth(tracks, rows["z"], weights, HEIGHT_FACTOR * noise).values.real
+    steps = tracks.for_rows(tracks.durations / np.maximum(tracks.counts - 1, 1))
+    heights = smooth(tracks, rows["z"], weights, HEIGHT_FACTOR * noise).values.real
+    pitching = (steps > LONGEST_PITCH_STEP) & rows["given"] & (not still)
+    rows["z"] = np.where(pitching, rows["z"], heights)
     rows["heading"] = _headings(tracks, weights, still)
 
     # Where frames are far apart, a box's neighbours tell it only which end is its front. The same
     # holds for a box that was smoothed before, since smoothing it again would blur its course.
-    slow = tracks.durations > LONGEST_SMOOTHED_STEP * (tracks.counts - 1)
-    unmoved = np.flatnonzero((tracks.for_rows(slow) | rows["retracked"]) & rows["given"])
+    unmoved = np.flatnonzero(((steps > LONGEST_SMOOTHED_STEP) | rows["retracked"]) & rows["given"])
     detected["heading"][(detected["heading"] * rows["heading"].conj()).real < 0] *= -1
     for name, values in detected.items():
         rows[name][unmoved] = values[unmoved]

@@ -308,3 +308,11 @@ def test_a_parked_car_that_is_seen_briefly_is_not_moved_by_its_sliding_box():
     things = [straight(20 + 5j, 0.75), straight(20 - 5j, 2.5)]
     frames = drive(things, np.arange(6) / 10, poses=True, noise=0)
     assert sorted(found.moving for found in track(frames).objects) == [False, True]
+
+
+@pytest.mark.parametrize(("rate", "poses"), [(5, False), (5, True), (10, False)])
+def test_heights_follow_a_pitching_sensor_that_has_no_poses_and_slow_frames(rate, poses):
+    frames = drive([straight(30)], np.arange(40) / rate, poses=poses, noise=0)
+    frames = changed(frames, lambda i, b: {"centers": b.centers + np.float32([0, 0, i % 2 / 5])})
+    heights = [result.boxes.centers[0, 2] for result in track(frames).frames[5:-5]]
+    assert (np.ptp(heights) > 0.19) == (rate == 5 and not poses)
