@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12
 
-from pointdet.boxes import NO_TRACK, Boxes
+from pointdet.boxes import NO_TRACK, Boxes, compact, wrap_yaw
 from pointdet.errors import InputError, LimitError
 
 MAX_LINE_LENGTH = 32 << 20  # about 250,000 boxes in one frame
@@ -23,6 +23,8 @@ UNNAMED = "sensor"  # the coordinate frame of points whose file names none
 _SCALE = 1e5
 _POSES = "pose", "sensor_pose", "smooth_pose"
 _MARKS = "filled", "unconfirmed"  # of tracked boxes; written only where they are true
+# Within these, a centre fits float32 and a yaw needs no wrapping, which halves the time to read.
+_PLAIN_ROW = np.array([1e4, 1e4, 1e4, np.inf, np.inf, np.inf, 3.14159, np.inf, np.inf])
 _LATEST_SECOND = 1e11  # in the year 5138, but in 1973 if it counts milliseconds
 
 
@@ -233,12 +235,17 @@ def _validated(text: str | bytes, where: str, need_scores: bool) -> _Line:
 
 def _as_boxes(line: _Line, where: str) -> Boxes:
     found = sorted(line.boxes, key=lambda box: -box.get("score", 1.0))
+    ids = {label: index for index, label in enumerate(sorted({box["label"] for box in found}))}
     values: list[float] = []
     for box in found:
-        values += (*box["center"], *box["size"], box["yaw"], box.get("score", 1.0))
-    table = np.fromiter(values, np.float64, len(values)).reshape(-1, 8)
-    boxes = Boxes.from_array(table[:, :7], [box["label"] for box in found], table[:, 7])
-    extras: dict[str, Any] = {"dropped_points": line.dropped_points} if line.dropped_points else {}
+        values += box["center"]
+        values += box["size"]
+        values += box["yaw"], box.get("score", 1.0), ids[box["label"]]
+    table = np.fromiter(values, np.float64, len(values)).reshape(-1, 9)
+    boxes = Boxes.from_rows(table.astype(np.float32), tuple(ids), line.dropped_points)
+    extras: dict[str, Any] = {}
+    if np.count_nonzero(np.abs(table) > _PLAIN_ROW):
+        extras |= {"centers": compact(table[:, :3]), "yaws": wrap_yaw(table[:, 6])}
     if velocities := [box["velocity"] for box in found if box.get("velocity")]:
         if len(velocities) < len(found):
             raise InputError(
@@ -246,8 +253,8 @@ def _as_boxes(line: _Line, where: str) -> Boxes:
             )
         extras["velocities"] = np.array(velocities, np.float32)
     if any("track_id" in box for box in found):
-        ids = [box.get("track_id") for box in found]
-        extras["track_ids"] = np.array([NO_TRACK if id is None else id for id in ids], np.int64)
+        tracks = [box.get("track_id") for box in found]
+        extras["track_ids"] = np.array([NO_TRACK if id is None else id for id in tracks], np.int64)
         extras |= {mark: np.array([box.get(mark, False) for box in found]) for mark in _MARKS}
     return replace(boxes, **extras) if extras else boxes
 

@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option, echo
 from pointdet.cli import options
 from pointdet.cli.detect_command import FRAMES_FAILED, show_progress
 from pointdet.cli.recording_options import BoxFrame, with_recording_options
-from pointdet.host.head_start import long_lived
+from pointdet.host.head_start import keep_freed_memory, long_lived
 from pointdet.specs import DetectorSpec, RecordingSpec
 
 
@@ -78,6 +78,7 @@ def command(
         from pointdet.tracking import check_options, track_file
         from pointdet.tracking.sources import results_among
 
+    keep_freed_memory()
     detector = DetectorSpec(model, weights, engine, backend, precision, score_threshold)
     recording = replace(recording, frame=frame)
     given = results_among(paths, detector, recording)

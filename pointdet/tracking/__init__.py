@@ -152,5 +152,5 @@ def _write(
     record: Record | None,
 ) -> None:
     _check_output(path, sources, overwrite)
-    with output_file(path, overwrite, sources, record) as draft, draft.open("wb") as file:
+    with output_file(path, overwrite, sources, record) as draft, draft.open("wb", 1 << 20) as file:
         file.writelines(map(encode_result, frames))

@@ -102,6 +102,12 @@ def test_any_file_name_stays_one_line_of_json():
     assert json.loads(line) == {"frame": 'a"\n\\udcff', "boxes": [], "error": "bad \\udcff"}
 
 
+def test_a_centre_on_a_map_is_read_to_the_millimetre():
+    boxes = Boxes.from_array([[12.5, -5_432_109.876, 3, 4, 2, 1.5, 0]], ["Car"])
+    decoded = decode_result(encode_result(FrameResult("a", boxes))).boxes
+    np.testing.assert_allclose(decoded.centers, [[12.5, -5_432_109.876, 3]], rtol=0, atol=1e-4)
+
+
 def test_boxes_from_elsewhere_are_sorted_and_wrapped():
     boxes = make_boxes(("Car", 0.2, 0, 0, 0, 1, 1, 1, 0), ("Cyclist", 0.7, 5, 0, 0, 1, 1, 1, 0))
     boxes = replace(boxes, yaws=np.float32([0, 4]))
