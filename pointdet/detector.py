@@ -33,7 +33,7 @@ class Detector:
     it. `outputs` names further tensors for `tensors` to return.
 
     `sensor` is a sensor file, its settings, or "auto". Each cloud then gets the set-up that a
-    recording would, and what is not stated is estimated from the first full clouds. For a model
+    recording would, and what is not stated is estimated from the first good clouds. For a model
     that stacks sweeps, the calls must then be one lidar's sweeps in order.
     """
 

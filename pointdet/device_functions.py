@@ -29,7 +29,7 @@ def await_inputs(OVERLAP: tl.constexpr, RELEASE: tl.constexpr = True) -> None:
 
 @triton.jit
 def rows_in_use(count: tl.tensor, capacity: tl.tensor) -> tl.tensor:
-    """Loads a count and clamps it, as it exceeds the capacity in a frame that needs more room."""
+    """Loads a count, clamped to the capacity. The count of an overflowing frame is larger."""
     return tl.minimum(tl.maximum(tl.load(count), 0), capacity)
 
 

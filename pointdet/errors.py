@@ -11,7 +11,7 @@ class PointdetError(Exception):
     """The base of pointdet's errors, which the command line prints without a traceback."""
 
     def detached(self) -> Self:
-        """Returns a copy with no traceback, which would keep a frame and its buffers alive."""
+        """Returns a copy without the traceback. A traceback keeps a frame's buffers alive."""
         return type(self)(*self.args)
 
 

@@ -68,7 +68,7 @@ class SplitLinear(Linear):
     """Multiplies each box's flattened grid features by a weight, in several partial sums.
 
     Inputs: the features, their count, the boxes and their count.
-    Weights: `weight`, whose rows go by input, then point, then channel.
+    Weights: `weight`, whose rows are ordered by input, then point, then channel.
     """
 
     type: ClassVar[str] = "split_linear"

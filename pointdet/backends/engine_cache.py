@@ -55,7 +55,7 @@ def cached_engine(config: ModelConfig, options: BuildOptions) -> Engine:
 
 
 def _evict(folder: Path) -> None:
-    """Removes the least recently used engines, and what killed processes left half written."""
+    """Removes the least recently used engines, and partial files left by killed processes."""
     name = "[0-9a-f]" * 64 + ".engine"
     with suppress(OSError):  # Another process is doing the same.
         for path in sorted(folder.glob(name), key=os.path.getmtime)[:-CACHED_ENGINES]:

@@ -67,7 +67,7 @@ class LoadedEngine:
 
     @property
     def pinned_memory(self) -> Callable[[int], NDArray[np.uint8]] | None:
-        """Gives the memory from which records upload soonest. None if they are not uploaded."""
+        """The allocator of page-locked memory for records, or None if they are not uploaded."""
         return self.runtime.pinned_memory if self._applies_setups else None
 
     def set_thresholds(self, change: float | Mapping[str, float]) -> None:
@@ -89,12 +89,12 @@ class LoadedEngine:
         return partial(self._boxes, finish)
 
     def boxes_from(self, score: float, points: NDArray) -> Boxes:
-        """Returns the model's boxes from `score` up, whatever the engine's thresholds are."""
+        """Returns the boxes that score at least `score`, whatever the engine's thresholds are."""
         thresholds = np.full_like(self.threshold_array, score)
         return self._boxes(self.runtime.start(checked_points(points, self.info), thresholds))
 
     def stage(self, sweep: Sweep) -> None:
-        """Does a sweep's own share of the work ahead of its frame: the upload, or the unpacking."""
+        """Uploads a sweep's records to the GPU ahead of its frame, or unpacks them on the CPU."""
         if self._applies_setups:
             self.runtime.upload(sweep)
         else:

@@ -99,7 +99,7 @@ def command(
         _say(*run.outline.notes)
         began = time.perf_counter()
         try:
-            show_progress(run)
+            run_with_progress(run)
         except KeyboardInterrupt:
             _say(f"Interrupted. {run.advice}")
             raise Exit(INTERRUPTED) from None
@@ -108,7 +108,7 @@ def command(
         raise Exit(FRAMES_FAILED)
 
 
-def show_progress(run: "Run") -> None:
+def run_with_progress(run: "Run") -> None:
     lines: Iterable[Line] = run.lines()
     say: Callable[[str], None] = _say
     if sys.stderr.isatty() and not (run.path is None and os.isatty(1)):

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option, echo
 
 from pointdet.cli import options
-from pointdet.cli.detect_command import FRAMES_FAILED, show_progress
+from pointdet.cli.detect_command import FRAMES_FAILED, run_with_progress
 from pointdet.cli.recording_options import BoxFrame, with_recording_options
 from pointdet.host.head_start import long_lived
 from pointdet.specs import DetectorSpec, RecordingSpec
@@ -115,5 +115,5 @@ def _detected(
         with open_run(Job(paths, detector, recording), Output(results)) as run:
             for note in run.outline.notes:
                 echo(note, err=True)
-            show_progress(run)
+            run_with_progress(run)
         yield results

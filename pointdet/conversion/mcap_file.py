@@ -33,7 +33,7 @@ def write_mcap(frames: ExportedFrames, path: Path) -> None:
             frame = frame or UNNAMED
             number = frames.summary.frames + frames.summary.failed - 1  # among the input's frames
             stamp, logged = _times(result) or (number * period, number * period)
-            # Players go by the time of logging, so a recording that starts earlier is put after.
+            # Players sort by the logged time, so a recording that starts earlier is put after.
             earliest = bag.time + 1 if result.logged_ns is None else bag.time
             if logged + delay < earliest:
                 delay = bag.time + period - logged

@@ -97,7 +97,7 @@ def detection_array(boxes: Boxes, stamp_ns: int, frame: str) -> Encoded:
 def marker_array(boxes: Boxes, stamp_ns: int, frame: str, classes: Sequence[str] = ()) -> Encoded:
     """Returns a visualization_msgs/MarkerArray with a cube, a heading and a caption for each box.
 
-    A class's colour goes by its place in `classes`, or else in the boxes' own.
+    A class's colour follows from its index in `classes`, or else in `boxes.classes`.
     """
     header, marker, ids = _header(stamp_ns, frame), message_types().Marker, count()
     colors = {name: class_color(index) for index, name in enumerate(classes or boxes.classes)}

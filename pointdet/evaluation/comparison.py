@@ -126,7 +126,7 @@ def _open_runs(first: Path | str, second: Path | str) -> tuple[Labels, Labels, _
 def compare_results(
     first: Path | str, second: Path | str, precision: str = "fp16", min_score: float | None = None
 ) -> Comparison:
-    """Compares two runs' boxes by the bounds for `precision`, from a score of `min_score`."""
+    """Compares two runs' boxes that score at least `min_score`, by the bounds for `precision`."""
     if precision not in BOUNDS:
         raise ConfigError(f"The precision is {precision!r}; expected {' or '.join(BOUNDS)}.")
     bounds = BOUNDS[precision]

@@ -1,6 +1,6 @@
 """Readers for the label formats that have a file for each frame, with boxes in the lidar's frame.
 
-They are OpenPCDet's text, and the files of the tools SUSTechPOINTS, CVAT and labelCloud.
+The formats are OpenPCDet's text, and those of the tools SUSTechPOINTS, CVAT and labelCloud.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -252,7 +252,7 @@ def _sequence_key(sequences: Collection[str], recording: str | None, frame: str)
 
 
 def _open_openlabel(path: Path, recording: str | None) -> Labels:
-    """Opens one OpenLABEL file, whose frames go by the ids that they state or else by number."""
+    """Opens one OpenLABEL file. A frame that states no id is named by its number."""
     document = OpenLabel(path, {})
     numbers = {id or path.stem: number for number, id in document.stated_ids.items()}
     key: Callable[[str], str] = _file_key

@@ -70,7 +70,7 @@ class Graph:
         return list(outputs)
 
     def _sites_along(self, spec: Spec) -> Sites | Plain:
-        """Returns the sites that a tensor has one row for each of, or else `Plain`."""
+        """Returns the `Sites` that index a tensor's rows, or else `Plain`."""
         if spec.shape and isinstance(rows := spec.shape[0], Rows):
             for other in self.specs.values():
                 if isinstance(other.kind, Sites) and other.kind.count == rows.count:

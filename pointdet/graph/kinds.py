@@ -1,8 +1,8 @@
 """What a tensor means, beyond its shape and number type.
 
 Kernels trust the indices that they read. Kinds let a shape rule refuse a table or an index that
-was made for another tensor, and let a layer find what belongs with its input. Tensors go by their
-names in the graph. Within `Layer.infer`, a layer's own outputs go by their port names.
+was made for another tensor, and let a layer find what belongs with its input. A kind refers to
+a tensor by its name in the graph, or within `Layer.infer` to the layer's own output by its port.
 """
 
 from collections.abc import Mapping

@@ -99,7 +99,7 @@ class Gpu(Protocol):
     def choose(self, candidates: Sequence[T]) -> T:
         """Returns the first of several ways to do a layer, or the one that tuning found quickest.
 
-        They must all give the same bits. A layer may call this once.
+        All the ways must give the same bits. A layer may call this once.
         """
 
     def overflow_flag(self) -> Buffer:

@@ -37,7 +37,7 @@ Margin3 = Annotated[tuple[Margin, Margin, Margin], _on_every_axis(3)]
 
 
 class Network(Protocol):
-    """The model being built, as `add_to` sees it. Tensors go by their names."""
+    """The model being built, as `add_to` sees it. It refers to tensors by name."""
 
     classes: tuple[str, ...]
     weights: WeightStore
@@ -143,7 +143,7 @@ _FROM_PYDANTIC = {"model_config", "_abc_impl"}
 
 
 def arithmetic_of(layer: Layer) -> type[Layer]:
-    """Returns the class that decides what `layer` computes, skipping those that only rename."""
+    """Returns the first class in `layer`'s MRO that changes what it computes."""
     for kind in type(layer).__mro__:
         own = vars(kind).keys() - _NOT_ARITHMETIC - _FROM_PYDANTIC
         if any(not name.startswith("__") for name in own):

@@ -1,6 +1,6 @@
 """Runs work in other Python processes: an object that lives in one, or a trial of some code.
 
-They are not `multiprocessing`'s processes, which would import the user's main script again.
+`multiprocessing` is not used, because it would import the user's main script again.
 """
 
 import os

@@ -40,7 +40,7 @@ class LiveDetector:
 
     @property
     def setup(self) -> Setup | None:
-        """The set-up, once a full cloud has come. Its `notes` say what was estimated."""
+        """The set-up, once a good cloud has come. Its `notes` say what was estimated."""
         return self._feed.setup
 
     def add_transforms(self, message: Any, topic: str = "/tf", received_ns: int = 0) -> None:
@@ -57,8 +57,8 @@ class LiveDetector:
     ) -> Boxes:
         """Returns the boxes of an array or a PointCloud2, or of a dictionary of them by topic.
 
-        `time` is in seconds, and by default a message's stamp. `pose` (4, 4) leads from the main
-        lidar's points to a fixed frame. A cloud that is refused raises an error, and does no harm.
+        `time` is in seconds, and by default a message's stamp. `pose` is the main lidar's (4, 4)
+        sensor-to-world transform. A refused cloud raises an error, and does not affect later ones.
         """
         return self.detect(cloud, time, pose).boxes
 
@@ -101,7 +101,7 @@ class LiveDetector:
         return [frame_of_stream(cloud.get(t, absent), layout, self._frames - 1) for t in topics]
 
     def _timed(self, frame: Frame, time: float | None) -> Frame:
-        """Gives a frame its time. A message whose stamp is zero or stuck goes by its arrival."""
+        """Gives a frame its time. If the stamp is zero or stuck, that is the arrival time."""
         if frame.stamp_ns is None or time is not None:
             return frame if time is None else replace(frame, timestamp=float(time))
         arrived, stamp = frame.logged_ns or time_ns(), frame.timestamp

@@ -38,7 +38,7 @@ def scheme_of(fingerprint: str) -> int:
 def _second_scheme(config: ModelConfig, graph: Graph) -> _Parts:
     """Yields the input's conventions, then each node's arithmetic, wiring and weights.
 
-    Tensors go by their order, not their names. Score thresholds are left out: they can be changed
+    A tensor's order counts, not its name. Score thresholds are left out: they can be changed
     in a running detector.
     """
     conventions = config.ground_z, config.intensity_max, config.sweeps

@@ -36,9 +36,9 @@ def defer_sparse_heads(graph: Graph) -> Graph:
 
 
 def _at_rows(convolutions: dict[str, Node], tensor: str, rows: str, count: str) -> list[Node]:
-    """Returns nodes of which the last gives the listed rows of `tensor`.
+    """Returns nodes that compute only the listed rows of `tensor`. The last one gives them.
 
-    They go back through convolutions of one tap, as far as the first that reads its neighbours.
+    The nodes replace the 1x1 convolutions that lead to it, and the wider one before those.
     """
     node, output = convolutions[tensor], f"{tensor}@listed"
     layer = node.layer

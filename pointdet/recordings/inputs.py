@@ -260,7 +260,7 @@ def _problem_of(file: Opened | None, name: str) -> PointdetError | None:
 
 
 def _first_split(splits: list[Container]) -> list[Container]:
-    """Opens a ROS 2 bag's first file if only later ones were named, as it alone has /tf_static."""
+    """Opens a split ROS 2 bag's first file for its /tf_static, if that file was not named."""
     if not splits:
         return []
     path = Path(splits[0].path)

@@ -85,7 +85,7 @@ class Search:
         raise InputError(f"{pattern} does not exist, and no lidar file matches it as a pattern.")
 
     def _note_deeper(self, pattern: str, matches: list[str]) -> None:
-        """Notes drives that a glob such as `drives/*/*.bin` misses, as their frames lie deeper."""
+        """Notes drives whose frames lie too deep for a glob such as `drives/*/*.bin`."""
         parent, name = os.path.split(pattern)
         if glob.has_magic(parent):
             for folder in in_natural_order({*glob.glob(parent)} - {*map(os.path.dirname, matches)}):

@@ -1,6 +1,6 @@
 """Fingerprints of a run's input files, by which results are matched to their recording.
 
-They hold no paths, so the data may move.
+A fingerprint holds no path, so the data may move.
 """
 
 import hashlib

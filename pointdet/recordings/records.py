@@ -56,7 +56,7 @@ def read_bytes(
 
 
 def read_compressed(path: str, start: int, size: int) -> bytes:
-    """Reads `bytes` for a decompressor, since copying an array to them would hold the GIL."""
+    """Reads `bytes` for a decompressor. Converting an array for it would hold the GIL."""
     check_bytes(size)
     with open(path, "rb") as file:  # noqa: PTH123
         file.seek(start)

@@ -1,6 +1,6 @@
 """Shares a job among workers, each a process with its own detector.
 
-They run on this machine, or on a Ray cluster that is already running. pointdet never starts one.
+The workers run on this machine or on an existing Ray cluster. pointdet never starts a cluster.
 """
 
 import logging

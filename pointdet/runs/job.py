@@ -21,8 +21,8 @@ from pointdet.specs import DetectorSpec, RecordingSpec
 from pointdet.streaming import Playback, paced
 
 _Spec = TypeVar("_Spec", DetectorSpec, RecordingSpec)
-# Lines that are encoded in a row and written at once, which saves a tenth of the host's time.
-_GPU_BATCH = 8
+# Encoding and writing several lines together saves a tenth of the host's time on a GPU run.
+_LINES_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Worker:
 
     def batches(self, spans: Iterable[range]) -> Generator[list[Line], None, None]:
         """Yields the lines of some spans of `outline.frames`, a few at a time."""
-        size = 1 if self._job.pace or self._detector.backend == "cpu" else _GPU_BATCH
+        size = 1 if self._job.pace or self._detector.backend == "cpu" else _LINES_AT_ONCE
         for span in filter(None, spans):
             frames = self._frames[span.start : span.stop]
             allocate = self._detector.engine.pinned_memory

@@ -28,7 +28,7 @@ _OWN_VEHICLE = 3.0  # metres
 class Estimator:
     """Estimates set-ups for one model, under the options and sensor settings that `spec` states.
 
-    Without a `judge`, a drastic guess is made only where the ground alone makes it plain.
+    Without a `judge`, a large correction is made only where the ground clearly shows it.
     """
 
     def __init__(self, info: ModelInfo, spec: RecordingSpec, judge: Judge | None = None) -> None:

@@ -25,7 +25,7 @@ Clouds = Mapping[str, NDArray[np.float32]]  # (N, 3) returns, by frame id
 
 
 class Geometry:
-    """The ground in each of some clouds, as they lie after `transform`, and its median."""
+    """The ground plane of each cloud after `transform`, and the median of those planes."""
 
     def __init__(self, clouds: Clouds, transform: Transform) -> None:
         def searched(xyz: NDArray[np.float32]) -> tuple[Ground | None, NDArray[np.float32]]:

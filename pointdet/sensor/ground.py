@@ -135,7 +135,7 @@ def could_be_ceiling(plane: Ground, xyz: NDArray[np.float32]) -> bool:
 def _thinned(xyz: NDArray[np.float32], reach: float) -> NDArray[np.float32]:
     """Returns a point for each occupied cell in reach, so that area counts and density does not.
 
-    They come column by column, each from the bottom up.
+    The points come column by column, each from the bottom up.
     """
     x, y, z = xyz.T
     with np.errstate(over="ignore"):

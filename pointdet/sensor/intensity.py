@@ -157,7 +157,7 @@ def _check_stated(given: Intensity, values: Values, field: str) -> None:
 def _wrap_of(values: Values) -> float | None:
     """256 or 65,536 for unsigned values that were stored as signed ones.
 
-    Those start abruptly at 0, and their tail comes back at the negative end. A truly signed scale
+    Such values start abruptly at 0, and their tail wraps to the negative end. A truly signed scale
     passes through 0 smoothly.
     """
     half = 128 if values.min() >= -128 and values.max() < 128 else 32_768

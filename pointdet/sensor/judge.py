@@ -13,7 +13,7 @@ from pointdet.sensor.readings import Guess, Reading
 from pointdet.sensor.sweeps import sweep_of
 from pointdet.specs import ModelInfo
 
-Judge = Callable[[float, Cloud], Boxes]  # gives a model's boxes from a score up, for its input
+Judge = Callable[[float, Cloud], Boxes]  # detects in a cloud, at a given score threshold
 
 _JUDGED_FRAMES = 5
 _VEHICLE_LENGTH = 2.5  # metres, at the least

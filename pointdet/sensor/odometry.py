@@ -75,7 +75,7 @@ class Odometry:
         self._beginning, self._unmapped = 0, np.vstack([scan.upright, scan.flat])
 
     def _register(self, scan: Scan, key: Scan, step: float) -> bool:
-        """Moves the pose to a scan's, and returns whether that can be trusted."""
+        """Registers a scan and takes its pose. If the match is unreliable, it returns False."""
         unsure = self._velocity is None or self._lost_for > min(step, _COAST)
         pose = self._aligned(scan, key, _WIDE if unsure else _NARROW)
         motion = np.linalg.inv(self._pose) @ pose

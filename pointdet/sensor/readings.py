@@ -1,4 +1,4 @@
-"""The ways to read a sensor's points: which units they have, and how the sensor is mounted.
+"""The candidate readings of a sensor's points. A reading is a choice of units and of a mount.
 
 Evidence has an order: what the user states, then the bag's calibration, then the points. Weaker
 evidence fills gaps. A reading that goes against stronger evidence carries an objection, which stops
@@ -30,7 +30,7 @@ _UNCHECKED = "No ground was found, so the sensor's height and tilt are unchecked
 
 
 class Guess(IntEnum):
-    """How much the model's boxes must speak for a reading."""
+    """How much evidence from the model's detections a reading needs to be accepted."""
 
     PLAIN = 0  # A clear ground supports it, which is enough where the model finds nothing.
     DOUBTFUL = 1  # The model must find clearly more.
@@ -64,9 +64,9 @@ class Reading:
 def possible_readings(
     clouds: Clouds, calibration: Calibration, stated: Sensor, info: ModelInfo, auto: bool | None
 ) -> list[Reading]:
-    """Returns the readings of the clouds, beginning with the one that changes least.
+    """Returns the candidate units and mounts, beginning with the smallest correction.
 
-    There is only one unless a drastic guess is possible. `auto` is the option --auto-setup.
+    There are several only if the points may need a large one. `auto` is the option --auto-setup.
     """
     readings: list[Reading] = []
     likeliest, *others = possible_units(clouds, stated.units)
@@ -197,7 +197,7 @@ def _mounts(known: _Known, clouds: Clouds, info: ModelInfo, always: bool) -> lis
 
 
 def _is_vehicle_frame(floor: Geometry) -> bool:
-    """Returns whether the origin lies on a level road, as a vehicle's does and no sensor's."""
+    """Returns whether the origin lies on a level road, which marks a vehicle's frame."""
     ground = floor.ground
     on_road = ground and ground.surrounds and abs(ground.height) < _NEAREST_PLANE
     return bool(floor.clear and ground and on_road and is_level(ground, MEDIAN))

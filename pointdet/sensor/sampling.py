@@ -34,7 +34,7 @@ class InputsInMetres(Inputs):
     """Gives frames in metres, for looking at them and exporting them without a model."""
 
     def __init__(self, paths: Paths, spec: RecordingSpec, setups: Sequence[Setup] = ()) -> None:
-        """A run's `setups` settle the units, since only its model could judge between some."""
+        """With a run's `setups`, their units are kept. Estimating those may need the model."""
         super().__init__(paths, *_topic_and_layout(paths, spec))
         self._setups = setups
         self._units, self._estimates = stated_sensor(spec).units, spec.auto_setup is not False

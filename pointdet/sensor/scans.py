@@ -25,7 +25,7 @@ _Points = NDArray[np.floating]  # (3, ...) x, y and z in metres
 class Scan:
     """A thinned sweep, turned level as for the model, with its sensor at the origin.
 
-    In its methods, `motion` leads from the frame of a `later` scan to this one's.
+    In its methods, `motion` transforms a `later` scan's points into this scan's frame.
     """
 
     def __init__(self, frame: Frame, setup: Setup, random: np.random.Generator) -> None:
@@ -73,9 +73,9 @@ class Scan:
         return shifted
 
     def witnesses(self, later: "Scan", motion: Transform) -> tuple[float, float]:
-        """Weighs `motion` against standing still, and returns the evidence for each in metres.
+        """Returns the evidence that the sensor made `motion`, and that it stood still.
 
-        The evidence is how far to the side of the path the points lie that fit only that case.
+        Each is the lateral distance, in metres, of the points that match only that hypothesis.
         Traffic keeps to the road and the fixed world lies beyond it, so the farther points are
         right. Points in the next lane count for nothing, unless the whole place is as narrow.
         """

@@ -100,7 +100,7 @@ def _are_wrong(
 ) -> bool | None:
     """Checks a recording's poses against odometry over a few frames, at places spread through it.
 
-    `pose_of(index, frame)` leads from the points to a fixed frame. Unless the poses are `suspect`,
+    `pose_of(index, frame)` is the sensor-to-world transform. Unless the poses are `suspect`,
     it takes a plain majority of the places to overrule them. It returns None if no place could be
     checked.
     """

@@ -27,7 +27,7 @@ from pointdet.sensor.motion import (
 )
 from pointdet.sensor.pose_file import read_poses
 from pointdet.specs import RecordingSpec
-from pointdet.streaming.opening import Estimate, Opening, Row
+from pointdet.streaming.incremental_setup import Estimate, IncrementalEstimator, Row
 from pointdet.streaming.pipeline import Observation, Pipeline, observation
 
 MAX_HELD = 1000  # frames that are searched for points to estimate a set-up from
@@ -46,7 +46,7 @@ class Given(Motion):
 
 
 class Feed:
-    """Detects in clouds as they come, with the set-up that `Opening` gives for each."""
+    """Detects in clouds as they come, each with the set-up that is known so far."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class Feed:
         self.tree = FrameTree(None, self.stated.odometry, (*self.stated.topics, "")[0], HISTORY)
         self.pipeline = Pipeline(engine, spec, check_range)
         self.motion = Motion()  # It is replaced only where its poses do not go on from the last.
-        self._opening = Opening(estimator, self.tree, check_range)
+        self._setups = IncrementalEstimator(estimator, self.tree, check_range)
         self._kept: tuple[Estimate, tuple[bool, ...], Setup] | None = None
         self._given: Given | None = None
         self._can_estimate_poses = True
@@ -76,8 +76,8 @@ class Feed:
 
     @property
     def setup(self) -> Setup | None:
-        """The latest set-up that rests on a full frame."""
-        return self._kept[2] if self._kept and self._opening.latest else None
+        """The latest set-up, or None until a frame has had enough points to estimate one."""
+        return self._kept[2] if self._kept and self._setups.latest else None
 
     def observe(self, row: Row, pose: Transform | None = None) -> Observation:
         """Returns the next frame as the pipeline takes it. `pose` is the main lidar's, if known."""
@@ -86,7 +86,7 @@ class Feed:
             if pose is not None or self._given:
                 self._given = self._given or Given()
                 self._given.latest = pose
-            setup = self._completed(self._opening.estimate(row))
+            setup = self._completed(self._setups.estimate(row))
         sweeps = [*map(self.pipeline.sweep, row, [setup, *setup.others])]
         now = observation(sweeps, self._index, self.motion)
         if now.time is not None:
@@ -117,9 +117,9 @@ class Feed:
         if isinstance(clouds, Sized):
             self._can_estimate_poses = len(clouds) > 1
             ahead, frames = tee(frames)
-            self._opening.look_ahead(islice(ahead, MAX_HELD))
-            if self._opening.latest:
-                self._completed(self._opening.latest)
+            self._setups.look_ahead(islice(ahead, MAX_HELD))
+            if self._setups.latest:
+                self._completed(self._setups.latest)
         observations = self._observations(islice(frames, stop), start)
         return self.pipeline.results(observations, None if all_there else 1)
 
@@ -128,7 +128,7 @@ class Feed:
             try:
                 now = self.observe([frame])
             except InputError as error:
-                if self._opening.has_enough and not self.setup:
+                if self._setups.has_enough and not self.setup:
                     raise  # Three frames are refused together, so all the rest would be.
                 refused = Sweep(frame, Setup(), (), refusal=error.detached())
                 now = Observation([refused], frame.timestamp, Pose())

@@ -36,7 +36,7 @@ class Pipeline:
     """
 
     def __init__(self, engine: LoadedEngine, spec: RecordingSpec, check_range: bool = True) -> None:
-        """With `check_range`, a full frame that has no point in the model's range is refused."""
+        """With `check_range`, a frame whose points are all out of the model's range is refused."""
         self._engine, self._spec, self._check_range = engine, spec, check_range
         self._earlier: list[Observation] = []  # newest first
 
@@ -98,7 +98,7 @@ class Pipeline:
         return frame
 
     def require_points_in_range(self, frame: FrameInput) -> None:
-        """Refuses a full frame of which the model sees nothing, as it would pass for empty road."""
+        """Refuses many points that are all out of range. They would pass for an empty road."""
         info = self._engine.info
         checks_range = self._check_range and not frame.setup.release_0_1
         if checks_range and not has_points_in_range(frame, info):

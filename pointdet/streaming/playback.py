@@ -115,8 +115,8 @@ class Playback:
             ReadAhead(lidar, indices, allocate, method).map(partial(self._sweep, pipeline, number))
             for number, lidar in enumerate(self.inputs.lidars)
         ]
-        frames = zip(indices, zip(*readers, strict=True), strict=True)
-        return pipeline.results(self._observation(pipeline, *frame) for frame in frames)
+        numbered = zip(indices, zip(*readers, strict=True), strict=True)
+        return pipeline.results(self._observation(pipeline, i, sweeps) for i, sweeps in numbered)
 
     def detect(self, index: int) -> tuple[Sequence[Sweep], FrameResult, float]:
         """Returns one frame's sweeps and result, and the seconds that it took once it was read."""
@@ -206,7 +206,7 @@ class Playback:
         )
 
     def _with_stated_crop(self, kept: Setup) -> Setup:
-        """Gives a kept set-up the crop that is stated now, since a stored one names no file."""
+        """Gives a stored set-up the sensor file's crop, because a camera's view is not stored."""
         stated = self._estimator.stated
         crop = (stated.of_lidar(kept.topic) if kept.topic else stated).crop
         return replace(kept, crop=crop, others=tuple(map(self._with_stated_crop, kept.others)))

@@ -103,7 +103,7 @@ def fitted_area(points: NDArray, frames: Sequence[Boxes] = (), every_box: bool =
 
 
 def centred(area: NDArray) -> NDArray:
-    """Widens an area to put the sensor in its middle, if it reaches well out on every side."""
+    """Centres an area on the sensor, if it extends over two margins from it on every side."""
     reach = np.abs(area).max(axis=0)
     return np.array([-reach, reach]) if (area * [[-1], [1]] > 2 * _MARGIN).all() else area
 

@@ -1,4 +1,4 @@
-"""The action of each key in the window. Keys go by Open3D's names for them."""
+"""The action of each key in the window. The keys' names are Open3D's."""
 
 from collections.abc import Callable
 from functools import partial

@@ -92,6 +92,7 @@ class CudaFrameRuntime(CudaRuntime):
 def _frame_outputs(finish: Callable[[], Outputs], held: FrameInput) -> Outputs:
     """Waits for a frame. Holding its input until then keeps its sweeps on the device."""
     outputs = finish()
+    # `silent_num` counts the points at (0, 0, 0), which drivers write for a beam with no echo.
     outputs["dropped_point_num"] = outputs.get("dropped_point_num", 0) + outputs["silent_num"]
     return outputs
 
@@ -132,9 +133,9 @@ class SlotPool:
                 slot = self.new_slot(capacities)
                 self._capacities = capacities  # Only now: a refused frame must not spoil the next.
                 self._slots.add(slot)
-            alone = len(self._slots) - len(self.idle) <= FEW_FRAMES
+            whole_gpu = len(self._slots) - len(self.idle) <= FEW_FRAMES
         slot.upload.send(frame, thresholds)
-        slot.launch(alone)
+        slot.launch(whole_gpu)
         slot.upload.release_source()
         return slot
 

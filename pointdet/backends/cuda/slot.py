@@ -76,17 +76,17 @@ class FrameSlot:
         self._done = self.resources.event()
         self._clear()
 
-    def launch(self, alone: bool = True) -> None:
-        """Launches the frame last sent. `alone` gives it the whole GPU, and changes no result."""
-        cu.cuGraphLaunch(self._graph_alone if alone else self._graph_among_others, self.stream)
+    def launch(self, whole_gpu: bool = True) -> None:
+        """Launches the frame last sent. Without `whole_gpu`, it leaves room for other frames."""
+        cu.cuGraphLaunch(self._whole_graph if whole_gpu else self._sharing_graph, self.stream)
         self._mark_end()
 
     @cached_property
-    def _graph_alone(self) -> int:
+    def _whole_graph(self) -> int:
         return self._instantiate(self._bound(), overlap=True)
 
     @cached_property
-    def _graph_among_others(self) -> int:
+    def _sharing_graph(self) -> int:
         """The graph for a busy GPU, where a kernel that started early would only block others."""
         return self._instantiate(self._bound(SHARERS), overlap=False)
 

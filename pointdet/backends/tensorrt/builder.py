@@ -159,7 +159,7 @@ class NetworkWriter:
         return succeeded(self.network.add_input(name, dtype, (1, *spec.sizes)), f"add {name}")
 
     def add_output(self, name: str, tensor: Tensor) -> None:
-        """Marks an output through an identity, as a tensor may be an input or have two names."""
+        """Marks an output through an identity, because a tensor may be an input or have aliases."""
         output = output_of(self.network.add_identity(tensor))
         output.name = name
         self.network.mark_output(output)

@@ -188,7 +188,7 @@ def _is_array(operand: Any) -> bool:
 
 
 def _spread(kernel: NDArray, dilation: Pair) -> NDArray:
-    """Returns a dilated kernel as a plain one, as TensorRT cannot stride and dilate backwards."""
+    """Fills a dilated kernel with zeros. TensorRT cannot both stride and dilate backwards."""
     height, width = ((kernel.shape[2 + axis] - 1) * dilation[axis] + 1 for axis in (0, 1))
     spread = np.zeros((*kernel.shape[:2], height, width), kernel.dtype)
     spread[:, :, :: dilation[0], :: dilation[1]] = kernel

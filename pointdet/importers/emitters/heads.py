@@ -201,7 +201,7 @@ def query_boxes(
     hidden: Hidden,
     center_range: Sequence[float],
 ) -> None:
-    """Adds the branches and `boxes`. `branches` go by weight name, in query_decoder's order."""
+    """Adds the branches and `boxes`. `branches` maps weight names, in query_decoder's order."""
     conv, norm = hidden.parts
     for key, branch in branches.items():
         shape = {"depth": branch.depth, "hidden": hidden.channels, "bias": hidden.bias}

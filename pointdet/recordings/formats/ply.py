@@ -81,7 +81,7 @@ def decode(data: Bytes, path: str, layout: str | None) -> Frame:
 def _before_padding(body: Bytes, vertices: _Element, order: str) -> np.ndarray:
     """Returns the fields before the padding, in a file from PCL's faulty binary writer.
 
-    That gives a padding's length without its bytes, and takes each later field from the wrong place
+    PCL writes a padding's length without its bytes, and takes each later field from the wrong place
     in memory.
     """
     record = vertices.record(order, lambda *_: 0)

@@ -81,7 +81,7 @@ def text_lines(data: Bytes) -> list[str]:
 
 
 def _check_line_count(data: Bytes) -> None:
-    """Refuses too many lines. It counts bytes, as a list of lines takes ten times the memory."""
+    """Refuses too many lines. It counts newlines, because splitting takes far more memory."""
     if len(data) < MAX_FILE_POINTS:
         return
     filled = ends = 0

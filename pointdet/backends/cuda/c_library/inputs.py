@@ -1,4 +1,4 @@
-"""The C library's side of `cuda.frames`: its tables' declarations, offsets and first contents."""
+"""Generates the C structs, offsets and initial values of the GPU's preprocessing tables."""
 
 from typing import Any
 

@@ -54,7 +54,7 @@ def join_passes(
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Joins the passes' boxes by falling score. Ties go by pass, and then by row."""
+    """Joins the passes' boxes by falling score. Ties are sorted by pass, then by row."""
     await_inputs(OVERLAP)
     row, total = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), 0
     for turn in tl.static_range(len(passes)):

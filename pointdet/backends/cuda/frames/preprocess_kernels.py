@@ -142,7 +142,7 @@ def count_points(
     sweeps: tl.tensor,  # [SWEEPS, row]
     placing: tl.tensor,
     counts: tl.tensor,  # [programs] out: the points that each keeps
-    silent_num: tl.tensor,  # [] out, zeroed
+    silent_num: tl.tensor,  # [] out, zeroed; counts the points at (0, 0, 0), which had no echo
     FEATURES: tl.constexpr,
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,

@@ -55,7 +55,7 @@ class Schedule:
 def interleaved(length: int) -> NDArray:
     """Returns the position in memory of each of `length` values in the tensor cores' order.
 
-    They give a thread pairs of values eight apart. Reordering the weights instead lets it load
+    The cores give a thread pairs of values eight apart. Reordering the weights lets it load
     and store 16 bytes at once.
     """
     return np.arange(length).reshape(-1, 4, min(length, 32) // 8, 2).swapaxes(1, 2).ravel()

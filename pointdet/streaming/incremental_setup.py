@@ -20,7 +20,7 @@ from pointdet.sensor.sampling import OPENING_FRAMES, opening_frames
 from pointdet.sensor.sweeps import sweep_of
 
 _ALIKE = 1.6  # Whole sweeps of one lidar differ by less than this factor in their returns.
-_CANDIDATES = 10  # full frames, among which three alike are sought
+_CANDIDATES = 10  # usable frames, among which three similar ones are sought
 
 Row = Sequence[Frame]  # one frame of each lidar, the main one first
 
@@ -54,10 +54,11 @@ class _Fixed(NamedTuple):
     mounts: object  # the calibration at that time
 
 
-class Opening:
-    """Fixes a set-up once three full frames are alike, and gives provisional ones until then.
+class IncrementalEstimator:
+    """Gives provisional set-ups, and fixes one once three usable frames are similar.
 
-    It begins again for a much fuller frame, another kind of cloud, or a new calibration.
+    A usable frame has at least `LEAST_POINTS` returns. Similar ones have the same fields and
+    about as many returns. Far more returns, other fields or a new calibration start it again.
     """
 
     def __init__(self, estimator: Estimator, tree: FrameTree, check_range: bool) -> None:
@@ -65,7 +66,7 @@ class Opening:
         self._candidates: deque[_Candidate] = deque(maxlen=_CANDIDATES)
         self._numbers = count(1)
         self._fixed: _Fixed | None = None
-        self.latest: Estimate | None = None  # the last one that rests on full frames
+        self.latest: Estimate | None = None  # the last one that was made from usable frames
         self.has_enough = False  # whether the last estimate, or refusal, rests on three frames
 
     def estimate(self, row: Row) -> Estimate:
@@ -98,7 +99,7 @@ class Opening:
     def _alike(self, new: _Candidate) -> list[Row]:
         """Keeps a frame, and returns it with the latest ones that are like it."""
         alike = [old.row for old in self._candidates if old.covers(new) and new.covers(old)]
-        # A caller may refill its buffer. Single calls have no ids, but estimates go by them.
+        # A caller may refill its buffer. Single calls have no ids, but estimates need them.
         name = f"of call {next(self._numbers)}"
         kept = [replace(f, id=f.id or name, records=f.records.copy()) for f in new.row]
         self._candidates.appendleft(new._replace(row=kept))
