@@ -51,17 +51,17 @@ def main() -> None:
     def report(name: str, detector: Detector, cloud: np.ndarray) -> None:
         print(f"| {name} | {measure_latency(detector, [cloud], 0.2).median_ms:.2f} |", flush=True)
 
-    with Detector(backend=options.backend) as detector:
+    with Detector("second_kitti", backend=options.backend) as detector:
         for name, cloud in clouds.items():
             report(name, detector, cloud)
         report("KITTI again, after the buffers have grown", detector, kitti)
-    with Detector(backend=options.backend) as detector:
+    with Detector("second_kitti", backend=options.backend) as detector:
         rate = measure_throughput(detector, [kitti], 3 if options.backend == "cpu" else 500)
         print(f"| KITTI in a batch, for each frame | {1e3 / rate:.2f} |")
         for threshold in (0.01, 0.0):
             detector.score_threshold = threshold
             report(f"KITTI at score threshold {threshold}", detector, kitti)
-    with Detector(backend=options.backend, precision="fp32") as detector:
+    with Detector("second_kitti", backend=options.backend, precision="fp32") as detector:
         report("KITTI in FP32", detector, kitti)
 
 
