@@ -74,7 +74,7 @@ class RecordingSpec:
     # Rotated passes, for a model that only looks forward. None: where points lie behind it.
     all_round: bool | None = None
     poses: Path | str | None = None  # a file of the sensor's poses, in place of a bag's own
-    static: bool = False  # stack sweeps without poses
+    static: bool = False  # the sensor stands still, so stacking and tracking need no poses
     sweeps: int | None = None  # sweeps to stack; the model's number by default
     rate: float = 10.0  # frames a second, where the recording has no timestamps
     frame: str | None = None  # one of FRAMES, to give boxes in; the sensor's by default

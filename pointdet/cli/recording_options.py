@@ -29,7 +29,7 @@ Rate = Annotated[
 BoxFrame = Annotated[
     str | None,
     _motion_option(
-        metavar="base_link|map", help="Give boxes in this frame. [default: the sensor's]"
+        metavar="sensor|base_link|map", help="Give boxes in this frame. [default: sensor]"
     ),
 ]
 SensorFile = Annotated[
@@ -86,7 +86,7 @@ _OPTIONS: dict[str, Any] = {
         ),
     ],
     "static": Annotated[
-        bool, _motion_option("--static", help="Stack sweeps of a sensor standing still.")
+        bool, _motion_option("--static", help="The sensor stands still, so it needs no poses.")
     ],
     "sweeps": Annotated[
         int | None, _motion_option(metavar="N", help="Sweeps to stack. [default: the model's]")

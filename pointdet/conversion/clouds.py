@@ -12,7 +12,7 @@ from pointdet.recordings.provenance import require_same_recording
 from pointdet.results import UNNAMED, FrameResult, printable
 from pointdet.sensor.intensity import estimate_intensity, intensity_field, unwrapped
 from pointdet.sensor.lidars import open_without_model
-from pointdet.sensor.sampling import recorded_setups, sampled_frames
+from pointdet.sensor.sampling import sampled_frames
 from pointdet.sensor.settings import Intensity, stated_sensor
 from pointdet.specs import RecordingSpec
 
@@ -23,7 +23,7 @@ class Clouds:
     """The frames of `--clouds`, each checked against the result that asks for it."""
 
     def __init__(self, paths: Any, spec: RecordingSpec, results: Path) -> None:
-        self._inputs = open_without_model(paths, spec, recorded_setups(results))
+        self._inputs = open_without_model(paths, spec, results)
         require_same_recording(results, self._inputs)
         self._stated = stated_sensor(spec).intensity or Intensity()
         self._indices = {printable(id): index for index, id in enumerate(self._inputs.ids)}

@@ -46,7 +46,7 @@ def refuse_foreign(path: Path) -> None:
         return
     # A run's results get their checksum only when it ends.
     if record.checksums or not starts_as_recorded(path, record):
-        raise _foreign(path, "" in record.checksums)
+        raise not_own(path, "" in record.checksums)
 
 
 @contextmanager
@@ -181,7 +181,7 @@ def _check_folder(folder: Path, overwrite: bool, only: str | None) -> None:
     recorded = _record_or_blank(folder).checksums
     for name, file in files.items():
         if name not in recorded or not file.is_file() or recorded[name] != checksum(file):
-            raise _foreign(file, name in recorded)
+            raise not_own(file, name in recorded)
     if files:
         _require_overwrite(folder, overwrite)
 
@@ -203,7 +203,8 @@ def _require_overwrite(path: Path, overwrite: bool) -> None:
         raise ConfigError(f"{path} exists. Choose another output, or add --overwrite.")
 
 
-def _foreign(path: Path, was_recorded: bool) -> ConfigError:
+def not_own(path: Path, was_recorded: bool) -> ConfigError:
+    """Returns the refusal to replace a file that is not as pointdet wrote it."""
     reason = "it has changed since it was written" if was_recorded else "no record lists it"
     return ConfigError(
         f"{path} exists and is not marked as pointdet's own: {reason}. Choose another output, "

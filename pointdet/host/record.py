@@ -149,3 +149,8 @@ def checksum(path: Path) -> str:
         while chunk := file.read(_CHUNK_BYTES):
             size, crc = size + len(chunk), zlib.crc32(chunk, crc)
     return f"{size}:{crc:08x}"
+
+
+def checksum_of(data: bytes) -> str:
+    """Returns the `checksum` that a file of these bytes will have."""
+    return f"{len(data)}:{zlib.crc32(data):08x}"

@@ -59,10 +59,10 @@ def require_same_recording(boxes: Path, inputs: Inputs) -> None:
             f"--topic {topics[0]}, or that topic's results."
         )
     if record.format > 1:
-        strangers = _other_files(record.files, inputs.files)
+        strangers = changed_files(record.files, inputs.files)
     else:
         strangers = [] if _has_format_1_digest(record, inputs) else inputs.files
-    if strangers and (not record.copies or _other_files(record.copies, inputs.files)):
+    if strangers and (not record.copies or changed_files(record.copies, inputs.files)):
         raise InputError(
             f"{boxes} was made from other data than {strangers[0]}, by its record "
             f"{record_path(boxes).name}. Give the paths that `pointdet detect` was given, or this "
@@ -87,7 +87,7 @@ def _start(file: str) -> bytes:
         return content.read(_SAMPLED_BYTES)
 
 
-def _other_files(recorded: Mapping[str, str], files: Sequence[str]) -> list[str]:
+def changed_files(recorded: Mapping[str, str], files: Sequence[str]) -> list[str]:
     """Returns the files that have a recorded name, but another fingerprint."""
     found, _ = file_fingerprints(files, recorded)
     return [

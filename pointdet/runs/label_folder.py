@@ -6,20 +6,21 @@ from pathlib import Path
 
 from pointdet.errors import ConfigError
 from pointdet.host.files import errors_named_after
+from pointdet.host.outputs import not_own
+from pointdet.host.record import HIDDEN, checksum, checksum_of
 from pointdet.recordings.kitti import encode_labels, find_calibration, objects_from_boxes
 from pointdet.results import decode_result, printable
 
-# These files are written one by one as a run goes, so no record can list them in time. They are
-# known by their exact form: ground truth has no score, and other detectors give it to four
-# decimals. A full disk may have cut the last line.
-_OWN_FILE = re.compile(rb"((\S+ -1 -1( -?\d+\.\d{4}){12} -?\d+\.\d{5}\n)+[^\n]*)?")
-_JUDGED_BYTES = 1 << 20
+# Release 0.1 kept no checksums, so when one of its runs is resumed, its files are known by their
+# exact form. A full disk may have cut the last line.
+_FORM_0_1 = re.compile(rb"((\S+ -1 -1( -?\d+\.\d{4}){12} -?\d+\.\d{5}\n)+[^\n]*)?")
 
 
 class LabelFolder:
     """A folder with a KITTI label file for each frame.
 
     The files are made from the results' lines, so a resumed or split run writes the same bytes.
+    They appear one by one, so each one's checksum is first appended to a hidden list.
     """
 
     def __init__(self, folder: Path, calib: Path, frames: Sequence[str]) -> None:
@@ -34,6 +35,10 @@ class LabelFolder:
         for frame in map(printable, frames):
             _ = find_calibration(calib, frame).image_size  # fail now, not hours into the run
         self._paths = {self._path(printable(frame)) for frame in frames}
+        # A folder that is made for the labels holds nothing else, for programs that list it.
+        beside = folder.resolve().parent / f".{folder.resolve().name}.checksums"
+        made_here = beside.exists() or not folder.exists()
+        self._checksums = beside if made_here else folder / f"{HIDDEN}-checksums"
 
     def prepare(self, *, overwrite: bool, own: bool, replaced: Sequence[str]) -> None:
         """Checks the label files that are there already, and makes the folders.
@@ -44,12 +49,11 @@ class LabelFolder:
         folders = {path.parent for path in self._paths}
         searched = {self.folder, *folders, *(self._path(name).parent for name in replaced)}
         found = sorted(path for folder in searched for path in folder.glob("*.txt"))
-        for path in found:
-            if not _is_own(path):
-                raise ConfigError(
-                    f"{path} exists and is not a label file that pointdet wrote. Give --kitti-out "
-                    "a folder of its own."
-                )
+        if own and not self._checksums.exists():
+            for path in found:
+                if path.is_file() and _FORM_0_1.fullmatch(data := path.read_bytes()):
+                    self._list(path, data)
+        self._refuse_foreign(found)
         if overwrite:
             for path in found:
                 path.unlink()
@@ -66,9 +70,14 @@ class LabelFolder:
     def write(self, line: bytes) -> None:
         result = decode_result(line)
         objects = objects_from_boxes(result.boxes, find_calibration(self._calib, result.frame))
-        path = self._path(result.frame)
+        path, data = self._path(result.frame), encode_labels(objects)
         with errors_named_after(path):
-            path.write_bytes(encode_labels(objects))
+            self._list(path, data)
+            try:
+                path.write_bytes(data)
+            except OSError:  # A file that a full disk cut short would pass for an edited one.
+                path.unlink(missing_ok=True)
+                raise
         self.written += len(objects)
         self.left_out += len(result.boxes) - len(objects)
 
@@ -86,9 +95,18 @@ class LabelFolder:
     def _path(self, frame: str) -> Path:
         return self.folder / f"{frame}.txt"
 
+    def _name(self, path: Path) -> bytes:
+        return bytes(path.relative_to(self.folder))
 
-def _is_own(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return bool(_OWN_FILE.fullmatch(file.read(_JUDGED_BYTES)))
+    def _list(self, path: Path, data: bytes) -> None:
+        with self._checksums.open("ab") as file:  # The newline comes first, to end any cut entry.
+            file.write(b"\n%s %s" % (checksum_of(data).encode(), self._name(path)))
+
+    def _refuse_foreign(self, found: Sequence[Path]) -> None:
+        """Refuses any file that is neither empty nor as pointdet wrote it."""
+        entries = self._checksums.read_bytes().split(b"\n") if self._checksums.exists() else []
+        listed = {tuple(entry.split(b" ", 1)) for entry in entries}
+        for path in found:
+            now, name = checksum(path) if path.is_file() else "", self._name(path)
+            if now != checksum_of(b"") and (now.encode(), name) not in listed:
+                raise not_own(path, was_recorded=any(entry[-1] == name for entry in listed))

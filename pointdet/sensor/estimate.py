@@ -32,11 +32,6 @@ class Estimator:
     """
 
     def __init__(self, info: ModelInfo, spec: RecordingSpec, judge: Judge | None = None) -> None:
-        if spec.static and spec.sweeps is None and info.sweeps == 1:
-            raise ConfigError(
-                f"{info.name} takes one sweep at a time. Leave out --static, or say how many to "
-                "stack with --sweeps."
-            )
         self.info, self.spec, self.stated, self._judge = info, spec, stated_sensor(spec), judge
 
     def variant(self, info: ModelInfo, spec: RecordingSpec, stated: Sensor) -> "Estimator":

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from functools import cache, cached_property
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,15 +11,23 @@ from numpy.typing import NDArray
 from pointdet.errors import InputError
 from pointdet.frames import MAX_SWEEP_AGE, XYZ, Frame, FrameInput, Setup, Sweep, Transform
 from pointdet.frames.preprocess import model_cloud
+from pointdet.host.record import Record, matching_record
 from pointdet.recordings import Inputs, Paths, Recording
 from pointdet.recordings.formats import is_container
-from pointdet.recordings.paths import find_files
+from pointdet.recordings.paths import Search, find_files
+from pointdet.recordings.provenance import changed_files
 from pointdet.recordings.records import Bytes
 from pointdet.sensor.estimate import Estimator
 from pointdet.sensor.frame_tree import FrameTree
 from pointdet.sensor.motion import Motion, find_motion
 from pointdet.sensor.pose_file import read_poses
-from pointdet.sensor.sampling import InputsInMetres, sampled_frames, setup_for, spread
+from pointdet.sensor.sampling import (
+    InputsInMetres,
+    recorded_setups,
+    sampled_frames,
+    setup_for,
+    spread,
+)
 from pointdet.sensor.settings import Intensity, stated_sensor
 from pointdet.sensor.sweeps import sweep_of
 from pointdet.specs import ModelInfo, RecordingSpec
@@ -141,25 +150,33 @@ def compensate_motion(sweeps: Sequence[Sweep], index: int, motion: Motion) -> No
             sweep.to_main = np.asarray(np.linalg.solve(now, then @ sweep.to_main), float)
 
 
-def open_without_model(paths: Paths, spec: RecordingSpec, setups: Sequence[Setup] = ()) -> Inputs:
+def open_without_model(
+    paths: Paths, spec: RecordingSpec, results: Path | str | None = None
+) -> Inputs:
     """Opens frames in metres, to look at or to export. Several lidars come as one cloud.
 
-    `setups` are those of the run whose boxes go with the frames. Its lidars are merged as they
-    were then, since the boxes would not fit a cloud with another main lidar.
+    Frames that go with a run's `results` are read as that run read them. Its lidars are merged as
+    they were then, since the boxes would not fit a cloud with another main lidar.
     """
+    record = (matching_record(Path(results)) if results else None) or Record()
+    setups, sensor = recorded_setups(results), stated_sensor(spec)
     merged = next(((setup, *setup.others) for setup in setups if setup.others), ())
-    topics = [setup.topic or "" for setup in merged]
-    stated = {topic.strip("/") for topic in stated_sensor(spec).topics}
+    only_topic = record.topics if len(record.topics) == 1 else []
+    topics = [setup.topic or "" for setup in merged] or only_topic
+    stated = {topic.strip("/") for topic in sensor.topics}
     of_the_run = topics and stated <= {topic.strip("/") for topic in topics}
     if of_the_run and any(map(is_container, find_files(paths))):
         spec = replace(spec, topic=topics)
+    layout = None if sensor.layout else record.identity.get("layout")
+    if layout and not changed_files(record.files, Search(paths, layout).files):  # not an export's
+        spec = replace(spec, layout=layout)
     several = len(stated_sensor(spec).topics) > 1
     return (_MergedInputs if several else InputsInMetres)(paths, spec, setups)
 
 
 class _MergedInputs(Inputs):
     def __init__(self, paths: Paths, spec: RecordingSpec, setups: Sequence[Setup]) -> None:
-        self._estimator = Estimator(_NO_MODEL, replace(spec, static=False))
+        self._estimator = Estimator(_NO_MODEL, spec)
         super().__init__(paths, self._estimator.stated.topics, self._estimator.stated.layout)
         self._spec, self._poses = spec, read_poses(spec.poses) if spec.poses else None
         self._recorded, self._placing = setups, cache(self._setups_and_motion)

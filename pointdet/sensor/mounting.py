@@ -9,7 +9,7 @@ from pointdet.errors import InputError
 from pointdet.frames import Frame, Transform
 from pointdet.frames.frame import sample_of
 from pointdet.frames.preprocess import moved
-from pointdet.sensor.frame_tree import FrameTree
+from pointdet.sensor.frame_tree import GLOBAL, FrameTree
 from pointdet.sensor.geometry import LEAST_POINTS, MEDIAN
 from pointdet.sensor.rotations import angles_of
 from pointdet.sensor.settings import Mount, Sensor
@@ -63,7 +63,7 @@ def find_calibration(
             "scans in a frame that is fixed to the vehicle: pick the driver's own topic with "
             "--topic, or add --no-auto-setup to take them as they are."
         )
-    if checked and len(tree.chains(name)) > 1:
+    if checked and len(tree.chains(name).keys() - GLOBAL) > 1:
         note = (
             f"The bag's transforms do not lead from {name} to base_link, so x is taken as "
             "forward. Name the vehicle's frame as `vehicle_frame` in a sensor file."

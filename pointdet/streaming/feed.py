@@ -60,9 +60,7 @@ class Feed:
         `tracked` frames get poses even where nothing else needs them.
         """
         self._info, self._spec, self._tracked = engine.info, spec, tracked
-        # A tracker has a use for `static` even where no sweeps are stacked.
-        checked = replace(spec, static=False) if tracked else spec
-        estimator = Estimator(engine.info, checked, engine.boxes_from)
+        estimator = Estimator(engine.info, spec, engine.boxes_from)
         self.stated = estimator.stated
         self._poses = read_poses(spec.poses) if spec.poses else None
         self.tree = FrameTree(None, self.stated.odometry, (*self.stated.topics, "")[0], HISTORY)

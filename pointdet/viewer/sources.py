@@ -79,7 +79,7 @@ def open_scenes(
         detector.engine, paths, recording.with_sensor_of(detector.info)
     )
     setups = [one for one in playback.setups if one] if playback else recorded_setups(results)
-    frames = playback.inputs if playback else open_without_model(paths, recording, setups)
+    frames = playback.inputs if playback else open_without_model(paths, recording, results)
     indices = (_indices_of(only, frames) if only else range(len(frames)))[start:stop]
     if not indices:
         raise ConfigError(

@@ -135,9 +135,36 @@ def test_overwrite_spares_label_files_that_are_not_ours(frames, out, calib, text
     files = {folder / "000003.txt": "", folder / "000020.txt": text}
     for path, content in files.items():
         path.write_text(content)
-    with pytest.raises(ConfigError, match=r"000020\.txt .* not a label file that pointdet wrote"):
+    with pytest.raises(ConfigError, match=r"000020\.txt .* no record lists it"):
         detect(fake_job(frames), out, overwrite=True, kitti_out=folder)
     assert {path: path.read_text() for path in folder.iterdir()} == files
+
+
+@pytest.mark.parametrize("made_by_user", [False, True])
+@pytest.mark.parametrize("option", ["overwrite", "resume"])
+def test_a_corrected_label_file_is_never_replaced(frames, out, calib, option, made_by_user):
+    labels = out.parent / "labels"
+    if made_by_user:
+        labels.mkdir()
+    detect(fake_job(frames), out, kitti_out=labels)
+    detect(fake_job(frames), out, kitti_out=labels, **{option: True})
+    path, results = labels / "000007.txt", out.read_bytes()
+    path.write_text(corrected := "Van " + path.read_text().split(" ", 1)[1])
+    with pytest.raises(ConfigError, match=r"000007\.txt .* has changed since it was written"):
+        detect(fake_job(frames), out, kitti_out=labels, **{option: True})
+    assert path.read_text() == corrected and out.read_bytes() == results
+
+
+def test_a_run_resumes_into_label_files_that_have_no_checksums(frames, out, calib):
+    labels = out.parent / "labels"
+    detect(fake_job(frames), out, kitti_out=labels)
+    whole = {path: path.read_bytes() for path in labels.glob("*.txt")}
+    (out.parent / ".labels.checksums").unlink()  # as release 0.1 left them
+    with pytest.raises(ConfigError, match="no record lists it"):
+        detect(fake_job(frames), out, overwrite=True, kitti_out=labels)
+    out.write_bytes(out.read_bytes()[:1000])
+    detect(fake_job(frames), out, resume=True, kitti_out=labels)
+    assert {path: path.read_bytes() for path in labels.glob("*.txt")} == whole
 
 
 def test_overwrite_leaves_no_label_file_of_an_earlier_run(frames, out, calib):

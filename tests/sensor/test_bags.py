@@ -156,6 +156,12 @@ def test_a_vehicle_frame_of_another_name_can_be_stated(tmp_path):
     assert "`vehicle_frame`" in " ".join(playback(bag, frame="base_link").notes)
 
 
+def test_no_vehicle_frame_is_asked_for_where_the_bag_only_places_the_lidar(tmp_path):
+    moves = [tf(2, "map", "lidar", (t, 0, 0), 0, t) for t in (-1, 0, 1)]
+    write_mcap(bag := tmp_path / "a.mcap", {"/tf": moves, "/points": [as_records(marked(CAR))]})
+    assert "`vehicle_frame`" not in " ".join(playback(bag).notes)
+
+
 def test_a_bag_without_poses_fails_alone_among_others(tmp_path):
     write_mcap(bare := tmp_path / "bare.mcap", {"/points": [as_records(marked(CAR)[::500])] * 2})
     found = results([bare, drive(tmp_path / "a.mcap", tf, "/tf")], NUSCENES)

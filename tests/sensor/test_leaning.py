@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from pointdet.host.record import read_record, write_record
 from pointdet.results import read_results
 from pointdet.runs import Job
 from pointdet.sensor import Mount
@@ -78,6 +79,7 @@ def test_speeds_are_true_with_no_poses_or_with_those_of_a_leaning_world(pose, tm
     shutil.rmtree(tmp_path / "pole")
     given = [replace(r, boxes=replace(r.boxes, velocities=None)) for r in read_results(found)]
     write(found, [replace(result, pose=pose) for result in given])
+    write_record(found, replace(read_record(found), starts_with="{"))  # so that it still counts
     tracked = track(found)
     [car] = tracked.objects
     assert car.relative == (pose is None) and car.speed == pytest.approx(SPEED, abs=0.02)

@@ -117,6 +117,20 @@ def test_the_cloud_to_view_is_moved_by_a_pose_file_too(tmp_path):
     )
 
 
+def test_results_are_shown_on_the_one_lidar_that_their_run_read(tmp_path):
+    bag = split_bag(tmp_path / "a.mcap", marked(AHEAD, BEHIND))
+    points = open_scenes(bag, results=run_markers(bag, tmp_path / "r.jsonl", topic="/roof"))[
+        0
+    ].points
+    np.testing.assert_allclose(points[points[:, 3] == 1, :3], [AHEAD], atol=0.01)
+
+
+def test_results_are_shown_in_the_layout_that_their_run_read(tmp_path):
+    marked(AHEAD)[:, [3, 2, 1, 0]].copy().tofile(file := tmp_path / "0.bin")
+    found = run_markers(file, tmp_path / "r.jsonl", layout="intensity,z,y,x")
+    np.testing.assert_array_equal(open_scenes(file, results=found)[0].points, marked(AHEAD))
+
+
 @pytest.mark.parametrize("topic", [None, "/rear", TOPICS[::-1]])
 def test_results_are_shown_on_the_cloud_that_their_run_merged(topic, tmp_path):
     bag = split_bag(tmp_path / "a.mcap", marked(AHEAD, BEHIND), static=[])

@@ -7,7 +7,6 @@ import pytest
 from pointdet.errors import ConfigError, InputError
 from pointdet.recordings import Frame
 from tests.recordings.samples import (
-    KITTI,
     NUSCENES,
     XYZI,
     MarkerDetector,
@@ -146,8 +145,6 @@ def test_options_that_cannot_work_are_refused(drive):
     with pytest.raises(ConfigError, match=r"--poses FILE.*--static.*--sweeps 1"):
         playback(drive, NUSCENES)
     assert len(playback(drive, NUSCENES, sweeps=1).clouds(5)[0]) == 3
-    with pytest.raises(ConfigError, match="one sweep at a time"):
-        playback(drive, KITTI, static=True)
     with pytest.raises(InputError, match="12 poses, but the recording has 3"):
         playback(f"{drive}/1*.npy", NUSCENES, poses=drive / "tum.txt")
 
