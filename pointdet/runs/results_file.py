@@ -135,7 +135,7 @@ def record_to_resume(path: Path) -> Record:
         raise ConfigError(
             f"Cannot resume {path}: its .run.json record is missing. Name another file."
         )
-    if record.starts_with is None:
+    if record.starts_with is None or record.identity.get("live"):
         raise _holds_no_run(path)
     if not starts_as_recorded(path, record):
         raise ConfigError(

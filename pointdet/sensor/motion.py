@@ -308,7 +308,7 @@ def with_stacking(
     if (young := _sweeps_in_reach(sweeps, seconds)) < sweeps:
         notes.append(f"At {1 / seconds:.3g} Hz, only {young} of {sweeps} sweeps are stacked.")
     elif in_bag:
-        notes.append(f"{sweeps} sweeps are stacked, by the bag's own poses.")
+        notes.append(f"{sweeps} sweeps are stacked, by the poses from tf or odometry.")
     return replace(_with_ages(setup), sweeps=sweeps, notes=tuple(notes))
 
 

@@ -37,7 +37,7 @@ class Calibration(NamedTuple):
             return np.eye(4), ()
         roll, pitch, yaw = np.round(angles, 1) + 0
         note = (
-            f"The bag's transforms turn the sensor by roll {roll:g}, pitch {pitch:g} and "
+            f"The tf transforms turn the sensor by roll {roll:g}, pitch {pitch:g} and "
             f"yaw {yaw:g} degrees."
         )
         return Mount(rotation_deg=angles).transform(), (note,)
@@ -65,7 +65,7 @@ def find_calibration(
         )
     if checked and len(tree.chains(name).keys() - GLOBAL) > 1:
         note = (
-            f"The bag's transforms do not lead from {name} to base_link, so x is taken as "
+            f"The tf transforms do not lead from {name} to base_link, so x is taken as "
             "forward. Name the vehicle's frame as `vehicle_frame` in a sensor file."
         )
         return Calibration(notes=(note,))

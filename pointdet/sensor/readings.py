@@ -114,13 +114,13 @@ def _known_mount(
         return known
     # A transform with no height is a placeholder, or stays within the sensor's own housing.
     if abs(to_vehicle[2, 3]) > _SAME_HEIGHT and not auto:
-        known = known._replace(source="the bag's transforms")
+        known = known._replace(source="the tf transforms")
     height = _height_on_vehicle(to_vehicle, known.floor, info.ground_z)
     if height is None and to_vehicle[2, 3] > _HIGHEST_AXLE:
         height = to_vehicle[2, 3]
     if height is None or abs(height + info.ground_z) < MEDIAN[0]:
         return known
-    by = "The bag's transforms" if height == to_vehicle[2, 3] else "The points"
+    by = "The tf transforms" if height == to_vehicle[2, 3] else "The points"
     return known._replace(
         reading=replace(known.reading, to_model=_at_height(turn @ mirror, height + info.ground_z)),
         height_notes=(f"{by} put the sensor {height:.2f} m above the ground.",),
