@@ -25,6 +25,9 @@ LOOSE = Bounds(counted_from=0, metres=0.1, radians=0.1, score=0.05)
 SEEDED_BOXES = 50  # The best of each frame are counted, since random weights' scores mean nothing.
 TRAINED_FROM = {"fp32": 0.15, "fp16": 0.35}  # the score from which boxes are counted
 FORGIVEN = 2  # misses in a case
+UNSUPPORTED = "PartA2", "pv_rcnn_plusplus", "doubleflip"  # as docs/openpcdet.md says
+CASES = find_cases(TEST_DATA)
+REFUSED = [case for case in CASES if any(word in case.name for word in UNSUPPORTED)]
 
 
 def are_twins(a, b, bounds):
@@ -58,13 +61,22 @@ def needed_shares(case, precision):
     """The shares that must match within the precision's bounds, and within the loose ones."""
     # A second stage picks neighbours by cell or radius, so rounding changes its boxes. OpenPCDet
     # disagrees with itself about this much when its weights move by one part in a million.
-    if "rcnn" in case.name or "PartA2" in case.name:
+    if "rcnn" in case.name:
         return (0.6, 0.8) if case.seeded else (0.9, 0.98)
     return {"fp32": 0.99, "fp16": 0.98}[precision], 0.99
 
 
 @pytest.mark.zoo
-@pytest.mark.parametrize("case", find_cases(TEST_DATA), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", REFUSED, ids=lambda case: case.name)
+def test_an_unsupported_model_is_refused(case, tmp_path):
+    arguments = *case.write_upstream_files(tmp_path), "--out", tmp_path / "model.yaml"
+    command = [sys.executable, "-m", "pointdet", "import", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode and "modules or options that cannot be imported" in done.stderr
+
+
+@pytest.mark.zoo
+@pytest.mark.parametrize("case", [c for c in CASES if c not in REFUSED], ids=lambda c: c.name)
 def test_an_imported_model_gives_its_frameworks_boxes(case, tmp_path, pytestconfig):
     backend, precision = pytestconfig.option.zoo_backend, pytestconfig.option.zoo_precision
     if case.seeded and precision == "fp16":
