@@ -41,7 +41,7 @@ def open_results(
 
 
 def leans_of(record: Record) -> dict[str | None, Poses]:
-    """Returns, by recording, the rotation that levels each of a run's sensors that leans."""
+    """Maps the name of each recording with a tilted sensor to the rotation that levels it."""
     from pointdet.frames import Setup  # the readers are slow to import
     from pointdet.sensor.scans import levelling
 

@@ -83,7 +83,10 @@ def _with_gaps_filled(seen: Tracks, times: NDArray[np.float64]) -> Tracks:
 
 
 def _course(tracks: Tracks, weights: NDArray, noise: NDArray) -> tuple[NDArray, NDArray]:
-    """Positions and velocities. Each track gets the two noises that make its boxes likeliest."""
+    """Returns each row's smoothed position and velocity. `weights` are inverse variances.
+
+    Each track's process `noise` is scaled by whichever of `NOISE_FACTORS` fits its boxes best.
+    """
     rows = tracks.rows
     # The smoother takes a track's ends to be unaccelerated, so a steady curve is fitted apart.
     curve, curve_rate = _steady_curve(tracks, weights)
@@ -106,7 +109,10 @@ def _course(tracks: Tracks, weights: NDArray, noise: NDArray) -> tuple[NDArray, 
 def _parked(
     tracks: Tracks, weights: NDArray, positions: NDArray, velocities: NDArray
 ) -> tuple[NDArray, NDArray]:
-    """Positions and velocities, with each slow track that stays within its noise held still."""
+    """Returns the positions and velocities, with parked objects put at rest at their mean position.
+
+    An object is parked if it is slow, and strays no further than noise and a sliding box explain.
+    """
     middles = tracks.for_rows(tracks.means(positions, weights))
     slides = SLIDE * tracks.rows["size"][:, 0]
     excess = np.abs(positions - middles) ** 2 - slides**2 / 2
@@ -118,9 +124,10 @@ def _parked(
 
 
 def _steady_curve(tracks: Tracks, weights: NDArray) -> tuple[NDArray, NDArray]:
-    """Each track's steady acceleration or turn and its rate, where that leaves only noise.
+    """Returns each row's offset, in m and in m/s, from a straight course at a constant speed.
 
-    These are the terms past the linear one, in polynomials that are orthogonal over the track.
+    The offsets come from a polynomial in time that is fitted to the track's positions, so they
+    describe steady braking or turning. They are 0 for a track that the polynomial fits badly.
     """
 
     def coefficients(values: NDArray, basis: NDArray) -> NDArray:
@@ -129,7 +136,7 @@ def _steady_curve(tracks: Tracks, weights: NDArray) -> tuple[NDArray, NDArray]:
 
     ones, zeros = np.ones(len(weights)), np.zeros(len(weights))
     times = tracks.times - tracks.for_rows(tracks.means(tracks.times, weights))
-    terms = [(ones, zeros), (times, ones)]  # each polynomial, and its rate
+    terms = [(ones, zeros), (times, ones)]  # orthogonal polynomials, and their derivatives
     for _ in range(2, CURVE_DEGREE + 1):
         term, rate = times * terms[-1][0], terms[-1][0] + times * terms[-1][1]
         for lower, lower_rate in terms[-2:]:
@@ -150,10 +157,11 @@ def _steady_curve(tracks: Tracks, weights: NDArray) -> tuple[NDArray, NDArray]:
 
 
 def _velocity_weights(tracks: Tracks, errors: NDArray[np.complex128]) -> NDArray[np.float64]:
-    """The weight of each of the model's velocities, by how they differ from the boxes' motion.
+    """Returns how far to trust the velocity that the model gave each box, as an inverse variance.
 
-    They are over the ground, so they do not fit where an unknown motion of the sensor is mixed
-    in, nor where the model saw single sweeps. A short track cannot contradict them.
+    `errors` are those velocities less the ones that the boxes' positions show. A track's weights
+    are 0 if its errors add up to a drift, as when the sensor moves and there are no poses, or
+    when a model for several sweeps was given one.
     """
     given = tracks.rows["has_velocity"] & tracks.rows["given"]
     shares = given + 1e-9
