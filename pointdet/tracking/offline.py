@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pointdet.boxes import NO_TRACK, Boxes
 from pointdet.tracking.association import Associator
@@ -26,6 +27,8 @@ from pointdet.tracking.table import (
 MAST = 4.5  # metres
 PROOF = 17.0  # the evidence that an object needs in all
 FEWEST_BOXES = 3  # of an object
+# A false track's score leaps from box to box. An object's changes little, as the view of it does.
+LARGEST_SCORE_STEP, LEAP_EVIDENCE = 3.0, -4.0  # in log-odds; the evidence of each unit beyond that
 # A recording with fewer frames, or more seconds between them, can give less proof and needs less.
 FULL_PROOF_FRAMES, FULL_PROOF_STEP = 20, 0.2
 
@@ -99,7 +102,8 @@ def _confirm(table: Table, stretch: Stretch, summary: Summary) -> None:
     step = np.ptp(stretch.times) / len(stretch.times)
     proof = PROOF * min(stretch.recorded / FULL_PROOF_FRAMES, 1)
     proof /= max(step / FULL_PROOF_STEP, 1) ** 0.5
-    objects = (np.bincount(tracks, table["evidence"]) >= proof) & (confident > 0)
+    evidence = np.bincount(tracks, table["evidence"]) + LEAP_EVIDENCE * _score_leaps(table)
+    objects = (evidence >= proof) & (confident > 0)
     objects &= duplicates <= counts / 2
     objects |= np.bincount(tracks, table["retracked"]) > counts / 2
     objects &= counts >= min(FEWEST_BOXES, stretch.recorded)
@@ -108,6 +112,14 @@ def _confirm(table: Table, stretch: Stretch, summary: Summary) -> None:
     ids[numbered] = summary.new_ids(len(numbered))
     table["confirmed"] = objects[tracks]
     table["track"] = np.where(table["confirmed"] | table["confident"], ids[tracks], NO_TRACK)
+
+
+def _score_leaps(table: Table) -> NDArray[np.float64]:
+    """Returns, for each track, by how much in all its scores' steps exceed `LARGEST_SCORE_STEP`."""
+    order = np.argsort(table["track"], kind="stable")
+    tracks, log_odds = table["track"][order], table["log_odds"][order]
+    excess = np.abs(np.diff(log_odds, prepend=0)) - LARGEST_SCORE_STEP
+    return np.bincount(tracks, np.where(np.diff(tracks, prepend=-1) == 0, excess.clip(0), 0))
 
 
 def _bounds(table: Table, frames: int) -> list[int]:

@@ -141,6 +141,17 @@ def test_flickering_and_weak_tracks_are_no_objects():
     assert_followed(track(frames, confident_score=0.4), [*real, false[2]])
 
 
+@pytest.mark.parametrize(("order", "objects"), [(np.sort, 1), (np.array, 0)])
+def test_scores_that_leap_about_speak_against_a_track(order, objects):
+    scores = order(np.float32([0.99, 0.2] * 6))
+    frames = changed(
+        drive([straight(20)], np.arange(12) / 10), lambda i, _: {"scores": scores[[i]]}
+    )
+    tracked = track(frames)
+    assert len(tracked.objects) == objects
+    assert all(r.boxes.track_ids[0] > 0 for r in tracked.frames if r.boxes.scores[0] > 0.5)
+
+
 def test_a_tracks_fate_does_not_depend_on_the_scores_of_others():
     modest = straight(20j, score=0.55)
     bold = [straight(-10j * lane, 5, score=0.99999) for lane in range(1, 6)]
