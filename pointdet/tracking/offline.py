@@ -114,7 +114,7 @@ def _confirm(table: Table, stretch: Stretch, summary: Summary) -> None:
     table["track"] = np.where(table["confirmed"] | table["confident"], ids[tracks], NO_TRACK)
 
 
-def _score_leaps(table: Table) -> NDArray[np.float64]:
+def _score_leaps(table: Table) -> NDArray:
     """Returns, for each track, by how much in all its scores' steps exceed `LARGEST_SCORE_STEP`."""
     order = np.argsort(table["track"], kind="stable")
     tracks, log_odds = table["track"][order], table["log_odds"][order]
