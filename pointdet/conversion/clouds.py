@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pointdet.errors import InputError
+from pointdet.host.record import matching_record
 from pointdet.recordings import Frame, Recording
 from pointdet.recordings.provenance import require_same_recording
 from pointdet.results import UNNAMED, FrameResult, printable
@@ -23,7 +24,7 @@ class Clouds:
     """The frames of `--clouds`, each checked against the result that asks for it."""
 
     def __init__(self, paths: Any, spec: RecordingSpec, results: Path) -> None:
-        self._inputs = open_without_model(paths, spec, results)
+        self._inputs = open_without_model(paths, spec, matching_record(results))
         require_same_recording(results, self._inputs)
         self._stated = stated_sensor(spec).intensity or Intensity()
         self._indices = {printable(id): index for index, id in enumerate(self._inputs.ids)}

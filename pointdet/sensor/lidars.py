@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from functools import cache, cached_property
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from pointdet.errors import InputError
 from pointdet.frames import MAX_SWEEP_AGE, XYZ, Frame, FrameInput, Setup, Sweep, Transform
 from pointdet.frames.preprocess import model_cloud
-from pointdet.host.record import Record, matching_record
+from pointdet.host.record import Record
 from pointdet.recordings import Inputs, Paths, Recording
 from pointdet.recordings.formats import is_container
 from pointdet.recordings.paths import Search, find_files
@@ -24,6 +23,7 @@ from pointdet.sensor.pose_file import read_poses
 from pointdet.sensor.sampling import (
     InputsInMetres,
     recorded_setups,
+    recorded_topics,
     sampled_frames,
     setup_for,
     spread,
@@ -150,19 +150,15 @@ def compensate_motion(sweeps: Sequence[Sweep], index: int, motion: Motion) -> No
             sweep.to_main = np.asarray(np.linalg.solve(now, then @ sweep.to_main), float)
 
 
-def open_without_model(
-    paths: Paths, spec: RecordingSpec, results: Path | str | None = None
-) -> Inputs:
+def open_without_model(paths: Paths, spec: RecordingSpec, record: Record | None = None) -> Inputs:
     """Opens frames in metres, to look at or to export. Several lidars come as one cloud.
 
-    Frames that go with a run's `results` are read as that run read them. Its lidars are merged as
+    Frames that go with a run's `record` are read as that run read them. Its lidars are merged as
     they were then, since the boxes would not fit a cloud with another main lidar.
     """
-    record = (matching_record(Path(results)) if results else None) or Record()
-    setups, sensor = recorded_setups(results), stated_sensor(spec)
-    merged = next(((setup, *setup.others) for setup in setups if setup.others), ())
-    only_topic = record.topics if len(record.topics) == 1 else []
-    topics = [setup.topic or "" for setup in merged] or only_topic
+    record = record or Record()
+    setups, sensor = recorded_setups(record), stated_sensor(spec)
+    topics = recorded_topics(record, setups)
     stated = {topic.strip("/") for topic in sensor.topics}
     of_the_run = topics and stated <= {topic.strip("/") for topic in topics}
     if of_the_run and any(map(is_container, find_files(paths))):

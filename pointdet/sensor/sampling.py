@@ -4,13 +4,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
 from pointdet.errors import InputError
 from pointdet.frames import Frame, Setup
-from pointdet.host.record import matching_record
+from pointdet.host.record import Record
 from pointdet.host.threads import on_all_cores
 from pointdet.recordings import Inputs, Paths, Recording
 from pointdet.recordings.formats import is_container
@@ -54,10 +53,16 @@ class InputsInMetres(Inputs):
         return 1 / METRES[units or "m"]
 
 
-def recorded_setups(results: Path | str | None) -> list[Setup]:
-    """Returns the set-ups of the run that made these results, if its record has any."""
-    record = matching_record(Path(results)) if results else None
+def recorded_setups(record: Record | None) -> list[Setup]:
+    """Returns the set-ups of a run, if it has a record with any."""
     return [Setup.from_dict(one) for one in (record.setups if record else ()) if one]
+
+
+def recorded_topics(record: Record, setups: Sequence[Setup]) -> list[str]:
+    """Returns the topics that a run merged, with the main one first, or the only one it read."""
+    if main := next((setup for setup in setups if setup.others), None):
+        return [setup.topic or "" for setup in (main, *main.others)]
+    return record.topics if len(record.topics) == 1 else []
 
 
 def setup_for(recording: Recording, setups: Sequence[Setup]) -> Setup | None:

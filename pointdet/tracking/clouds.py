@@ -12,7 +12,7 @@ from pointdet.host.record import Record, matching_record
 from pointdet.recordings import Inputs, Paths
 from pointdet.recordings.provenance import require_same_recording
 from pointdet.results import FrameResult, pose_of, printable
-from pointdet.sensor.sampling import InputsInMetres
+from pointdet.sensor.sampling import InputsInMetres, recorded_setups, recorded_topics
 from pointdet.sensor.trusted_poses import UNCHECKED, stand_still, trusted_poses
 from pointdet.specs import RecordingSpec
 from pointdet.tracking.stretches import recordings
@@ -49,7 +49,7 @@ class _Clouds:
     """A run's inputs, opened as the run opened them."""
 
     def __init__(self, paths: Paths | None, record: Record | None, results: Path | None) -> None:
-        setups = [Setup.from_dict(one) for one in (record.setups if record else ()) if one]
+        setups = recorded_setups(record)
         self._setups = {printable(setup.recording or ""): setup for setup in setups}
         self._named = bool(paths)
         paths = paths or (record.paths if record else ())
@@ -103,9 +103,7 @@ def _own_pose(result: FrameResult) -> Transform | None:
 
 def _open(paths: Paths, record: Record | None, setups: Sequence[Setup]) -> Inputs:
     if record and setups:  # The set-ups have the units, and the order of several lidars.
-        merged = [one.topic for one in (setups[0], *setups[0].others) if one.topic]
-        topics = merged or (record.topics if len(record.topics) == 1 else [])
-        return Inputs(paths, topics, record.identity.get("layout"))
+        return Inputs(paths, recorded_topics(record, setups), record.identity.get("layout"))
     sensor = record.identity.get("sensor", {}) if record else {}  # as format 1 has it
     return InputsInMetres(
         paths, RecordingSpec(topic=sensor.get("topic"), layout=sensor.get("layout"))

@@ -13,6 +13,7 @@ from pointdet.errors import ConfigError, InputError, suggestion
 from pointdet.evaluation.frames import require_one_frame
 from pointdet.evaluation.names import ClassMap
 from pointdet.frames import XYZ, Setup
+from pointdet.host.record import matching_record
 from pointdet.recordings import Frame, Inputs, Paths
 from pointdet.results import UNNAMED, FrameResult, printable
 from pointdet.sensor.intensity import intensity_field
@@ -78,8 +79,9 @@ def open_scenes(
     playback = detector and Playback(
         detector.engine, paths, recording.with_sensor_of(detector.info)
     )
-    setups = [one for one in playback.setups if one] if playback else recorded_setups(results)
-    frames = playback.inputs if playback else open_without_model(paths, recording, results)
+    record = matching_record(Path(results)) if results else None
+    setups = [one for one in playback.setups if one] if playback else recorded_setups(record)
+    frames = playback.inputs if playback else open_without_model(paths, recording, record)
     indices = (_indices_of(only, frames) if only else range(len(frames)))[start:stop]
     if not indices:
         raise ConfigError(

@@ -119,9 +119,8 @@ def test_the_cloud_to_view_is_moved_by_a_pose_file_too(tmp_path):
 
 def test_results_are_shown_on_the_one_lidar_that_their_run_read(tmp_path):
     bag = split_bag(tmp_path / "a.mcap", marked(AHEAD, BEHIND))
-    points = open_scenes(bag, results=run_markers(bag, tmp_path / "r.jsonl", topic="/roof"))[
-        0
-    ].points
+    found = run_markers(bag, tmp_path / "r.jsonl", topic="/roof")
+    points = open_scenes(bag, results=found)[0].points
     np.testing.assert_allclose(points[points[:, 3] == 1, :3], [AHEAD], atol=0.01)
 
 
