@@ -29,7 +29,8 @@ Rate = Annotated[
 BoxFrame = Annotated[
     str | None,
     _motion_option(
-        metavar="sensor|base_link|map", help="Give boxes in this frame. [default: sensor]"
+        metavar="sensor|base_link|map",
+        help="Give boxes in this frame. [default: sensor, or base_link for merged lidars]",
     ),
 ]
 SensorFile = Annotated[

@@ -94,6 +94,13 @@ def test_track_takes_the_option_that_it_advises_for_a_leaning_sensor(tmp_path, m
     assert read_results(out)[0].coordinate_frame == "base_link"
 
 
+def test_a_single_sweep_model_tracks_over_the_ground_with_static(tmp_path):
+    [car] = track(
+        run(saved(tmp_path / "pole", clouds()), tmp_path / "r.jsonl", static=True)
+    ).objects
+    assert not car.relative and car.speed == pytest.approx(SPEED, abs=0.02)
+
+
 def test_the_view_takes_its_units_from_the_run(tmp_path):
     folder = saved(tmp_path / "feet", clouds(1 / 0.3048))
     found = run(folder, tmp_path / "r.jsonl", sensor={"units": "ft"})
