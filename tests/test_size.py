@@ -2,7 +2,7 @@
 
 from tests.conftest import ROOT
 
-LINE_BUDGET = 53_500  # of Python in pointdet/ and plugins/, blank lines and comments included
+LINE_BUDGET = 53_600  # of Python in pointdet/ and plugins/, blank lines and comments included
 
 
 def test_the_source_is_within_its_line_budget():

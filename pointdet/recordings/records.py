@@ -19,6 +19,7 @@ from pointdet.recordings.limits import check_bytes, check_points
 
 Bytes = NDArray[np.uint8]
 Allocate = Callable[[int], Bytes]  # gives memory of a size, for a read to fill
+_READ_BINARY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _AXIS = re.compile(r"(?:(?:pos|position|point|points)[_.]?)?([xyz])(?:1|_m)?")
 
 
@@ -55,14 +56,17 @@ def read_bytes(
     return data
 
 
-def read_compressed(path: str, start: int, size: int) -> bytes:
-    """Reads `bytes` for a decompressor. Converting an array for it would hold the GIL."""
+def read_run(path: str, start: int, size: int) -> bytes:
+    """Reads `bytes`, for a header or a decompressor, which would copy an array under the GIL."""
     check_bytes(size)
-    with open(path, "rb") as file:  # noqa: PTH123
-        file.seek(start)
-        if len(data := file.read(size)) < size:
+    file = os.open(path, _READ_BINARY)  # A file object takes as long again, for every message.
+    try:
+        os.lseek(file, start, os.SEEK_SET)
+        if len(data := os.read(file, size)) < size:
             raise _truncated(start + size)
-    return data
+        return data
+    finally:
+        os.close(file)
 
 
 def _truncated(end: int) -> InputError:

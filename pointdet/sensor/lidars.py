@@ -18,7 +18,7 @@ from pointdet.recordings.provenance import changed_files
 from pointdet.recordings.records import Bytes
 from pointdet.sensor.estimate import Estimator
 from pointdet.sensor.frame_tree import FrameTree
-from pointdet.sensor.motion import Motion, find_motion
+from pointdet.sensor.motion import Motion, Pose, find_motion
 from pointdet.sensor.pose_file import read_poses
 from pointdet.sensor.sampling import (
     InputsInMetres,
@@ -140,14 +140,21 @@ def usable_sweeps(sweeps: Sequence[Sweep]) -> list[Sweep]:
     return [main, *others]
 
 
-def compensate_motion(sweeps: Sequence[Sweep], index: int, motion: Motion) -> None:
-    """Adds to each further lidar's `to_main` the vehicle's motion between the two sweeps."""
-    main, *others = usable_sweeps(sweeps)
+def compensate_motion(usable: Sequence[Sweep], index: int, motion: Motion) -> Pose:
+    """Adds to each further lidar's `to_main` the vehicle's motion between the two sweeps.
+
+    It takes a frame's `usable_sweeps`, and returns the main lidar's pose.
+    """
+    main, *others = usable
+    pose = motion.at(index, main.frame)
+    if (now := pose.to_smooth) is None:
+        return pose
     for sweep in others:
-        now, then = (motion.at(index, one.frame).to_smooth for one in (main, sweep))
+        then = motion.at(index, sweep.frame).to_smooth
         same_clock = abs((sweep.frame.timestamp or 0) - (main.frame.timestamp or 0)) < MAX_SWEEP_AGE
-        if same_clock and now is not None and then is not None and sweep.to_main is not None:
+        if same_clock and then is not None and sweep.to_main is not None:
             sweep.to_main = np.asarray(np.linalg.solve(now, then @ sweep.to_main), float)
+    return pose
 
 
 def open_without_model(paths: Paths, spec: RecordingSpec, record: Record | None = None) -> Inputs:
@@ -180,7 +187,7 @@ class _MergedInputs(Inputs):
     def read(self, index: int, data: Bytes | None = None) -> Frame:
         setups, motion = self._placing(self.recording_of(index))
         sweeps = [*map(sweep_of, (lidar[index] for lidar in self.lidars), setups)]
-        compensate_motion(sweeps, index, motion)
+        compensate_motion(usable_sweeps(sweeps), index, motion)
         return merged_frame(sweeps)
 
     def _setups_and_motion(self, recording: Recording) -> tuple[list[Setup], Motion]:

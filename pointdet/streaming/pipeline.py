@@ -169,9 +169,9 @@ class Pipeline:
 
 def observation(sweeps: Sequence[Sweep], index: int, motion: Motion) -> Observation:
     """Returns the frame at `index` with its time and pose, and its lidars moved to that time."""
-    main = usable_sweeps(sweeps)[0].frame
-    compensate_motion(sweeps, index, motion)
-    return Observation(sweeps, motion.time(index, main), motion.at(index, main))
+    usable = usable_sweeps(sweeps)
+    pose = compensate_motion(usable, index, motion)
+    return Observation(sweeps, motion.time(index, usable[0].frame), pose)
 
 
 def _no_pose(setup: Setup, purpose: str) -> InputError:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pointdet.errors import InputError
 from pointdet.frames import Frame
-from pointdet.recordings.formats.point_cloud2 import stamped
+from pointdet.recordings.formats.point_cloud2 import read_header, stamped
 from pointdet.recordings.limits import check_points
 from pointdet.recordings.records import frame_from_records
 
@@ -27,12 +27,8 @@ def is_custom_message(message_type: str) -> bool:
 
 def decode(data: memoryview, encoding: str) -> Frame:
     cdr = encoding == "cdr"
-    order = ">" if cdr and data[1] == 0 else "<"
-    data = data[4:]  # CDR's choice of byte order, or ROS 1's sequence number
-    seconds, nanoseconds, length = struct.unpack_from(f"{order}3I", data)
-    at = 12 + length
-    tf_frame = bytes(data[12:at]).rstrip(b"\0").decode()
-    at += -at % 8 if cdr else 0
+    stamp_ns, tf_frame, order, at = read_header(data, encoding)
+    at += (4 - at) % 8 if cdr else 0  # CDR counts its padding from byte 4.
     # After timebase (8 bytes), point_num (4), lidar_id (1) and rsvd (3) comes the list's length.
     (count,) = struct.unpack_from(f"{order}16xI", data, at)
     check_points(count, len(_POINT))
@@ -42,4 +38,4 @@ def decode(data: memoryview, encoding: str) -> Frame:
     if not count * stride - padding <= len(body) <= count * stride + 3:
         raise InputError(f"its Livox message has {len(body):,} bytes for {count:,} points")
     frame = frame_from_records(np.ndarray(count, point, body, strides=(stride,)))
-    return stamped(frame, seconds * 10**9 + nanoseconds, tf_frame)
+    return stamped(frame, stamp_ns, tf_frame)

@@ -22,7 +22,7 @@ from pointdet.recordings.container import Place, Topic
 from pointdet.recordings.formats.point_cloud2 import FOXGLOVE
 from pointdet.recordings.formats.ros import Bag, Serialized
 from pointdet.recordings.limits import MAX_BYTES, MAX_HEADER_BYTES, check_bytes, decompress
-from pointdet.recordings.records import Bytes, Extent, read_bytes, read_compressed
+from pointdet.recordings.records import Bytes, Extent, read_bytes, read_run
 
 _MAGIC_BYTES = 8
 _RECORD = struct.Struct("<BQ")  # opcode, length
@@ -84,7 +84,7 @@ class Reader(Bag):
         """Returns where the content of an uncompressed message's record lies."""
         _, chunk, offset, _ = place
         start = offset if chunk == _NO_CHUNK else chunk + _PLAIN_HEADER_BYTES + offset
-        _, size = _RECORD.unpack(read_bytes(self.path, start, _RECORD.size).data)
+        _, size = _RECORD.unpack(read_run(self.path, start, _RECORD.size))
         return Extent(self.path, start + _RECORD.size, size)
 
     def _type(self, channel: int) -> str:
@@ -161,9 +161,9 @@ def _walk(stream: BinaryIO, position: int) -> Iterator[tuple[int, int]]:
 def _chunk_header(path: str, position: int) -> tuple[str, int, int, int, int]:
     """Returns a chunk's compression, unpacked size and CRC, and its data's start and size."""
     position += _RECORD.size
-    size, crc, length = _CHUNK.unpack(read_bytes(path, position, _CHUNK.size).data)
+    size, crc, length = _CHUNK.unpack(read_run(path, position, _CHUNK.size))
     length = min(length, MAX_HEADER_BYTES)
-    rest = read_bytes(path, position + _CHUNK.size, length + 8).tobytes()
+    rest = read_run(path, position + _CHUNK.size, length + 8)
     start = position + _CHUNK.size + len(rest)
     return rest[:-8].decode(), size, crc, start, int.from_bytes(rest[-8:], "little")
 
@@ -171,7 +171,7 @@ def _chunk_header(path: str, position: int) -> tuple[str, int, int, int, int]:
 def _open_chunk(path: str, position: int) -> bytes:
     compression, size, crc, start, stored = _chunk_header(path, position)
     check_bytes(size)
-    data = read_compressed(path, start, stored)
+    data = read_run(path, start, stored)
     records = decompress(data, compression, size) if compression else data
     if crc and zlib.crc32(records) != crc:
         raise InputError(f"its chunk at byte {position:,} is damaged: the checksum differs")

@@ -1,9 +1,10 @@
 """Reads typed messages on topics, as ROS 1 bags, ROS 2 bags and MCAP files all hold them."""
 
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from heapq import nsmallest
 from itertools import chain, groupby, islice
 from typing import Any
@@ -37,6 +38,7 @@ class Bag(Container):
     def __init__(self, path: str, layout: str | None, indexed: str | None = None) -> None:
         self._indexed = indexed
         self.descriptors: dict[str, bytes] = {}  # of each Protobuf topic's type
+        self._decoders = defaultdict[str, point_cloud2.Decoder](point_cloud2.Decoder)
         super().__init__(path, layout)
 
     @abstractmethod
@@ -96,13 +98,20 @@ class Bag(Container):
         for (place, key), (data, encoding) in zip(found, contents, strict=True):
             yield Message(key, place[0], _deserializer(encoding)(data, name))
 
+    @cached_property
+    def _cloud_types(self) -> dict[str, str]:
+        """The type of each topic that holds points."""
+        types = [(topic.name, full_name(topic.type)) for topic in self.topics]
+        return {name: kind for name, kind in reversed(types) if _is_cloud(kind)}
+
     def _decoded(self, topic: str, place: Place, data: Bytes | None = None) -> Frame:
         [serialized] = self.serialized([place]) if data is None else [self.message_in(data, place)]
         if topic in self.descriptors:
             return point_cloud2.decode_foxglove(serialized[0], self.descriptors[topic])
         message, encoding = _unpacked(serialized)
-        types = (full_name(one.type) for one in self.topics if one.name == topic)
-        kind = next(filter(_is_cloud, types))
+        kind = self._cloud_types[topic]
+        if kind == point_cloud2.TYPE:
+            return self._decoders[topic](message, encoding)
         if livox.is_custom_message(kind):
             return livox.decode(message, encoding)
         return point_cloud2.decode(_deserializer(encoding)(message, kind))
@@ -138,7 +147,7 @@ def _unpacked(message: Serialized) -> tuple[memoryview, str]:
         )
     if encoding == "cdr" and data[:4] == ZSTD_MAGIC:  # rosbag2 may compress each message.
         data = decompress(bytes(data), "zstd")
-    return memoryview(data), encoding  # rosbags would copy the points out of bytes
+    return memoryview(data), encoding  # A slice of bytes would copy the points.
 
 
 @cache

@@ -12,7 +12,7 @@ from pointdet.host.threads import shared_cache
 from pointdet.recordings.container import Place, Topic
 from pointdet.recordings.formats.ros import Bag, Serialized
 from pointdet.recordings.limits import check_bytes, decompress
-from pointdet.recordings.records import Extent, read_bytes, read_compressed
+from pointdet.recordings.records import Extent, read_bytes, read_run
 
 
 class Reader(Bag):
@@ -56,7 +56,7 @@ class Reader(Bag):
 @shared_cache(4)
 def _decompressed(bag: Reader, chunk: int) -> bytes:
     size, compression = bag._chunks[chunk]
-    return decompress(read_compressed(bag.path, chunk, size), compression)
+    return decompress(read_run(bag.path, chunk, size), compression)
 
 
 def _find_message(stream: BinaryIO, position: int) -> tuple[int, int]:
