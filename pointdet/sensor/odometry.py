@@ -18,7 +18,7 @@ HOW_TO_INSTALL = (
     "It needs KISS-ICP, which is installed with pointdet on Python 3.11 to 3.13. Elsewhere, "
     "`pip install kiss-icp` builds it with a C++ compiler. Without it, give --poses FILE."
 )
-_ITERATIONS, _CONVERGED = 20, 1e-3
+_ITERATIONS, _CONVERGED = 20, 3e-3  # Steps of under 3 mm only follow the noise.
 _LOOSE, _TIGHT = (3.0, 1.0), (0.8, 0.1)  # KISS-ICP's reach for a match and its kernel, in metres
 _WIDE, _NARROW = (5.0, 0.5), (0.75, 0.25)  # the reach and step of a search for a shift, in metres
 _GROUND_STEP = 4  # One ground point in so many is registered.
