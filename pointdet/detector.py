@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -124,7 +125,9 @@ class Detector:
 
         A cloud that is refused gives its error in place of boxes, and the rest go on.
         """
-        return (boxes for _, boxes in in_flight(self._start, clouds, self.engine.depth))
+        # On Python 3.12.3, closing a generator expression would leave the frames in flight.
+        with closing(in_flight(self._start, clouds, self.engine.depth)) as answers:
+            yield from (boxes for _, boxes in answers)
 
     def batch(self, clouds: Iterable[Any]) -> list[Boxes]:
         """Returns what `map` yields as a list, but raises the first error."""

@@ -1,7 +1,7 @@
 """An engine that is ready to run, on clouds or on frames with their set-ups."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -132,7 +132,7 @@ class LoadedEngine:
 
 def in_flight(
     start: Callable[[Item], Callable[[], Answer]], items: Iterable[Item], depth: int
-) -> Iterator[tuple[Item, Answer | PointdetError]]:
+) -> Generator[tuple[Item, Answer | PointdetError], None, None]:
     """Yields each item with `start(item)()`, in order, keeping `depth` of them started.
 
     An item that is refused comes with its error, and the rest go on.

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,12 @@ def stream(
         results = Playback(engine, items, spec).results(start, stop, allocate)
     else:
         results = Feed(engine, spec).results(items, start, stop)
-    return (frame_and_boxes(*pair) for pair in (paced(results, spec.rate) if pace else results))
+    return _frames_and_boxes(paced(results, spec.rate) if pace else results)
+
+
+def _frames_and_boxes(results: Results) -> Iterator[tuple[Frame, Boxes]]:
+    """On Python 3.12.3, closing a generator expression would leave the frames in flight."""
+    yield from starmap(frame_and_boxes, results)
 
 
 def frame_and_boxes(sweeps: Sequence[Sweep], result: FrameResult) -> tuple[Frame, Boxes]:

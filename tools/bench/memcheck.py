@@ -52,6 +52,7 @@ def main() -> None:
     parser.add_argument("--arch", help="such as compute_75, for another GPU's kernels")
     add_data_option(parser)
     options = parser.parse_args()
+    context()  # The sanitizer gives up on a program that compiles for long before it uses CUDA.
     config = read_config(options.model)
     trained = list(options.data.glob(f"weights/{options.model}.*"))
     model = build_model(config, read_weights(trained[0]) if trained else seeded_weights(config))
