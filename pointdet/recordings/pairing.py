@@ -61,10 +61,10 @@ def pair_times(times: Sequence[Sequence[float]]) -> list[Row]:
 
 
 def _nearest(times: Sequence[float], time: float, reach: float) -> int | None:
-    after = bisect_left(times, time)
-    near = [index for index in (after - 1, after) if 0 <= index < len(times)]
-    best = min(near, key=lambda index: abs(times[index] - time), default=None)
-    return best if best is not None and abs(times[best] - time) <= reach else None
+    best = bisect_left(times, time)
+    if best == len(times) or (best and time - times[best - 1] <= times[best] - time):
+        best -= 1
+    return best if times and abs(times[best] - time) <= reach else None
 
 
 def _stamps(logged: NDArray[np.float64], read: Callable[[int], float | None]) -> NDArray:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from functools import cache, cached_property
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from pointdet.errors import InputError
 from pointdet.frames import MAX_SWEEP_AGE, XYZ, Frame, FrameInput, Setup, Sweep, Transform
 from pointdet.frames.preprocess import model_cloud
 from pointdet.host.record import Record
+from pointdet.host.threads import on_all_cores
 from pointdet.recordings import Inputs, Paths, Recording
 from pointdet.recordings.formats import is_container
 from pointdet.recordings.paths import Search, find_files
@@ -95,8 +97,8 @@ def estimate_merged(
     """Returns the set-up of a recording's lidars, and the merged frames that levelled it."""
     setups = lidar_setups(estimator, samples, tree)
     sampled = ([lidar[index] for lidar in inputs.lidars] for index in spread(recording.frames))
-    merged = (merged_frame([*map(sweep_of, frames, setups)]) for frames in sampled)
-    usable = [frame for frame in merged if frame.has_points]
+    merged = [merged_frame([*map(sweep_of, frames, setups)]) for frames in sampled]
+    usable = [*compress(merged, on_all_cores(lambda frame: frame.has_points, merged))]
     return merged_setup(estimator, setups, usable, tree), usable
 
 
