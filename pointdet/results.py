@@ -126,12 +126,12 @@ def rounded(values: ArrayLike) -> Any:
 
 
 def _rounded(values: ArrayLike) -> NDArray[np.float64]:
-    return np.rint(np.asarray(values, np.float64) * _SCALE) / _SCALE
+    return np.rint(np.multiply(values, _SCALE, dtype=np.float64)) / _SCALE
 
 
 def printable(text: str) -> str:
     """`text` with escapes for the bytes of a file name that are not UTF-8, which JSON refuses."""
-    return text.encode(errors="backslashreplace").decode()
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def flat_name(frame: str) -> str:

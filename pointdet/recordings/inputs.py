@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
-from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,8 +28,6 @@ from pointdet.recordings.recording import Recording, group_files, group_names
 from pointdet.recordings.records import Bytes, Extent
 from pointdet.recordings.splits import listed_splits
 from pointdet.recordings.timestamps import Timestamps
-
-_FIRST_FRAME = attrgetter("frames.start")
 
 
 class InContainer(NamedTuple):
@@ -61,6 +58,7 @@ class Inputs:
         self.recordings: list[Recording] = []  # which cover every frame
         self._timestamps = Timestamps()
         self._index(topics)
+        self._first_frames = [recording.frames.start for recording in self.recordings]
         everywhere = chain.from_iterable(self._locations)
         self.topics = sorted({at.topic for at in everywhere if isinstance(at, InContainer)})
 
@@ -82,7 +80,7 @@ class Inputs:
         return map(self.read, range(len(self)))
 
     def recording_of(self, index: int) -> Recording:
-        return self.recordings[bisect_right(self.recordings, index, key=_FIRST_FRAME) - 1]
+        return self.recordings[bisect_right(self._first_frames, index) - 1]
 
     def extent(self, index: int) -> Extent | None:
         """Returns where a frame's bytes lie, if they can be read ahead as one run."""

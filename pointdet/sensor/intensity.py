@@ -18,7 +18,7 @@ TYPICAL = 0.25  # the median return in KITTI, as a share of the full scale
 # Not the median: KITTI's road has that and its cars have less, so PointPillars would find no car.
 STAND_IN = 0.0
 _STRAY = 0.05  # a smaller share of negative values is noise, or a mark for "unknown"
-_GLANCE = 200  # values
+_GLANCE = 64  # values; each is a cache miss, and the engine's own check then reads the same ones
 
 Values = NDArray[np.float32]
 

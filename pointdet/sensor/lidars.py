@@ -128,12 +128,14 @@ class _MergedFrame(Frame):
         return model_cloud(FrameInput([unlevelled, *others], motions, [0] * len(others)))
 
 
-def usable_sweeps(sweeps: Sequence[Sweep]) -> list[Sweep]:
+def usable_sweeps(sweeps: Sequence[Sweep]) -> Sequence[Sweep]:
     """Returns a frame's sweeps without those of the lidars that have dropped out.
 
     The main lidar's sweep places the whole frame, so an empty one stands in for it if need be. It
     stays refused only if all the others are too.
     """
+    if len(sweeps) == 1:
+        return sweeps
     main, others = sweeps[0], [sweep for sweep in sweeps[1:] if not sweep.refusal]
     if main.refusal and others:
         nothing = np.zeros((0, 3), np.float32)

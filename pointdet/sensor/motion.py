@@ -134,7 +134,8 @@ class FromBag(Motion):
         self.stacks = bool(smooth and smooth.measured)
 
     def at(self, index: int, frame: Frame) -> Pose:
-        world, smooth = (self._tree.to_world(self._start, names) for names in (GLOBAL, SMOOTH))
+        world = self._tree.to_world(self._start, GLOBAL)
+        smooth = self._tree.to_world(self._start, SMOOTH)
         pose = self._through(world, frame)
         to_smooth = pose if smooth is world else self._through(smooth, frame)
         return Pose(pose, to_smooth, world.target if world else None)

@@ -136,9 +136,7 @@ class Pipeline:
         boxes, setup, first = finish(), frame.setup, frame.sweeps[0].frame
         if not len(boxes):
             self.require_points_in_range(frame)
-        asked, frames = setup.box_frame(self._spec.frame), [sweep.frame for sweep in now.sweeps]
-        empty = boxes.dropped_points == sum(len(one.records) for one in frames)
-        empty = empty and not any(one.points[:, :3].any() for one in frames)
+        asked = setup.box_frame(self._spec.frame)
         name, pose, sensor_pose = setup.coordinate_frame, now.pose.to_world, None
         if asked == "base_link" and setup.to_vehicle is not None:
             name, sensor_pose = setup.vehicle, setup.to_vehicle
@@ -158,11 +156,11 @@ class Pipeline:
             coordinate_frame=name,
             recording=setup.recording,
             pose=pose,
-            empty=empty,
+            empty=boxes.dropped_points >= len(first.records) and _is_empty(now.sweeps, boxes),
             sensor_pose=sensor_pose,
             stamp_ns=first.stamp_ns,
             logged_ns=first.logged_ns,
-            missing_lidars=tuple(one.setup.topic or "" for one in now.sweeps if one.refusal),
+            missing_lidars=tuple([one.setup.topic or "" for one in now.sweeps if one.refusal]),
             smooth_pose=smooth,
         )
 
@@ -172,6 +170,13 @@ def observation(sweeps: Sequence[Sweep], index: int, motion: Motion) -> Observat
     usable = usable_sweeps(sweeps)
     pose = compensate_motion(usable, index, motion)
     return Observation(sweeps, motion.time(index, usable[0].frame), pose)
+
+
+def _is_empty(sweeps: Sequence[Sweep], boxes: Boxes) -> bool:
+    """Returns whether no beam had an echo: every point was dropped, and lay at the origin."""
+    if boxes.dropped_points != sum(len(sweep.frame.records) for sweep in sweeps):
+        return False
+    return not any(sweep.frame.points[:, :3].any() for sweep in sweeps)
 
 
 def _no_pose(setup: Setup, purpose: str) -> InputError:

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from codecs import BOM_UTF8
 from functools import lru_cache
 
 import numpy as np
@@ -17,14 +18,15 @@ from pointdet.recordings.records import (
     records_in,
 )
 
-_LAST_LINE = re.compile(rb"^DATA[ \t]+(\w+)[ \t\r]*(\n|\Z)", re.MULTILINE)
+_LAST_LINE = re.compile(rb"\nDATA[ \t]+(\w+)[ \t\r]*(\n|\Z)")
+_SIZE_LINE = re.compile(rb"\n[ \t]*(WIDTH|HEIGHT|POINTS)[ \t]+(\S+)")
 
 
 def decode(data: Bytes, path: str, layout: str | None) -> Frame:
     if not (end := _LAST_LINE.search(data.data, 0, MAX_HEADER_BYTES)):
         raise InputError("it has no PCD header that ends in a DATA line")
-    lines = data[: end.start()].tobytes().decode("utf-8-sig", "replace").splitlines()
-    record, count = _parse_header(lines)
+    header = data.data[: end.start()].tobytes()
+    record, count = _parse_header(header)
     encoding, body = end[1].decode().lower(), data[end.end() :]
     if encoding == "binary" or count == 0:
         return frame_from_records(records_in(body, record, count))
@@ -32,10 +34,25 @@ def decode(data: Bytes, path: str, layout: str | None) -> Frame:
         return _decompress(body, record, count)
     if encoding != "ascii":
         raise InputError(f"its DATA is {encoding:.40}; expected ascii, binary or binary_compressed")
-    return frame_from_columns(declared_columns(body, record, count, len(lines) + 1))
+    return frame_from_columns(declared_columns(body, record, count, header.count(b"\n") + 2))
 
 
-def _parse_header(lines: list[str]) -> tuple[np.dtype, int]:
+def _parse_header(header: bytes) -> tuple[np.dtype, int]:
+    """Returns the type of one point and their number. Only that differs from sweep to sweep."""
+    parts = _SIZE_LINE.split(b"\n" + header.removeprefix(BOM_UTF8))
+    record, sizes = _record(b"".join(parts[::3])), dict(zip(parts[1::3], parts[2::3], strict=True))
+    if b"POINTS" in sizes:
+        count = int(sizes[b"POINTS"])
+    else:
+        count = int(sizes[b"WIDTH"]) * int(sizes.get(b"HEIGHT", 1))
+    check_points(count, len(record))
+    return record, count
+
+
+@lru_cache(maxsize=16)
+def _record(text: bytes) -> np.dtype:
+    """Returns the type of one point, by a header's FIELDS, TYPE, SIZE and COUNT lines."""
+    lines = text.decode(errors="replace").splitlines()
     header = {words[0]: words[1:] for line in lines if (words := line.split())}
     if missing := [key for key in ("FIELDS", "SIZE", "TYPE") if key not in header]:
         raise InputError(f"its header has no {missing[0]} line")
@@ -43,18 +60,8 @@ def _parse_header(lines: list[str]) -> tuple[np.dtype, int]:
     repeats = header.get("COUNT", ["1"] * len(names))
     if not len(names) == len(header["SIZE"]) == len(header["TYPE"]) == len(repeats):
         raise InputError("its FIELDS, SIZE, TYPE and COUNT lines differ in length")
-    if "POINTS" in header:
-        count = int(header["POINTS"][0])
-    else:
-        count = int(header["WIDTH"][0]) * int(header.get("HEIGHT", ["1"])[0])
-    check_points(count, len(names))
+    check_points(0, len(names))
     fields = zip(names, header["TYPE"], header["SIZE"], repeats, strict=True)
-    return _record(tuple(fields)), count
-
-
-@lru_cache(maxsize=16)
-def _record(fields: tuple[tuple[str, str, str, str], ...]) -> np.dtype:
-    """Returns the type of one point, given each field's name, TYPE, SIZE and COUNT."""
     record = []
     for index, (name, letter, size, count) in enumerate(fields):
         kind = f"<{letter.lower()}{size}"
