@@ -45,7 +45,7 @@ def _parse_header(header: bytes) -> tuple[np.dtype, int]:
         count = int(sizes[b"POINTS"])
     else:
         count = int(sizes[b"WIDTH"]) * int(sizes.get(b"HEIGHT", 1))
-    check_points(count, len(record))
+    check_points(count, len(record.names or ()))
     return record, count
 
 
