@@ -62,8 +62,11 @@ def read_run(path: str, start: int, size: int) -> bytes:
     file = os.open(path, _READ_BINARY)  # A file object takes as long again, for every message.
     try:
         os.lseek(file, start, os.SEEK_SET)
-        if len(data := os.read(file, size)) < size:
-            raise _truncated(start + size)
+        data = b""
+        while len(data) < size:  # A network file system may give less than is asked for.
+            if not (more := os.read(file, size - len(data))):
+                raise _truncated(start + size)
+            data += more
         return data
     finally:
         os.close(file)

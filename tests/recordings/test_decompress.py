@@ -1,4 +1,5 @@
 import bz2
+import os
 
 import lz4.frame
 import numpy as np
@@ -7,6 +8,7 @@ import zstandard
 
 from pointdet.errors import InputError, LimitError
 from pointdet.recordings import limits
+from pointdet.recordings.records import read_run
 
 DATA = np.random.default_rng(0).integers(4, size=200_000, dtype=np.uint8).tobytes()
 COMPRESS = {"bz2": bz2.compress, "lz4": lz4.frame.compress, "zstd": zstandard.compress}
@@ -23,3 +25,14 @@ def test_joined_streams_come_out_whole_and_within_the_limit(kind, piece, monkeyp
     if kind != "zstd":  # whose open end is left to the reader of the message
         with pytest.raises(InputError, match="truncated"):
             limits.decompress(packed[: len(packed) // 2], kind)
+
+
+def test_a_chunk_is_read_whole_from_a_file_system_that_gives_a_little_at_a_time(
+    tmp_path, monkeypatch
+):
+    (path := tmp_path / "chunk").write_bytes(DATA)
+    read = os.read
+    monkeypatch.setattr(os, "read", lambda file, size: read(file, min(size, 4096)))
+    assert read_run(str(path), 5, len(DATA) - 5) == DATA[5:]
+    with pytest.raises(InputError, match="truncated"):
+        read_run(str(path), 5, len(DATA))

@@ -5,6 +5,7 @@ import lzf
 import numpy as np
 import pytest
 
+from pointdet.recordings import open_recording
 from tests.recordings.samples import XYZI, failure, only_frame, street
 from tools.point_writers import WRITERS, as_records
 
@@ -131,3 +132,14 @@ def test_laz_of_several_chunks_with_an_extra_field(point_format, tmp_path):
     frame = only_frame(tmp_path / "a.laz")
     np.testing.assert_array_equal(frame.column("reflectivity"), np.arange(60_000))
     np.testing.assert_allclose(frame.column("x"), np.arange(60_000) / 100, atol=1e-4)
+
+
+@pytest.mark.parametrize("sizes", ["POINTS 2", "WIDTH 1\nHEIGHT 2", "# POINTS 9\n\tWIDTH\t2 ", ""])
+def test_a_pcd_states_its_size_by_points_or_by_width_and_height(sizes, tmp_path):
+    text = f"{sizes}\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nDATA ascii\n1 2 3\n4 5 6\n"
+    (tmp_path / "a.pcd").write_text(text, "utf-8-sig")
+    [frame] = open_recording(tmp_path / "a.pcd")
+    if sizes:
+        assert frame.points.tolist() == [[1, 2, 3], [4, 5, 6]]
+    else:
+        assert "no POINTS or WIDTH line" in frame.error

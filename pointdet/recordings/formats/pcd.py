@@ -38,13 +38,15 @@ def decode(data: Bytes, path: str, layout: str | None) -> Frame:
 
 
 def _parse_header(header: bytes) -> tuple[np.dtype, int]:
-    """Returns the type of one point and their number. Only that differs from sweep to sweep."""
+    """Returns the type of one point and their number. Only the number varies among sweeps."""
     parts = _SIZE_LINE.split(b"\n" + header.removeprefix(BOM_UTF8))
     record, sizes = _record(b"".join(parts[::3])), dict(zip(parts[1::3], parts[2::3], strict=True))
     if b"POINTS" in sizes:
         count = int(sizes[b"POINTS"])
-    else:
+    elif b"WIDTH" in sizes:
         count = int(sizes[b"WIDTH"]) * int(sizes.get(b"HEIGHT", 1))
+    else:
+        raise InputError("its header has no POINTS or WIDTH line")
     check_points(count, len(record.names or ()))
     return record, count
 
