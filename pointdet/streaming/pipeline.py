@@ -156,7 +156,7 @@ class Pipeline:
             coordinate_frame=name,
             recording=setup.recording,
             pose=pose,
-            empty=boxes.dropped_points >= len(first.records) and _is_empty(now.sweeps, boxes),
+            empty=_is_empty(now.sweeps, boxes),
             sensor_pose=sensor_pose,
             stamp_ns=first.stamp_ns,
             logged_ns=first.logged_ns,

@@ -7,7 +7,7 @@ import pytest
 
 from pointdet.errors import InputError, LimitError
 from pointdet.recordings.formats.point_cloud2 import TYPE, Decoder, decode
-from tools.point_writers import cloud_message, typestore
+from tools.point_writers import cloud_message, compressed_message, typestore
 
 ENCODINGS = "ros1", "cdr", "big-endian cdr"
 
@@ -63,3 +63,14 @@ def test_an_absurd_number_of_fields_is_refused_at_once():
     data = struct.pack("<4x2I I 3I", 1, 0, 0, 1, 1, 10**9)
     with pytest.raises(LimitError, match="1,000,000,000 fields"):
         Decoder()(memoryview(data), "ros1")
+
+
+def test_an_absurd_number_of_points_is_refused_before_they_are_decompressed():
+    plain = cloud_message(np.ones(3, [(name, "<f4") for name in "xyz"]), 2, 5)
+    compressed = compressed_message(plain, 2, "zstd")
+    compressed.compressed_data = compressed.compressed_data[:2]  # Reading these would fail.
+    plain.width = compressed.width = 10**9
+    with pytest.raises(LimitError, match="1,000,000,000 points"):
+        decode(compressed)
+    with pytest.raises(LimitError, match="1,000,000,000 points"):
+        Decoder()(*serialized(plain, "cdr"))

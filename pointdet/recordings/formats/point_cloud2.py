@@ -25,8 +25,9 @@ _Field = tuple[str, int, str | None, int]  # name, offset, NumPy's type if it is
 
 def decode(cloud: Any) -> Frame:
     """Returns the frame in a message, plain or compressed, as rosbags, rclpy or rospy holds it."""
+    check_points(count := cloud.height * cloud.width, len(cloud.fields))  # before decompressing
     fields = tuple((f.name, f.offset, _DATATYPES.get(f.datatype), f.count) for f in cloud.fields)
-    data = _data(cloud) if cloud.height * cloud.width else b""
+    data = _data(cloud) if count else b""
     steps = cloud.point_step, cloud.row_step
     frame = _frame(cloud.height, cloud.width, fields, bool(cloud.is_bigendian), *steps, data)
     return stamped(frame, nanoseconds(cloud.header.stamp), cloud.header.frame_id)
@@ -56,6 +57,7 @@ class Decoder:
             raise InputError(
                 f"its PointCloud2 declares {size:,} bytes of points, but {len(rest):,} follow"
             )
+        check_points(height * width, len(fields))
         frame = _frame(height, width, fields, big_endian, point_step, row_step, rest[:size])
         return stamped(frame, stamp_ns, tf_frame)
 
@@ -110,7 +112,6 @@ def _frame(
     data: Any,
 ) -> Frame:
     """Returns the frame that a PointCloud2's members describe, without its header."""
-    check_points(height * width, len(fields))
     if not height * width:
         return Frame("", np.zeros((0, 3), np.float32), XYZ)
     body, row = np.frombuffer(data, np.uint8), width * point_step
